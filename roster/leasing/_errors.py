@@ -1,0 +1,40 @@
+"""The errors of leasing."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+
+class RosterError(Exception):
+    """The base of the roster's own errors."""
+
+
+class RosterExhausted(RosterError):
+    """No executor can take the request, now or later.
+
+    ``reasons`` has each candidate's reason. ``retry_at`` is when the first excluded one is due back,
+    in seconds since the epoch, if any is.
+    """
+
+    def __init__(
+        self, message: str, *, reasons: Mapping[str, str] | None = None, retry_at: float | None = None
+    ) -> None:
+        super().__init__(message)
+        self.reasons = dict(reasons or {})
+        self.retry_at = retry_at
+
+
+class LeaseTimeout(RosterError, TimeoutError):
+    """No executor became free within the request's ``timeout``."""
+
+
+class LeaseLost(RosterError):
+    """A shared roster's lease was not renewed in time, so its slot may be someone else's."""
+
+
+class RosterClosed(RosterError):
+    """The roster has closed, or is closing."""
+
+
+class ConfigError(RosterError, ValueError):
+    """An executor, an argument or ``roster.toml`` is wrong."""

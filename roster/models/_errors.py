@@ -1,0 +1,54 @@
+"""The errors of a call. The class says what a roster should do about it."""
+
+from __future__ import annotations
+
+from ._types import Usage
+
+
+class ModelError(Exception):
+    """A call failed. ``usage`` is what it cost all the same, and ``executor`` is set by a roster."""
+
+    def __init__(self, message: str = "", *, usage: Usage | None = None) -> None:
+        super().__init__(message)
+        self.usage = usage or Usage()
+        self.executor: str | None = None
+
+
+class RateLimited(ModelError):
+    """Too many calls. ``retry_after`` is the positive number of seconds that the provider named."""
+
+    def __init__(
+        self, message: str = "", *, retry_after: float | None = None, usage: Usage | None = None
+    ) -> None:
+        super().__init__(message, usage=usage)
+        self.retry_after = retry_after
+
+
+class UsageLimited(ModelError):
+    """The quota or credit is spent. ``retry_after`` is the seconds until its reset, if that was named."""
+
+    def __init__(
+        self, message: str = "", *, retry_after: float | None = None, usage: Usage | None = None
+    ) -> None:
+        super().__init__(message, usage=usage)
+        self.retry_after = retry_after
+
+
+class Outage(ModelError):
+    """The provider is down, overloaded, silent, or stopped in the middle of an answer."""
+
+
+class AuthenticationFailed(ModelError):
+    """The executor cannot work as it is set up: a bad key, an unknown model or a missing program."""
+
+
+class BadRequest(ModelError):
+    """The request itself is wrong, so asking again cannot help."""
+
+
+class BadOutput(ModelError):
+    """The reply is empty, cut short or not what was asked for."""
+
+
+class Refused(ModelError):
+    """The model declined to answer."""
