@@ -1,0 +1,151 @@
+"""The result of a review, as frozen values, and its JSON form."""
+
+from __future__ import annotations
+
+from typing import Any, Literal, TypeAlias
+
+import attrs
+
+from ..models import Usage
+
+VERSION = 1
+
+Severity: TypeAlias = Literal["critical", "warning", "info"]
+Verdict: TypeAlias = Literal["pass", "fail", "incomplete"]
+Verification: TypeAlias = Literal["confirmed", "refuted", "unsure", "unverified"]
+Outcome: TypeAlias = Literal[
+    "ok", "failed", "refused", "unreadable", "unavailable", "timeout", "over_budget", "interrupted"
+]
+
+#: Lower is worse.
+SEVERITY_RANK = {"critical": 0, "warning": 1, "info": 2}
+_EXIT_CODES = {"pass": 0, "fail": 1, "incomplete": 3}
+
+
+@attrs.frozen(kw_only=True)
+class ReviewedFile:
+    """One file of the change. ``reason`` says why it was not reviewed, or not all of it.
+
+    ``skipped`` is true for a file left out on purpose (binary, ignored, generated, a pure rename),
+    which does not make the review incomplete.
+    """
+
+    path: str
+    old_path: str | None = None
+    status: str = "modified"
+    added: int | None = 0
+    removed: int | None = 0
+    reviewed: bool = False
+    reason: str | None = None
+    skipped: bool = False
+
+
+@attrs.frozen(kw_only=True)
+class Call:
+    """One question to an executor. ``error`` is the cause when ``outcome`` is not ``ok``.
+
+    ``independent`` is ``None`` when no author was named. A ``cached`` answer was given in an earlier run.
+    """
+
+    role: str
+    lens: str | None = None
+    purpose: str = ""
+    executor: str | None = None
+    independent: bool | None = None
+    because: str | None = None
+    outcome: Outcome = "ok"
+    seconds: float = 0.0
+    usage: Usage = attrs.field(factory=Usage)
+    cached: bool = False
+    error: str | None = None
+
+
+@attrs.frozen(kw_only=True)
+class Finding:
+    """One defect, with every lens and executor that reported it.
+
+    ``line`` is in the new file, or 0 when there is none. When ``deleted`` is true, ``quote`` is text that the
+    change removed, and ``line`` is where it stood. ``verification`` is ``None`` for a finding that needed
+    none, and ``verification_reason`` is the verifier's reason, or why there was no verifier. ``known`` says
+    what stops a finding seen before from blocking.
+    """
+
+    path: str
+    line: int
+    quote: str
+    severity: Severity
+    title: str
+    detail: str = ""
+    lenses: tuple[str, ...] = ()
+    executors: tuple[str, ...] = ()
+    in_diff: bool = True
+    blocking: bool = False
+    verification: Verification | None = None
+    fingerprint: str = ""
+    deleted: bool = False
+    known: Literal["baseline", "dismissed"] | None = None
+    verifier: str | None = None
+    verification_reason: str | None = None
+
+
+@attrs.frozen(kw_only=True)
+class Report:
+    """What a review found, who looked, and what nobody looked at.
+
+    ``gaps`` has one sentence for each thing that was not reviewed, with the cause. ``notes`` has what else
+    a reader must know, such as that only static analysis ran. Both may hold text from a diff or a model.
+    """
+
+    files: tuple[ReviewedFile, ...] = ()
+    calls: tuple[Call, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    gaps: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    authors: tuple[str, ...] = ()
+
+    @property
+    def complete(self) -> bool:
+        """Whether everything that was not skipped on purpose was reviewed."""
+        return not self.gaps and all(file.reviewed or file.skipped for file in self.files)
+
+    @property
+    def blocking(self) -> tuple[Finding, ...]:
+        """The findings that fail the review."""
+        return tuple(finding for finding in self.findings if finding.blocking)
+
+    @property
+    def verdict(self) -> Verdict:
+        """``fail`` if a finding blocks, else ``pass`` if the review is complete, else ``incomplete``."""
+        if self.blocking:
+            return "fail"
+        return "pass" if self.complete else "incomplete"
+
+    @property
+    def exit_code(self) -> int:
+        """The verdict as the command's exit status: 0, 1 or 3."""
+        return _EXIT_CODES[self.verdict]
+
+    @property
+    def usage(self) -> Usage:
+        """The tokens and cost of all calls. Cached answers cost nothing."""
+        return sum((call.usage for call in self.calls), Usage())
+
+    def to_json(self) -> dict[str, Any]:
+        """The report as plain data, as ``--format json`` prints it."""
+        return {
+            "version": VERSION,
+            "verdict": self.verdict,
+            "complete": self.complete,
+            "files": [_plain(file) for file in self.files],
+            "calls": [_plain(call) for call in self.calls],
+            "findings": [_plain(finding) for finding in self.findings],
+            "usage": _plain(self.usage),
+            "gaps": list(self.gaps),
+            "notes": list(self.notes),
+            "authors": list(self.authors),
+        }
+
+
+def _plain(value: attrs.AttrsInstance) -> dict[str, Any]:
+    fields = attrs.asdict(value)
+    return {name: list(field) if isinstance(field, tuple) else field for name, field in fields.items()}
