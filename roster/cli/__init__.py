@@ -1,0 +1,5 @@
+"""The ``roster`` command: argument parsing and terminal views."""
+
+from ._main import main
+
+__all__ = ["main"]
