@@ -1,0 +1,22 @@
+"""The event bus, the base class of events, and the journal."""
+
+from ._bus import EventBus, Subscription
+from ._event import Event, Lagged, UnknownEvent
+from ._journal import JournalError, JournalReader, journal, read_journal
+from ._json import from_json, to_json
+from ._text import printable
+
+__all__ = [
+    "Event",
+    "EventBus",
+    "JournalError",
+    "JournalReader",
+    "Lagged",
+    "Subscription",
+    "UnknownEvent",
+    "from_json",
+    "journal",
+    "printable",
+    "read_journal",
+    "to_json",
+]
