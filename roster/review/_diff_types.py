@@ -67,7 +67,8 @@ class FileDiff:
 
     A deleted file's ``path`` is its old path, and ``old_path`` is set only for a rename or a copy.
     ``added`` and ``removed`` are ``None`` for a binary file. A path is text from the diff: it may hold
-    control characters or ``..``, so never open it directly.
+    control characters or ``..``, so never open it directly. ``omitted`` marks a file that the diff
+    names without showing it, as ``diff -r`` does for a new one: nobody can review it.
     """
 
     path: str
@@ -78,6 +79,7 @@ class FileDiff:
     hunks: tuple[Hunk, ...] = ()
     old_mode: str | None = None
     new_mode: str | None = None
+    omitted: bool = False
 
     @property
     def binary(self) -> bool:
