@@ -1,0 +1,52 @@
+"""Models: anything of the shape ``async (request, emit) -> Reply``, and the ways to call and combine them."""
+
+from .._scope import Budget, Policy, Settings
+from ._ask import Stream, ask, stream
+from ._call import effective_settings
+from ._combinators import fallback, observe, retry, two_pass
+from ._errors import (
+    AuthenticationFailed,
+    BadOutput,
+    BadRequest,
+    BudgetExceeded,
+    ModelError,
+    Outage,
+    RateLimited,
+    Refused,
+    UsageLimited,
+)
+from ._events import CallFinished
+from ._types import Chunk, Emit, Message, Model, Reply, Request, ToolCall, ToolSpec, Usage
+
+__all__ = [
+    "AuthenticationFailed",
+    "BadOutput",
+    "BadRequest",
+    "Budget",
+    "BudgetExceeded",
+    "CallFinished",
+    "Chunk",
+    "Emit",
+    "Message",
+    "Model",
+    "ModelError",
+    "Outage",
+    "Policy",
+    "RateLimited",
+    "Refused",
+    "Reply",
+    "Request",
+    "Settings",
+    "Stream",
+    "ToolCall",
+    "ToolSpec",
+    "Usage",
+    "UsageLimited",
+    "ask",
+    "effective_settings",
+    "fallback",
+    "observe",
+    "retry",
+    "stream",
+    "two_pass",
+]

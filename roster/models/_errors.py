@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from ._types import Usage
+from typing import Any
+
+from ._types import Reply, StopReason, Usage
 
 
 class ModelError(Exception):
@@ -37,6 +39,12 @@ class UsageLimited(ModelError):
 class Outage(ModelError):
     """The provider is down, overloaded, silent, or stopped in the middle of an answer."""
 
+    def __init__(
+        self, message: str = "", *, retry_after: float | None = None, usage: Usage | None = None
+    ) -> None:
+        super().__init__(message, usage=usage)
+        self.retry_after = retry_after
+
 
 class AuthenticationFailed(ModelError):
     """The executor cannot work as it is set up: a bad key, an unknown model or a missing program."""
@@ -46,9 +54,38 @@ class BadRequest(ModelError):
     """The request itself is wrong, so asking again cannot help."""
 
 
-class BadOutput(ModelError):
-    """The reply is empty, cut short or not what was asked for."""
+class _Unusable(ModelError):
+    def __init__(
+        self, message: str = "", *, reply: Reply[Any] | None = None, usage: Usage | None = None
+    ) -> None:
+        super().__init__(message, usage=usage or (reply and reply.usage))
+        self.reply = reply
+
+    @property
+    def stop_reason(self) -> StopReason | None:
+        """Why the model stopped, if there was a reply."""
+        return self.reply and self.reply.stop_reason
 
 
-class Refused(ModelError):
-    """The model declined to answer."""
+class BadOutput(_Unusable):
+    """The reply is empty, cut short or not what was asked for. ``reply`` is what did come."""
+
+
+class Refused(_Unusable):
+    """The model declined to answer. ``reply`` is what it said."""
+
+
+class BudgetExceeded(ModelError):
+    """A budget of the scope is spent, so the call was not made."""
+
+
+class Rejected(BadOutput):
+    """The reply failed the schema or the check. ``feedback`` tells the model why."""
+
+    feedback = ""
+
+
+class CutShort(BadOutput):
+    """The token limit cut the reply. ``next_limit`` is the one to try, if the cap allows any."""
+
+    next_limit: int | None = None

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypeAlias
 import attrs
 from typing_extensions import TypeVar
 
+from .._scope import NO_SETTINGS, Settings
+
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
@@ -57,6 +59,8 @@ class Request:
     check: Callable[[Reply[Any]], object] | None = attrs.field(default=None, kw_only=True)
     tools: tuple[ToolSpec, ...] = attrs.field(default=(), kw_only=True)
     task: object = attrs.field(default=None, kw_only=True)
+    #: The call's own settings. ``effective_settings`` adds those of the scope.
+    settings: Settings = attrs.field(default=NO_SETTINGS, kw_only=True)
 
 
 @attrs.frozen(kw_only=True)
@@ -72,6 +76,7 @@ class Usage:
     cost: float | None = None
 
     def __add__(self, other: Usage) -> Usage:
+        """The usage of both. Its cost is the sum of those that are known."""
         known = [cost for cost in (self.cost, other.cost) if cost is not None]
         return Usage(
             input_tokens=self.input_tokens + other.input_tokens,
@@ -105,6 +110,8 @@ class Reply(Generic[T]):
     executor: str | None = attrs.field(default=None, kw_only=True)
     independent: bool | None = attrs.field(default=None, kw_only=True)
     because: str | None = attrs.field(default=None, kw_only=True)
+    #: Set by ``goal``: false when it ran out of rounds.
+    satisfied: bool | None = attrs.field(default=None, kw_only=True)
 
 
 Emit: TypeAlias = Callable[[Chunk], Awaitable[None]]

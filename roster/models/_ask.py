@@ -1,0 +1,183 @@
+"""The two ways to call a model: ``ask`` and ``stream``."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias
+
+import anyio
+from typing_extensions import TypeVar
+
+from .._scope import NO_SETTINGS, Settings
+from ._attempts import answer
+from ._emit import discard
+from ._types import Chunk, Emit, Message, Model, Reply, Request, ToolSpec
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+S = TypeVar("S", bound="BaseModel", default=Any)
+Prompt: TypeAlias = str | Iterable[Message]
+
+_READ_AHEAD = 32
+
+
+def as_messages(prompt: Prompt) -> tuple[Message, ...]:
+    if isinstance(prompt, str):
+        return (Message("user", prompt),)
+    messages = tuple(prompt)
+    for message in messages:
+        if not isinstance(message, Message):
+            raise TypeError(f"a prompt is a string or a list of Message, not of {type(message).__name__}")
+    return messages
+
+
+def _request(
+    prompt: Prompt,
+    schema: type[BaseModel] | None,
+    check: Callable[[Reply[Any]], object] | None,
+    tools: Sequence[ToolSpec],
+    task: object,
+    settings: Settings | None,
+) -> Request:
+    if schema is not None and not (isinstance(schema, type) and hasattr(schema, "model_validate_json")):
+        raise TypeError(f"schema must be a pydantic model class, not {schema!r}")
+    return Request(
+        as_messages(prompt),
+        schema=schema,
+        check=check,
+        tools=tuple(tools),
+        task=task,
+        settings=settings or NO_SETTINGS,
+    )
+
+
+async def ask(
+    model: Model,
+    prompt: Prompt,
+    *,
+    schema: type[S] | None = None,
+    check: Callable[[Reply[S]], object] | None = None,
+    tools: Sequence[ToolSpec] = (),
+    task: object = None,
+    settings: Settings | None = None,
+) -> Reply[S]:
+    """Ask any model, and return its whole reply, or raise a ``ModelError``.
+
+    With a pydantic ``schema``, ``reply.value`` is an instance of it. ``check(reply)``, plain or async,
+    rejects a reply by returning ``False`` or the reason. The model is told what was wrong, and asked again.
+    """
+    return await answer(model, _request(prompt, schema, check, tools, task, settings), discard)
+
+
+class Stream(Generic[S]):
+    """The chunks of a call in progress. Iterating raises the call's error after the chunks before it."""
+
+    def __init__(self) -> None:
+        self._send, self._receive = anyio.create_memory_object_stream[Chunk](_READ_AHEAD)
+        self._reply: Reply[S] | None = None
+        self._error: Exception | None = None
+
+    @property
+    def reply(self) -> Reply[S]:
+        """The whole reply, once every chunk has been read."""
+        if self._reply is None:
+            raise self._error or RuntimeError("there is no reply until the stream has been read to its end")
+        return self._reply
+
+    def __aiter__(self) -> Stream[S]:
+        return self
+
+    async def __anext__(self) -> Chunk:
+        try:
+            try:
+                return self._receive.receive_nowait()
+            except anyio.WouldBlock:
+                pass
+            return await self._receive.receive()
+        except anyio.EndOfStream:
+            pass
+        raise self._error or StopAsyncIteration
+
+    async def _emit(self, chunk: Chunk) -> None:
+        try:
+            return self._send.send_nowait(chunk)
+        except anyio.WouldBlock:
+            pass
+        await self._send.send(chunk)
+
+    async def _fill(self, model: Model, request: Request) -> None:
+        with self._send:
+            try:
+                self._reply = await answer(model, request, self._emit)
+            except Exception as error:
+                self._error = error
+
+
+@asynccontextmanager
+async def stream(
+    model: Model,
+    prompt: Prompt,
+    *,
+    schema: type[S] | None = None,
+    check: Callable[[Reply[S]], object] | None = None,
+    tools: Sequence[ToolSpec] = (),
+    task: object = None,
+    settings: Settings | None = None,
+) -> AsyncIterator[Stream[S]]:
+    """Like ``ask``, but give the chunks as they come. Leaving the block cancels the call.
+
+    Once a chunk has been passed on, a failure is raised and not retried.
+    """
+    request = _request(prompt, schema, check, tools, task, settings)
+    chunks: Stream[S] = Stream()
+    failure: BaseException | None = None
+    with chunks._send, chunks._receive:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(chunks._fill, model, request)
+            try:
+                yield chunks
+            except anyio.get_cancelled_exc_class():
+                raise
+            except BaseException as error:
+                failure = error  # raised outside the task group, which would wrap it
+            tasks.cancel_scope.cancel()
+    if failure is not None:
+        raise failure
+
+
+class Askable:
+    """Gives ``ask`` and ``stream`` methods to a class that is a model."""
+
+    __slots__ = ()
+
+    if TYPE_CHECKING:
+
+        async def __call__(self, request: Request, emit: Emit) -> Reply[Any]: ...
+
+    async def ask(
+        self,
+        prompt: Prompt,
+        *,
+        schema: type[S] | None = None,
+        check: Callable[[Reply[S]], object] | None = None,
+        tools: Sequence[ToolSpec] = (),
+        task: object = None,
+        settings: Settings | None = None,
+    ) -> Reply[S]:
+        """Ask this model; see ``roster.models.ask``."""
+        return await ask(self, prompt, schema=schema, check=check, tools=tools, task=task, settings=settings)
+
+    def stream(
+        self,
+        prompt: Prompt,
+        *,
+        schema: type[S] | None = None,
+        check: Callable[[Reply[S]], object] | None = None,
+        tools: Sequence[ToolSpec] = (),
+        task: object = None,
+        settings: Settings | None = None,
+    ) -> AbstractAsyncContextManager[Stream[S]]:
+        """Stream from this model; see ``roster.models.stream``."""
+        return stream(self, prompt, schema=schema, check=check, tools=tools, task=task, settings=settings)

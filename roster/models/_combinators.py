@@ -1,0 +1,212 @@
+"""Models made of models."""
+
+from __future__ import annotations
+
+import inspect
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from typing import Any, Self, TypeVar
+
+import attrs
+
+from .._scope import scope
+from ._ask import Askable, Prompt, as_messages
+from ._attempts import ATTEMPTS, ESCALATE_AFTER, answer, counting, run_attempts
+from ._call import Delegating, call_once
+from ._emit import Output, staged, standing_for
+from ._errors import BudgetExceeded, ModelError
+from ._types import Chunk, Emit, Model, Reply, Request, Usage
+
+R = TypeVar("R")
+
+
+class Combinator(Askable, Delegating):
+    """A model made of the models in ``inner``. Entering it enters those that are context managers."""
+
+    def __init__(self, *inner: Model) -> None:
+        for model in inner:
+            if not callable(model):
+                raise TypeError(f"a model is an async function (request, emit), not {type(model).__name__}")
+        self.inner = inner
+        self._entries: list[AsyncExitStack] = []
+
+    async def __aenter__(self) -> Self:
+        async with AsyncExitStack() as stack:
+            for model in {id(model): model for model in self.inner}.values():
+                if isinstance(model, AbstractAsyncContextManager):
+                    await stack.enter_async_context(model)
+            self._entries.append(stack.pop_all())
+        return self
+
+    async def __aexit__(self, *exc_info: Any) -> None:
+        await self._entries.pop().__aexit__(*exc_info)
+
+
+async def resolved(result: R | Awaitable[R]) -> R:
+    """The result of a callback that may be plain or async."""
+    return await result if inspect.isawaitable(result) else result
+
+
+async def _notify(observer: Callable[..., object], *details: object) -> None:
+    try:
+        await resolved(observer(*details))
+    except Exception:
+        logging.getLogger("roster.models").exception("an observer failed; the call goes on")
+
+
+class Bill:
+    """Sums the usage of a combinator's steps into its reply, or into the error that ends it."""
+
+    def __init__(self) -> None:
+        self.usage = Usage()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, ModelError):
+            error.usage = self.usage + error.usage
+
+    async def step(self, stage: str, model: Model, request: Request, emit: Emit) -> Reply[Any]:
+        reply = await answer(model, request, staged(emit, stage))
+        self.usage += reply.usage
+        return reply
+
+
+def written_by(reply: Reply[Any]) -> Any:
+    """A scope in which seats avoid the executor that wrote the reply."""
+    return scope(author=reply.executor)
+
+
+class _Retry(Combinator):
+    attempts: int
+
+    async def __call__(self, request: Request, emit: Emit) -> Reply[Any]:
+        return await run_attempts(self, request, emit, attempts=self.attempts)
+
+    async def attempt(self, request: Request, emit: Emit, *, failures: int) -> Reply[Any]:
+        if len(self.inner) == 1:
+            return await call_once(self.inner[0], request, staged(emit, f"attempt {failures + 1}"))
+        if failures >= ESCALATE_AFTER:
+            return await call_once(self.inner[1], request, staged(emit, "escalation"))
+        with counting(ESCALATE_AFTER - failures):  # or a seat inside would use up every attempt first
+            return await call_once(self.inner[0], request, staged(emit, f"attempt {failures + 1}"))
+
+    def delay(self, error: ModelError, proposed: float | None) -> float | None:
+        return proposed
+
+
+def retry(model: Model, *, attempts: int = ATTEMPTS, escalate: Model | None = None) -> Combinator:
+    """Try again after a rate limit, an outage or bad output, with back-off, up to ``attempts`` in all.
+
+    After three failures the call goes to ``escalate``, if given. Stages: ``attempt N``, ``escalation``.
+    """
+    if attempts < 1:
+        raise ValueError(f"attempts must be at least 1, not {attempts}")
+    combined = _Retry(model) if escalate is None else _Retry(model, escalate)
+    combined.attempts = attempts
+    return combined
+
+
+class _Fallback(Combinator):
+    on: tuple[type[Exception], ...]
+    on_fallback: Callable[[Exception, Model], object] | None
+
+    async def __call__(self, request: Request, emit: Emit) -> Reply[Any]:
+        output = Output(emit)
+        with Bill() as bill:
+            for index, model in enumerate(self.inner):
+                try:
+                    stage = f"fallback {index}" if index else "primary"
+                    reply = await bill.step(stage, model, request, output.emit)
+                    break
+                except self.on as error:
+                    is_last = index + 1 == len(self.inner)
+                    if is_last or output.reached_caller or isinstance(error, BudgetExceeded):
+                        raise
+                    if isinstance(error, ModelError):
+                        bill.usage += error.usage
+                    if self.on_fallback is not None:
+                        await _notify(self.on_fallback, error, self.inner[index + 1])
+        return attrs.evolve(reply, usage=bill.usage)
+
+
+def fallback(
+    primary: Model,
+    *others: Model,
+    on: type[Exception] | tuple[type[Exception], ...] = ModelError,
+    on_fallback: Callable[[Exception, Model], object] | None = None,
+) -> Combinator:
+    """Ask each model in turn while they fail with one of the errors ``on``, before any output.
+
+    ``on_fallback(error, next_model)`` is told of each move. Stages: ``primary``, ``fallback N``.
+    """
+    combined = _Fallback(primary, *others)
+    combined.on = on if isinstance(on, tuple) else (on,)
+    combined.on_fallback = on_fallback
+    return combined
+
+
+class _TwoPass(Combinator):
+    shape: Callable[[Request, Reply[Any]], Request | Prompt | Awaitable[Request | Prompt]]
+
+    async def __call__(self, request: Request, emit: Emit) -> Reply[Any]:
+        first, second = self.inner
+        with Bill() as bill:
+            untyped = attrs.evolve(request, schema=None, check=None, tools=())
+            notes = await bill.step("first", first, untyped, emit)
+            shaped = reshaped(request, await resolved(self.shape(request, notes)))
+            reply = await bill.step("second", second, shaped, emit)
+        return attrs.evolve(reply, usage=bill.usage)
+
+
+def reshaped(request: Request, new: Request | Prompt) -> Request:
+    """The request with a callback's new prompt. It still owes the caller the schema and the check."""
+    if isinstance(new, Request):
+        return attrs.evolve(new, schema=new.schema or request.schema, check=new.check or request.check)
+    return attrs.evolve(request, messages=as_messages(new))
+
+
+def _with_notes(request: Request, notes: Reply[Any]) -> Prompt:
+    from ._types import Message
+
+    ask_again = Message("user", "Treat that as working notes, and now give your final answer to my request.")
+    return (*request.messages, Message("assistant", notes.text), ask_again)
+
+
+def two_pass(
+    first: Model,
+    second: Model,
+    *,
+    shape: Callable[[Request, Reply[Any]], Request | Prompt | Awaitable[Request | Prompt]] = _with_notes,
+) -> Combinator:
+    """Ask ``first`` in plain text, then ask ``second`` the prompt that ``shape(request, reply)`` makes.
+
+    By default the second model gets the first's reply as working notes. Stages: ``first``, ``second``.
+    """
+    combined = _TwoPass(first, second)
+    combined.shape = shape
+    return combined
+
+
+class _Observe(Combinator):
+    observer: Callable[[Chunk], object]
+
+    async def __call__(self, request: Request, emit: Emit) -> Reply[Any]:
+        async def forward(chunk: Chunk) -> None:
+            await _notify(self.observer, chunk)
+            await emit(chunk)
+
+        output = Output(standing_for(emit, forward))
+        reply = await call_once(self.inner[0], request, output.emit)
+        if reply.text and not output.had_text:
+            await _notify(self.observer, Chunk(reply.text))
+        return reply
+
+
+def observe(model: Model, observer: Callable[[Chunk], object]) -> Combinator:
+    """Show each chunk to ``observer``, plain or async. Its errors are logged, and change nothing."""
+    combined = _Observe(model)
+    combined.observer = observer
+    return combined
