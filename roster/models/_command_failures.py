@@ -1,0 +1,133 @@
+"""What a program's exit status and last words mean."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+
+from ._command_process import Finished
+from ._errors import (
+    AuthenticationFailed,
+    BadOutput,
+    BadRequest,
+    ModelError,
+    Outage,
+    RateLimited,
+    Refused,
+    UsageLimited,
+)
+
+KINDS: dict[str, type[ModelError]] = {
+    "usage_limit": UsageLimited,
+    "rate_limit": RateLimited,
+    "authentication": AuthenticationFailed,
+    "bad_request": BadRequest,
+    "refusal": Refused,
+    "bad_output": BadOutput,
+    "outage": Outage,
+}
+_USUAL_SIGNS: dict[str, list[str | int]] = {
+    "usage_limit": [r"usage limit|insufficient.quota|quota exceeded|credit balance|out of credits"],
+    "rate_limit": [r"rate.?limit|too many requests"],
+    "authentication": [r"invalid.{0,3}api.?key|not logged in|\bunauthorized\b|authentication.(failed|error)"],
+    "bad_request": [r"prompt is too long|context.(length|window).exceeded"],
+    "outage": [r"\boverloaded"],
+}
+_CANNOT_RUN = (126, 127)  # what a shell or a wrapper script answers for a missing program
+_SPAN = r"([0-9]{1,9}(?:\.[0-9]+)?) ?(ms|(?:mil|[smhd])[a-z]*|)"
+_WAIT = re.compile(rf"(?:retry.after|(?:again|retry|resets?) in):? ?((?:{_SPAN} ?){{1,4}})", re.I)
+_SECONDS = {"ms": 0.001, "mil": 0.001, "": 1.0, "s": 1.0, "m": 60.0, "h": 3600.0, "d": 86400.0}
+_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL", re.I)
+_SHOWN = 500
+
+Signs = Mapping[str, str | int | Iterable[str | int]]
+
+
+class FailureRules:
+    """Signs of each kind of error: a number is an exit status, and a string a regular expression."""
+
+    def __init__(self, signs: Signs) -> None:
+        self._rules = [*_compile(signs), *_compile({"authentication": _CANNOT_RUN}), *_compile(_USUAL_SIGNS)]
+
+    def error(self, program: str, finished: Finished, *, hide: list[str]) -> ModelError:
+        """The error of a program whose exit status was not accepted."""
+        status = finished.status
+        how = f"was ended by signal {-status}" if status < 0 else f"exited with status {status}"
+        return self._judge(f"{program} {how}", finished, hide, otherwise=Outage)
+
+    def silence(self, program: str, finished: Finished, *, hide: list[str]) -> ModelError:
+        """The error of a program that claimed success and gave no answer."""
+        return self._judge(f"{program} printed nothing", finished, hide, otherwise=BadOutput)
+
+    def _judge(
+        self, what: str, finished: Finished, hide: list[str], *, otherwise: type[ModelError]
+    ) -> ModelError:
+        stderr, stdout = _plain(finished.stderr), _plain(finished.stdout[-(2**16) :])
+        # Some programs report errors on stdout. Only its last line counts: the rest is their answer.
+        last_line = stdout.rpartition("\n")[2]
+        kind, words = next(
+            (
+                (kind, text)
+                for kind, sign in self._rules
+                for text in (stderr, last_line)
+                if (sign == finished.status and (text or not last_line)) or _says(sign, text)
+            ),
+            (otherwise, stderr or last_line),
+        )
+        shown = " ".join(mask(words, hide).split())
+        message = f"{what}: {'…' * (len(shown) > _SHOWN)}{shown[-_SHOWN:]}" if shown else what
+        if kind is RateLimited:
+            return RateLimited(message, retry_after=_named_wait(words))
+        if kind is UsageLimited:
+            return UsageLimited(message, retry_after=_named_wait(words))
+        return kind(message)
+
+
+def _says(sign: re.Pattern[str] | int, text: str) -> bool:
+    return not isinstance(sign, int) and sign.search(text) is not None
+
+
+def _compile(signs: Signs) -> Iterable[tuple[type[ModelError], re.Pattern[str] | int]]:
+    for kind, given in signs.items():
+        if kind not in KINDS:
+            raise ValueError(f'"{kind}" is not a kind of error (use {", ".join(KINDS)})')
+        for sign in [given] if isinstance(given, str | int) else given:
+            try:
+                yield KINDS[kind], sign if isinstance(sign, int) else re.compile(sign, re.I | re.M)
+            except re.error as error:
+                raise ValueError(f'"{sign}" is not a regular expression: {error}') from None
+
+
+def _plain(output: bytes) -> str:
+    return _COLOUR.sub("", output.decode(errors="replace")).strip()
+
+
+def _named_wait(text: str) -> float | None:
+    """The seconds in "retry after 20" or "try again in 2 hours 5 minutes"."""
+    match = _WAIT.search(text)
+    parts = re.findall(_SPAN, match[1].lower()) if match else []
+    return (
+        sum(
+            float(number) * _SECONDS[unit[:3] if unit[:3] in _SECONDS else unit[:1]] for number, unit in parts
+        )
+        or None
+    )
+
+
+def secrets(env: Mapping[str, str]) -> list[str]:
+    """What must not show in an error: the executor's own variables, and inherited ones named like keys."""
+    inherited = [value for name, value in os.environ.items() if _SECRET_NAME.search(name) and len(value) >= 8]
+    values = [*env.values(), *inherited]
+    # A program may print only the token of "Bearer TOKEN", or one line of a key file.
+    return [*values, *(word for value in values for word in value.split() if len(word) >= 8)]
+
+
+def mask(text: str, values: Iterable[str]) -> str:
+    # A value as short as "1" is masked only as a whole word, or nothing would be left to read.
+    patterns = [
+        re.escape(value) if len(value) >= 4 else rf"(?<!\w){re.escape(value)}(?!\w)"
+        for value in sorted({value.strip() for value in values} - {""}, key=len, reverse=True)
+    ]
+    return re.sub("|".join(patterns), "***", text) if patterns else text
