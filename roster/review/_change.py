@@ -129,6 +129,13 @@ class Change:
                 texts[path] = rebuild(steps[path], copies.get(path), copies.get(old_path))
         return {path: text for path, text in texts.items() if text is not None}
 
+    @property
+    def why_unread(self) -> str:
+        """Why ``read`` leaves out a text file, as a report says it."""
+        if self._new is None:
+            return "the diff shows only part of it, and no file on disk fits the diff"
+        return f"it is over {MAX_FILE_BYTES >> 20} MiB, or cannot be read"
+
     def read_settings(self, paths: Iterable[str]) -> dict[str, bytes]:
         """Files that steer a review: from the base of a commit or range, and otherwise from disk."""
         return self._settings.read(paths, MAX_FILE_BYTES + 1, links=True) if self._settings else {}

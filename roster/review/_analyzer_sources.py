@@ -1,0 +1,109 @@
+"""What an analyzer is given: whole files, and which of their lines the change wrote."""
+
+from __future__ import annotations
+
+import bisect
+import errno
+import tempfile
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import anyio.to_thread
+import attrs
+
+from ..models import BadRequest
+from ._diff_paths import os_path
+from ._diff_text import split_lines
+from ._diff_types import FileDiff
+
+if TYPE_CHECKING:
+    from ._change import Change
+
+_FILES_PER_STEP = 200
+
+
+@attrs.frozen
+class Source:
+    """A file after the change. ``changed`` is the sorted numbers of the lines that the change wrote."""
+
+    path: str
+    text: str = attrs.field(repr=False)
+    changed: tuple[int, ...] = attrs.field(repr=False)
+
+    @cached_property
+    def lines(self) -> list[str]:
+        return split_lines(self.text)
+
+    def changed_line(self, first: int, last: int) -> int | None:
+        """The first changed line from ``first`` to ``last``."""
+        at = bisect.bisect_left(self.changed, first)
+        return self.changed[at] if at < len(self.changed) and self.changed[at] <= max(first, last) else None
+
+    def finding(self, line: int, *, severity: str, title: str, detail: str, rule: str) -> dict[str, Any]:
+        """A finding in the shape of a lens's answer."""
+        place = {"path": self.path, "line": line, "quote": self.lines[line - 1].strip()}
+        return place | {"severity": severity, "title": title, "detail": detail, "rule": rule}
+
+
+def load_sources(change: Change, files: Iterable[FileDiff]) -> tuple[tuple[Source, ...], dict[str, str]]:
+    """The files that have new lines, and for those that cannot be read, why."""
+    steps: dict[str, list[FileDiff]] = {}
+    for file in files:
+        steps.setdefault(file.path, []).append(file)
+    wanted = [
+        path
+        for path, each in steps.items()
+        if each[-1].status != "deleted" and any(step.added or step.omitted for step in each)
+    ]
+    texts = change.read(wanted)
+    sources, unread = [], {}
+    for path in wanted:
+        if path not in texts:
+            unread[path] = change.why_unread
+        elif (changed := _changed_lines(steps[path], split_lines(texts[path]))) is None:
+            unread[path] = "its text is not what the diff shows"
+        else:
+            sources.append(Source(path, texts[path], changed))
+    return tuple(sources), unread
+
+
+def _changed_lines(steps: Sequence[FileDiff], lines: list[str]) -> tuple[int, ...] | None:
+    """``None`` if the file is shorter than the diff says: it was edited since, or a filter rewrites it."""
+    changed = set(steps[-1].added_lines())
+    if max(changed, default=0) > len(lines):
+        return None
+    # Earlier patches of a series number their lines differently, so those are found by their text.
+    earlier = {
+        line[1:] for step in steps[:-1] for hunk in step.hunks for line in hunk.lines if line[0] == "+"
+    }
+    if earlier:
+        changed.update(number for number, line in enumerate(lines, 1) if line in earlier)
+    return tuple(sorted(changed))
+
+
+@asynccontextmanager
+async def copy_of(texts: Mapping[str, str]) -> AsyncIterator[tuple[Path, dict[str, str]]]:
+    """A temporary folder of these files, and why any could not be written. The paths must be plain."""
+    names = list(texts)
+    unwritten: dict[str, str] = {}
+
+    def write(folder: Path, batch: list[str]) -> None:
+        for name in batch:
+            file = folder / os_path(name)
+            try:
+                file.parent.mkdir(parents=True, exist_ok=True)
+                with file.open("xb") as opened:
+                    opened.write(texts[name].encode())
+            except OSError as error:
+                if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                    raise BadRequest(f"cannot copy the change to {folder}: {error.strerror}") from None
+                unwritten[name] = f"it cannot be copied for analysis: {error.strerror}"
+
+    with tempfile.TemporaryDirectory(prefix="roster-", ignore_cleanup_errors=True) as name:
+        folder = Path(name).resolve()
+        for first in range(0, len(names), _FILES_PER_STEP):
+            await anyio.to_thread.run_sync(write, folder, names[first : first + _FILES_PER_STEP])
+        yield folder, unwritten

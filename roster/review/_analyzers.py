@@ -1,0 +1,73 @@
+"""Asking an executor in the role ``analyzer``: the embedded ruff, or a command that prints SARIF."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import anyio.to_thread
+import attrs
+
+from ..models import Model, Reply, ask
+from ..models._command import CommandTask
+from ._analyzer_sarif import read_sarif
+from ._analyzer_sources import Source, copy_of, load_sources
+from ._change import Change
+from ._diff_types import FileDiff
+from ._git_files import is_plain_path
+from ._ruff import RuffModel, RuffTask, is_python
+from ._ruff_rules import LENSES
+
+#: Linters exit with this when they found something.
+_FOUND_SOMETHING = 1
+
+
+@attrs.frozen
+class Analysis:
+    """``findings`` have the shape of a lens's, plus ``rule``. ``unreviewed`` maps a path to the reason."""
+
+    reply: Reply[Any]
+    findings: list[dict[str, Any]]
+    unreviewed: dict[str, str]
+
+
+def analyzer_lenses(model: Model, files: Sequence[FileDiff]) -> dict[str, tuple[FileDiff, ...]]:
+    """The lenses of an analyzer that have something to look at, each with its files."""
+    readable = tuple(file for file in files if not (file.binary or file.symlink or file.submodule))
+    if not _is_ruff(model):
+        return {"analysis": readable} if readable else {}
+    python = tuple(filter(is_python, readable))
+    return dict.fromkeys(LENSES, python) if python else {}
+
+
+async def analyze(
+    seat: Model, model: Model, lens: str, change: Change, files: Sequence[FileDiff]
+) -> Analysis:
+    """Run one lens of the analyzer ``model`` through ``seat``, which must lead to that model."""
+    sources, unread = await anyio.to_thread.run_sync(load_sources, change, files, abandon_on_cancel=True)
+    analysis = await (_ask_ruff if _is_ruff(model) else _ask_command)(seat, lens, sources)
+    return attrs.evolve(analysis, unreviewed=unread | analysis.unreviewed)
+
+
+def _is_ruff(model: Model) -> bool:
+    inner = getattr(model, "inner", ())
+    return isinstance(model, RuffModel) or (isinstance(inner, tuple) and any(map(_is_ruff, inner)))
+
+
+async def _ask_ruff(seat: Model, lens: str, sources: tuple[Source, ...]) -> Analysis:
+    reply = await ask(seat, f"Run the {lens} rules.", task=RuffTask(lens, sources))
+    answer = json.loads(reply.text)
+    return Analysis(reply, answer["findings"], answer["unreviewed"])
+
+
+async def _ask_command(seat: Model, lens: str, sources: tuple[Source, ...]) -> Analysis:
+    plain = {source.path: source.text for source in sources if is_plain_path(source.path)}
+    outside = {
+        source.path: "its path leads out of the project" for source in sources if source.path not in plain
+    }
+    async with copy_of(plain) as (folder, unwritten):
+        task = CommandTask(cwd=folder, clean_env=True, exit_codes=(_FOUND_SOMETHING,), prompt=False)
+        reply = await ask(seat, f"Print SARIF for the {lens} of this folder.", task=task)
+    findings, failed = read_sarif(reply.text, folder, sources)
+    return Analysis(reply, findings, outside | unwritten | failed)
