@@ -30,7 +30,7 @@ _TABLE = {
             ),
         },
         "warning": {
-            "B006 B039 RUF008 RUF024": "One object is shared, so what one user puts in it shows up in the next.",
+            "B006 B039 RUF008 RUF024": "One object is shared, so a change to it shows up in every later use.",
             "B012": "Leaving a finally block this way discards any exception in flight.",
             "B002 B015 PLW0133": "The result is thrown away. An assignment, assert or raise may be missing.",
             "B003": "This replaces the mapping, and leaves the process's environment as it was.",
