@@ -1,0 +1,32 @@
+"""Typed actors with bounded mailboxes, under supervisors in the manner of Erlang/OTP."""
+
+from ._actor import Actor
+from ._errors import ActorCrashed, ActorDeadlock, ActorError, ActorStopped, TooManyRestarts
+from ._events import (
+    ActorExited,
+    ActorFailed,
+    ActorRestarting,
+    ActorStarted,
+    MessageUndelivered,
+    SupervisorGaveUp,
+)
+from ._ref import ActorRef
+from ._supervisor import Supervisor, open_supervisor
+
+__all__ = [
+    "Actor",
+    "ActorCrashed",
+    "ActorDeadlock",
+    "ActorError",
+    "ActorExited",
+    "ActorFailed",
+    "ActorRef",
+    "ActorRestarting",
+    "ActorStarted",
+    "ActorStopped",
+    "MessageUndelivered",
+    "Supervisor",
+    "SupervisorGaveUp",
+    "TooManyRestarts",
+    "open_supervisor",
+]

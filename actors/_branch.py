@@ -1,0 +1,222 @@
+"""Supervision: what happens to a supervisor's children when one of them ends."""
+
+from __future__ import annotations
+
+import itertools
+import logging
+import math
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import anyio
+import anyio.lowlevel
+
+from ..events import printable
+from ._errors import ActorStopped, TooManyRestarts, caused
+from ._events import ActorRestarting, SupervisorGaveUp
+from ._node import Node, Restart, Tree
+from ._policy import Intensity, Policy
+
+if TYPE_CHECKING:
+    from ._cell import Cell
+
+OnGiveUp = Callable[[TooManyRestarts], object]
+
+_log = logging.getLogger("roster.actors")
+
+
+class Branch(Node):
+    """A supervisor's node. While it is down it restarts nothing: its parent will start it and its children."""
+
+    def __init__(
+        self,
+        tree: Tree,
+        parent: Branch | None,
+        name: str,
+        restart: Restart,
+        policy: Policy,
+        on_give_up: OnGiveUp | None,
+    ) -> None:
+        super().__init__(tree, parent, name, restart)
+        self.policy = policy
+        self.children: OrderedDict[str, Node] = OrderedDict()
+        self._on_give_up = on_give_up
+        self._intensity = Intensity(policy)
+        self._numbers = itertools.count(2)
+        # Under one_for_one each child recovers alone. Otherwise there is one recovery, under the key None.
+        self._recoveries: dict[Node | None, anyio.CancelScope] = {}
+        self._awaiting: Node | None = None
+        self._deadline = math.inf
+        self._advancing = False
+
+    def free_name(self, wanted: str) -> str:
+        name = wanted
+        while name in self.children:
+            name = f"{wanted}-{next(self._numbers)}"
+        return name
+
+    def adopt(self, child: Node) -> None:
+        if self.stopping:
+            raise caused(ActorStopped, f"{self.path} has stopped", self.cause)
+        if child.name in self.children:
+            raise ValueError(f"{self.path} already has a child named {child.name!r}")
+        self.children[child.name] = child
+
+    def child_ended(self, child: Node, cause: BaseException | None, *, expected: bool = False) -> None:
+        """Decide the fate of a child that is no longer running. ``expected``: it was paused."""
+        finished = child.restart == "transient" and cause is None and not expected
+        if self.stopping or child.restart == "temporary" or finished:
+            child.begin_stop(anyio.current_time() + self.policy.drain, cause or self.cause)
+            return
+        child.down = True
+        if expected:
+            return
+        child.last_crash = cause
+        if self.down:
+            return
+        delay = self._intensity.admit(anyio.current_time(), child.failed_starts)
+        if delay is None:
+            self._give_up(child, cause)
+            return
+        child.delay = delay
+        self.tree.bus.publish(ActorRestarting(actor=child.name, supervisor=self.path, delay=delay))
+        self._begin_recovery(child)
+
+    def _give_up(self, child: Node, cause: BaseException | None) -> None:
+        limit = f"{self.policy.max_restarts} restarts in {self.policy.within:g} s"
+        error = caused(TooManyRestarts, f"{self.path} gave up on {child.name} (limit: {limit})", cause)
+        self._cancel_recoveries()
+        self.tree.bus.publish(SupervisorGaveUp(actor=child.name, supervisor=self.path))
+        if self._on_give_up is not None:
+            try:
+                self._on_give_up(error)
+            except Exception:
+                _log.exception("on_give_up of %s failed", printable(self.path))
+        if self.parent is None:
+            self.begin_stop(math.inf, error)
+        else:
+            self.parent.child_ended(self, error)
+
+    def _begin_recovery(self, child: Node) -> None:
+        key = child if self.policy.strategy == "one_for_one" else None
+        if key not in self._recoveries:
+            scope = self._recoveries[key] = anyio.CancelScope()
+            self.tree.launch(self._recover(key, scope), f"{self.name}.restart")
+
+    def _cancel_recoveries(self) -> None:
+        for scope in self._recoveries.values():
+            scope.cancel()
+        self._recoveries.clear()
+        self._awaiting = None
+
+    async def _recover(self, only: Node | None, scope: anyio.CancelScope) -> None:
+        try:
+            with scope:
+                while not scope.cancel_called and (group := self._to_restart(only)):
+                    await self._restart(group, in_step=only is None)
+        except BaseException:
+            # Cancelled from outside, as by asyncio's Task.cancel(). Nobody would start these children now.
+            self.begin_stop(anyio.current_time())
+            raise
+        if not scope.cancel_called:
+            del self._recoveries[only]
+
+    def _to_restart(self, only: Node | None) -> list[Node]:
+        if only is not None:
+            return [only] if only.down else []
+        children = list(self.children.values())
+        rest = list(itertools.dropwhile(lambda child: not child.down, children))
+        return children if rest and self.policy.strategy == "one_for_all" else rest
+
+    async def _restart(self, group: list[Node], *, in_step: bool) -> None:
+        await self._pause_each(group, anyio.current_time() + self.policy.drain, in_step=in_step)
+        await anyio.sleep(max(child.delay for child in group))
+        await self._start_each(group, in_step=in_step)
+
+    async def _pause_each(self, group: list[Node], deadline: float, *, in_step: bool) -> None:
+        for child in reversed(group):
+            await self._turn_to(child, in_step)
+            await child.pause(deadline)
+
+    async def _start_each(self, group: list[Node], *, in_step: bool) -> Node | None:
+        """Start children in order, up to the first that fails to. Return that one."""
+        for child in group:
+            await self._turn_to(child, in_step)
+            if child.down:
+                child.delay = 0.0
+                await child.start()
+                if child.down and child.failed_starts:
+                    return child
+        return None
+
+    async def _turn_to(self, child: Node, in_step: bool) -> None:
+        # A recovery that was cancelled just as it woke must not touch another child.
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        if in_step:
+            self._awaiting = child
+
+    def holding_up(self) -> Cell | None:
+        return None if self._awaiting is None else self._awaiting.holding_up()
+
+    async def pause(self, deadline: float) -> None:
+        if not self.stopping:
+            self._cancel_recoveries()
+            assert self.parent is not None
+            self.parent.child_ended(self, None, expected=True)
+        if self.stopping:
+            self.begin_stop(deadline)
+            await self.wait_closed()
+        else:
+            await self._pause_each(list(self.children.values()), deadline, in_step=True)
+
+    async def start(self) -> None:
+        assert self.parent is not None
+        self._intensity = Intensity(self.policy)
+        for child in self.children.values():
+            child.failed_starts = 0
+        failed = await self._start_each(list(self.children.values()), in_step=True)
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        self._awaiting = None
+        if self.stopping:
+            return
+        if failed is not None:
+            self.failed_starts += 1
+            self.parent.child_ended(self, failed.last_crash)
+            return
+        self.down, self.failed_starts = False, 0
+        for child in list(self.children.values()):
+            if child.down and not self.down:  # it crashed while the others were starting
+                self.child_ended(child, child.last_crash)
+
+    def begin_stop(self, deadline: float, cause: BaseException | None = None) -> None:
+        if self.closed:
+            return
+        self._deadline = min(self._deadline, deadline, anyio.current_time() + self.policy.drain)
+        if not self.stopping:
+            self.stopping, self.down, self.cause = True, False, cause
+            self._cancel_recoveries()
+            # These will never run again, so their askers are told now, and do not hold up the others.
+            self._advancing = True
+            for child in [child for child in reversed(self.children.values()) if child.down]:
+                child.begin_stop(self._deadline, cause)
+            self._advancing = False
+        self._stop_next()
+
+    def child_closed(self, child: Node) -> None:
+        del self.children[child.name]
+        if self.stopping:
+            self._stop_next()
+
+    def _stop_next(self) -> None:
+        if self._advancing:  # a loop, not recursion, for the children that close at once
+            return
+        self._advancing = True
+        while self.children:
+            last = next(reversed(self.children.values()))
+            last.begin_stop(self._deadline, self.cause)
+            if not last.closed:
+                break
+        self._advancing = False
+        if not self.children:
+            self.close()

@@ -1,0 +1,109 @@
+"""The part of an actor that survives restarts: its factory, its mailbox and its ref."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import anyio
+
+from ._actor import Actor
+from ._errors import ActorCrashed, ActorStopped, caused
+from ._events import MessageUndelivered
+from ._incarnation import Incarnation
+from ._mailbox import Mailbox
+from ._node import Node, Restart
+from ._ref import ActorRef
+from ._turns import Turn, awaited_by, circle, wait_on
+
+if TYPE_CHECKING:
+    from ._branch import Branch
+
+
+class Cell(Node):
+    __slots__ = ("factory", "has_started", "incarnation", "incarnations", "mailbox", "ref", "turn")
+
+    parent: Branch
+
+    def __init__(
+        self,
+        parent: Branch,
+        name: str,
+        restart: Restart,
+        factory: Callable[[], Actor[Any, Any]],
+        mailbox: int,
+    ) -> None:
+        super().__init__(parent.tree, parent, name, restart)
+        self.factory = factory
+        self.mailbox = Mailbox(mailbox)
+        self.ref: ActorRef[Any, Any] = ActorRef(self)
+        self.incarnation: Incarnation | None = None
+        self.incarnations = 0
+        self.has_started = False
+        self.turn: Turn | None = None
+
+    async def first_start(self) -> None:
+        try:
+            await wait_on(self, self._launch())
+        except BaseException:
+            self.begin_stop(anyio.current_time())  # nobody will have its ref
+            raise
+        if not self.has_started:
+            if self.cause is None:
+                raise self.stopped_error()
+            raise caused(ActorCrashed, f"{self.path} could not start", self.cause)
+
+    async def start(self) -> None:
+        self.down = False
+        await self._launch().wait()
+
+    def _launch(self) -> anyio.Event:
+        self.incarnations += 1
+        ready = anyio.Event()
+        self.incarnation = Incarnation(self, ready)
+        self.tree.launch(self.incarnation.live(), self.name)
+        return ready
+
+    async def pause(self, deadline: float) -> None:
+        if incarnation := self.incarnation:
+            incarnation.halt(deadline)
+            if any(circle(self, other) for other in awaited_by(self)):
+                incarnation.halt(anyio.current_time())  # it waits for an actor that waits for this restart
+            await incarnation.wait_ended()
+
+    def begin_stop(self, deadline: float, cause: BaseException | None = None) -> None:
+        if self.closed:
+            return
+        self.stopping = self.mailbox.closed = True
+        self.cause = self.cause or cause
+        if self.incarnation is None:
+            self.close()
+        else:
+            self.incarnation.drain(deadline)
+
+    def holding_up(self) -> Cell | None:
+        return self if self.incarnation is not None and self.incarnation.in_transition else None
+
+    def incarnation_ended(self, cause: BaseException | None, *, halted: bool) -> None:
+        self.incarnation = self.turn = None
+        if self.stopping or not self.has_started:
+            self.begin_stop(anyio.current_time(), cause)
+        else:
+            self.parent.child_ended(self, cause, expected=halted and cause is None)
+
+    def close(self) -> None:
+        for envelope in self.mailbox.clear():
+            if envelope.settled is not None:
+                envelope.settle(error=self.stopped_error())
+            self.report_undelivered(envelope.message, "stopped")
+        super().close()
+
+    def stopped_error(self) -> ActorStopped:
+        return caused(ActorStopped, f"{self.path} has stopped", self.cause)
+
+    def report_undelivered(self, message: object, reason: str) -> None:
+        self.tree.bus.publish(
+            MessageUndelivered(
+                actor=self.name, supervisor=self.parent.path, message=type(message).__name__, reason=reason
+            )
+        )

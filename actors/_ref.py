@@ -1,0 +1,109 @@
+"""The handle through which an actor is reached."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+import anyio
+from anyio.lowlevel import checkpoint, checkpoint_if_cancelled
+
+from ._errors import ActorDeadlock
+from ._mailbox import Envelope
+from ._node import BATCH
+from ._turns import circle, current_turn, wait_on
+
+if TYPE_CHECKING:
+    from ._cell import Cell
+
+M_contra = TypeVar("M_contra", contravariant=True)
+R_co = TypeVar("R_co", covariant=True)
+
+
+class ActorRef(Generic[M_contra, R_co]):
+    """Reaches an actor across all its restarts. ``Supervisor.spawn`` makes it; use it in that event loop."""
+
+    __slots__ = ("_cell",)
+
+    def __init__(self, cell: Cell) -> None:
+        self._cell = cell
+
+    def __repr__(self) -> str:
+        return f"<ActorRef {self._cell.path!r}>"
+
+    @property
+    def name(self) -> str:
+        """The actor's name among its supervisor's children."""
+        return self._cell.name
+
+    async def tell(self, message: M_contra) -> None:
+        """Queue a message, waiting while the mailbox is full. Raises ``ActorStopped`` after a stop."""
+        cell = self._cell
+        tree = cell.tree
+        tree.sends_left -= 1
+        if tree.sends_left > 0:
+            await checkpoint_if_cancelled()
+        else:
+            tree.sends_left = BATCH
+            await checkpoint()
+        if cell.mailbox.closed or not cell.mailbox.offer(Envelope(message)):
+            await self._send(message, None)
+
+    def tell_nowait(self, message: M_contra) -> None:
+        """Queue a message from synchronous code. Raises ``anyio.WouldBlock`` if the mailbox is full."""
+        self._refuse_if_stopped(message)
+        if not self._cell.mailbox.offer(Envelope(message)):
+            raise anyio.WouldBlock(f"the mailbox of {self._cell.path} is full")
+
+    async def ask(self, message: M_contra, *, timeout: float | None = None) -> R_co:
+        """Send a message and return the reply.
+
+        Raises ``ActorCrashed``, ``ActorStopped``, ``ActorDeadlock``, or ``TimeoutError`` after ``timeout``
+        seconds. If the ask is cancelled or times out while still queued, the message is never handled.
+        """
+        if timeout is None:
+            return await self._send(message, anyio.get_current_task())
+        with anyio.move_on_after(timeout):
+            return await self._send(message, anyio.get_current_task())
+        raise TimeoutError(f"{self._cell.path} did not reply within {timeout:g} s")
+
+    async def stop(self) -> None:
+        """Refuse new messages, handle the queued ones within the supervisor's ``drain``, and stop for good.
+
+        It waits for that, unless the actor is itself waiting for the caller. Cancelling the wait does
+        not undo the stop.
+        """
+        cell = self._cell
+        cell.begin_stop(anyio.current_time() + cell.parent.policy.drain)
+        turn = current_turn()
+        if turn is None or not circle(turn.cell, cell):
+            await cell.wait_closed()
+
+    async def stopped(self) -> BaseException | None:
+        """Wait until the actor has stopped for good. Return the failure that ended it, or ``None``."""
+        return await self._cell.wait_closed()
+
+    async def _send(self, message: M_contra, asker: anyio.TaskInfo | None) -> R_co:
+        cell = self._cell
+        if cell.mailbox.closed:
+            await checkpoint()  # a loop that retries must not starve the others
+            self._refuse_if_stopped(message)
+        turn = current_turn()
+        if turn is not None and (chain := circle(turn.cell, cell)):
+            names = " -> ".join(link.name for link in (turn.cell, *chain))
+            raise ActorDeadlock(f"these actors would wait for each other for ever: {names}")
+        settled = anyio.Event()
+        envelope = Envelope(message, settled, asker)
+        cell.mailbox.put(envelope)
+        try:
+            await (settled.wait() if turn is None else wait_on(cell, settled))
+        finally:
+            if envelope.settled is not None:
+                cell.mailbox.withdraw(envelope)
+        if envelope.error is not None:
+            raise envelope.error
+        return envelope.reply  # type: ignore[no-any-return]
+
+    def _refuse_if_stopped(self, message: M_contra) -> None:
+        if self._cell.mailbox.closed:
+            self._cell.report_undelivered(message, "stopped")
+            raise self._cell.stopped_error()
