@@ -67,7 +67,7 @@ class Finding:
     ``line`` is in the new file, or 0 when there is none. When ``deleted`` is true, ``quote`` is text that the
     change removed, and ``line`` is where it stood. ``verification`` is ``None`` for a finding that needed
     none, and ``verification_reason`` is the verifier's reason, or why there was no verifier. ``known`` says
-    what stops a finding seen before from blocking.
+    what stops a finding seen before from blocking, and ``rule`` is an analyzer's name for it.
     """
 
     path: str
@@ -84,6 +84,7 @@ class Finding:
     fingerprint: str = ""
     deleted: bool = False
     known: Literal["baseline", "dismissed"] | None = None
+    rule: str | None = None
     verifier: str | None = None
     verification_reason: str | None = None
 
@@ -96,6 +97,7 @@ class Report:
     a reader must know, such as that only static analysis ran. Both may hold text from a diff or a model.
     """
 
+    description: str = ""
     files: tuple[ReviewedFile, ...] = ()
     calls: tuple[Call, ...] = ()
     findings: tuple[Finding, ...] = ()
@@ -140,6 +142,7 @@ class Report:
             "calls": [_plain(call) for call in self.calls],
             "findings": [_plain(finding) for finding in self.findings],
             "usage": _plain(self.usage),
+            "description": self.description,
             "gaps": list(self.gaps),
             "notes": list(self.notes),
             "authors": list(self.authors),
