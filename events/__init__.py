@@ -4,6 +4,8 @@ from ._bus import EventBus, Subscription
 from ._event import Event, Lagged, UnknownEvent
 from ._journal import JournalError, JournalReader, journal, read_journal
 from ._json import from_json, to_json
+from ._logging import log_events
+from ._otel import trace_events
 from ._text import printable
 
 __all__ = [
@@ -16,7 +18,9 @@ __all__ = [
     "UnknownEvent",
     "from_json",
     "journal",
+    "log_events",
     "printable",
     "read_journal",
     "to_json",
+    "trace_events",
 ]

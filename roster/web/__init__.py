@@ -1,0 +1,5 @@
+"""A roster over HTTP: status, an event stream, metrics, health and the dashboard."""
+
+from ._create import create_app
+
+__all__ = ["create_app"]
