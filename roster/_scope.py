@@ -69,7 +69,7 @@ class Settings:
 
     max_tokens: int | None = _count(1)
     max_tokens_cap: int | None = _count(1)
-    reasoning: Reasoning | None = _one_of(Reasoning)
+    reasoning: Reasoning | None = _one_of(Reasoning)  # noqa: RUF009 - makes the field
     thinking: bool | None = _switch()
     temperature: float | None = _number("a number from 0 to 2", lambda value: 0 <= value <= 2)
     top_p: float | None = _number("a number from 0 to 1", lambda value: 0 <= value <= 1)

@@ -1,9 +1,11 @@
 """Models: anything of the shape ``async (request, emit) -> Reply``, and the ways to call and combine them."""
 
 from .._scope import Budget, Policy, Settings
+from ._anthropic import AnthropicModel
 from ._ask import Stream, ask, stream
 from ._call import effective_settings
 from ._combinators import fallback, observe, retry, two_pass
+from ._command import CommandModel, CommandTask
 from ._errors import (
     AuthenticationFailed,
     BadOutput,
@@ -16,9 +18,12 @@ from ._errors import (
     UsageLimited,
 )
 from ._events import CallFinished
+from ._goal import goal
+from ._openai import OpenAIModel
 from ._types import Chunk, Emit, Message, Model, Reply, Request, ToolCall, ToolSpec, Usage
 
 __all__ = [
+    "AnthropicModel",
     "AuthenticationFailed",
     "BadOutput",
     "BadRequest",
@@ -26,10 +31,13 @@ __all__ = [
     "BudgetExceeded",
     "CallFinished",
     "Chunk",
+    "CommandModel",
+    "CommandTask",
     "Emit",
     "Message",
     "Model",
     "ModelError",
+    "OpenAIModel",
     "Outage",
     "Policy",
     "RateLimited",
@@ -45,6 +53,7 @@ __all__ = [
     "ask",
     "effective_settings",
     "fallback",
+    "goal",
     "observe",
     "retry",
     "stream",

@@ -10,13 +10,12 @@ from typing import Any, Self, TypeVar
 
 import attrs
 
-from .._scope import scope
 from ._ask import Askable, Prompt, as_messages
 from ._attempts import ATTEMPTS, ESCALATE_AFTER, answer, counting, run_attempts
 from ._call import Delegating, call_once
 from ._emit import Output, staged, standing_for
 from ._errors import BudgetExceeded, ModelError
-from ._types import Chunk, Emit, Model, Reply, Request, Usage
+from ._types import Chunk, Emit, Message, Model, Reply, Request, Usage
 
 R = TypeVar("R")
 
@@ -72,11 +71,6 @@ class Bill:
         reply = await answer(model, request, staged(emit, stage))
         self.usage += reply.usage
         return reply
-
-
-def written_by(reply: Reply[Any]) -> Any:
-    """A scope in which seats avoid the executor that wrote the reply."""
-    return scope(author=reply.executor)
 
 
 class _Retry(Combinator):
@@ -169,8 +163,6 @@ def reshaped(request: Request, new: Request | Prompt) -> Request:
 
 
 def _with_notes(request: Request, notes: Reply[Any]) -> Prompt:
-    from ._types import Message
-
     ask_again = Message("user", "Treat that as working notes, and now give your final answer to my request.")
     return (*request.messages, Message("assistant", notes.text), ask_again)
 

@@ -110,8 +110,9 @@ class Reply(Generic[T]):
     executor: str | None = attrs.field(default=None, kw_only=True)
     independent: bool | None = attrs.field(default=None, kw_only=True)
     because: str | None = attrs.field(default=None, kw_only=True)
-    #: Set by ``goal``: false when it ran out of rounds.
+    #: Set by ``goal``: false when it ran out of rounds, and the last review.
     satisfied: bool | None = attrs.field(default=None, kw_only=True)
+    review: Reply[Any] | None = attrs.field(default=None, kw_only=True, repr=False)
 
 
 Emit: TypeAlias = Callable[[Chunk], Awaitable[None]]

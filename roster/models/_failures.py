@@ -1,0 +1,130 @@
+"""From a server's error to the ``ModelError`` that says what to do about it."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+import time
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+from ._errors import AuthenticationFailed, BadRequest, ModelError, Outage, RateLimited, Refused, UsageLimited
+
+# An error inside a stream has status 200, so its type stands for the status that it would have had.
+_STATUS_OF_TYPE = {
+    "invalid_request_error": 400,
+    "context_length_exceeded": 400,
+    "exceed_context_size_error": 400,
+    "request_too_large": 413,
+    "authentication_error": 401,
+    "billing_error": 402,
+    "permission_error": 403,
+    "not_found_error": 404,
+    "rate_limit_error": 429,
+    "rate_limit_exceeded": 429,
+}
+# Providers put these under 400, 403 or 429, so the status alone would mislead. The first match decides.
+_BY_WORDING: list[tuple[re.Pattern[str], type[ModelError]]] = [
+    (re.compile(pattern, re.IGNORECASE), kind)
+    for pattern, kind in [
+        (r"insufficient_quota|billing_(error|hard_limit|not_active)|spend[ _]limit", UsageLimited),
+        (r"credit balance is too low|usage[ _]limit|insufficient (credits|balance)", UsageLimited),
+        (r"invalid_api_key|api key not valid|model_not_found|not a valid model", AuthenticationFailed),
+        (r"content_filter|content_policy_violation|input was flagged", Refused),
+        (r"request too large for", BadRequest),
+    ]
+]
+_REGAIN_ACCESS = re.compile(r"regain access on (\d{4}-\d\d-\d\d) at (\d\d:\d\d) UTC")
+
+
+class ServerError(Exception):
+    """An error as the server sent it. Its text may echo a key, so it never leaves the provider."""
+
+    def __init__(self, status: int, body: Any, headers: Mapping[str, str] | None = None) -> None:
+        super().__init__()
+        self.headers = headers or {}
+        self.sent_status = status
+        if isinstance(body, list) and body:
+            body = body[0]
+        error = (body.get("error") or body) if isinstance(body, dict) else body
+        fields = error if isinstance(error, dict) else {"message": error}
+        said = fields.get("message") or fields.get("detail") or ""
+        self.message = said if isinstance(said, str) else json.dumps(said)
+        details = fields.get("details")
+        codes = [fields.get(name) for name in ("code", "type", "error_code", "param")]
+        codes.append(details.get("error_code") if isinstance(details, dict) else None)
+        self.codes = [str(code) for code in codes if code]
+        self.status = status if status >= 300 else _implied_status(self.codes)
+        self.text = " ".join((*self.codes, self.message))
+
+    def describe(self) -> str:
+        kind = self.headers.get("content-type", "").partition(";")[0]
+        what = f"HTTP {self.sent_status}" + (f" ({kind})" if kind and "json" not in kind else "")
+        if self.sent_status < 300:
+            what += " with an error"
+        name = next((f" {code}" for code in self.codes if not code.isdigit()), "")
+        return f"{what}{name}: {without_markup(self.message) if 'html' in kind else self.message}".rstrip(
+            ": "
+        )
+
+    def as_model_error(self, message: str) -> ModelError:
+        kind = self._kind()
+        if issubclass(kind, RateLimited | UsageLimited | Outage):
+            return kind(message, retry_after=retry_after(self.headers) or _named_reset(self.message))
+        return kind(message)
+
+    def _kind(self) -> type[ModelError]:
+        if self.status < 500 or self.sent_status < 300:
+            for pattern, kind in _BY_WORDING:
+                if pattern.search(self.text):
+                    return kind
+        if self.status in (401, 403, 404, 405, 407) or self.status < 400:
+            return AuthenticationFailed
+        if self.status in (408, 409, 425, 499) or self.status >= 500:
+            return Outage
+        return {402: UsageLimited, 429: RateLimited}.get(self.status, BadRequest)
+
+
+def without_markup(page: str) -> str:
+    """The title of an error page, which says all that the rest of it does."""
+    title = re.search(r"<(?:title|h1)[^>]{0,200}>([^<]*)", page[:20_000], re.IGNORECASE)
+    return title.group(1) if title else ""
+
+
+def _implied_status(codes: list[str]) -> int:
+    for code in codes:
+        if re.fullmatch(r"[45]\d\d", code):
+            return int(code)
+        if code in _STATUS_OF_TYPE:
+            return _STATUS_OF_TYPE[code]
+    return 500
+
+
+def retry_after(headers: Mapping[str, str]) -> float | None:
+    """The positive number of seconds that the headers ask for, if they make sense."""
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
+        value = headers.get(name, "")
+        try:
+            seconds = float(value) * unit
+        except ValueError:
+            try:
+                moment = parsedate_to_datetime(value)
+                seconds = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() - time.time()
+            except (ValueError, OverflowError):
+                continue
+        if 0 < seconds < math.inf:
+            return seconds
+    return None
+
+
+def _named_reset(message: str) -> float | None:
+    if not (found := _REGAIN_ACCESS.search(message)):
+        return None
+    try:
+        seconds = datetime.fromisoformat("{}T{}Z".format(*found.groups())).timestamp() - time.time()
+    except ValueError:
+        return None
+    return seconds if seconds > 0 else None
