@@ -1,0 +1,86 @@
+"""Lease executors to roles, keep reviewers independent, and see every lease as an event."""
+
+from typing import TYPE_CHECKING
+
+from ._scope import Scope, current_scope, scope
+from .leasing import (
+    ConfigError,
+    Exclusion,
+    Executor,
+    ExecutorExcluded,
+    ExecutorHandedOver,
+    ExecutorJoined,
+    ExecutorLeased,
+    ExecutorLeft,
+    ExecutorReleased,
+    ExecutorResumed,
+    ExecutorState,
+    Hold,
+    Lease,
+    LeaseAbandoned,
+    LeaseLost,
+    LeaseState,
+    LeaseTimeout,
+    LeaseWaiting,
+    Relayed,
+    Roster,
+    RosterClosed,
+    RosterError,
+    RosterExhausted,
+    Seat,
+    Snapshot,
+    StoreRestored,
+    StoreUnavailable,
+    WaiterState,
+    open_roster,
+)
+
+if TYPE_CHECKING:
+    from .config import Config, load_config
+else:
+
+    def __getattr__(name: str) -> object:
+        # Reading config needs pydantic, which would double the time of `import roster`.
+        if name in ("Config", "load_config"):
+            from . import config
+
+            return getattr(config, name)
+        raise AttributeError(f"module 'roster' has no attribute {name!r}")
+
+
+__all__ = [
+    "Config",
+    "ConfigError",
+    "Exclusion",
+    "Executor",
+    "ExecutorExcluded",
+    "ExecutorHandedOver",
+    "ExecutorJoined",
+    "ExecutorLeased",
+    "ExecutorLeft",
+    "ExecutorReleased",
+    "ExecutorResumed",
+    "ExecutorState",
+    "Hold",
+    "Lease",
+    "LeaseAbandoned",
+    "LeaseLost",
+    "LeaseState",
+    "LeaseTimeout",
+    "LeaseWaiting",
+    "Relayed",
+    "Roster",
+    "RosterClosed",
+    "RosterError",
+    "RosterExhausted",
+    "Scope",
+    "Seat",
+    "Snapshot",
+    "StoreRestored",
+    "StoreUnavailable",
+    "WaiterState",
+    "current_scope",
+    "load_config",
+    "open_roster",
+    "scope",
+]

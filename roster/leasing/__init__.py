@@ -1,0 +1,56 @@
+"""Leasing. Its public names are imported from ``roster``."""
+
+from ._errors import ConfigError, LeaseLost, LeaseTimeout, RosterClosed, RosterError, RosterExhausted
+from ._events import (
+    ExecutorExcluded,
+    ExecutorHandedOver,
+    ExecutorJoined,
+    ExecutorLeased,
+    ExecutorLeft,
+    ExecutorReleased,
+    ExecutorResumed,
+    LeaseAbandoned,
+    LeaseWaiting,
+    Relayed,
+    StoreRestored,
+    StoreUnavailable,
+)
+from ._executor import Executor
+from ._hold import Hold
+from ._lease import Lease
+from ._open import open_roster
+from ._roster import Roster
+from ._seat import Seat
+from ._snapshot import Exclusion, ExecutorState, LeaseState, Snapshot, WaiterState
+
+__all__ = [
+    "ConfigError",
+    "Exclusion",
+    "Executor",
+    "ExecutorExcluded",
+    "ExecutorHandedOver",
+    "ExecutorJoined",
+    "ExecutorLeased",
+    "ExecutorLeft",
+    "ExecutorReleased",
+    "ExecutorResumed",
+    "ExecutorState",
+    "Hold",
+    "Lease",
+    "LeaseAbandoned",
+    "LeaseLost",
+    "LeaseState",
+    "LeaseTimeout",
+    "LeaseWaiting",
+    "Relayed",
+    "Roster",
+    "RosterClosed",
+    "RosterError",
+    "RosterExhausted",
+    "Seat",
+    "Snapshot",
+    "StoreRestored",
+    "StoreUnavailable",
+    "WaiterState",
+    "open_roster",
+]

@@ -19,9 +19,8 @@ def _for(label: str | None, purpose: str | None) -> str:
     return (f" for {label}" if label else "") + (f" · {purpose}" if purpose else "")
 
 
-def waiting_line(role: str, label: str | None, purpose: str | None, report: str) -> str:
-    who = (f" for {label}" if label else "") + (f" ({purpose})" if purpose else "")
-    return f"waiting for an executor to take {role}{who}" + (f": {report}" if report else "")
+def asker(role: str, label: str | None, purpose: str | None) -> str:
+    return role + (f" for {label}" if label else "") + (f" ({purpose})" if purpose else "")
 
 
 @attrs.frozen(kw_only=True)
@@ -81,12 +80,13 @@ class LeaseWaiting(Event):
     report: str = ""
 
     def __str__(self) -> str:
-        return printable(waiting_line(self.role, self.label, self.purpose, self.report))
+        line = f"waiting for an executor to take {asker(self.role, self.label, self.purpose)}"
+        return printable(f"{line}: {self.report}" if self.report else line)
 
 
 @attrs.frozen(kw_only=True)
 class LeaseAbandoned(Event):
-    """A wait ended without a lease: ``cancelled``, ``timeout``, ``exhausted``, ``closed`` or ``expired``."""
+    """A wait ended without a lease: ``cancelled``, ``timeout``, ``exhausted`` or ``closed``."""
 
     type: ClassVar[str] = "lease.abandoned"
 

@@ -1,0 +1,84 @@
+"""Changes to executors and exclusions, as values that a store can put in order and send on."""
+
+from __future__ import annotations
+
+from typing import TypeAlias
+
+import attrs
+
+from ._ledger import Ledger
+from ._records import Decision, Spec, Status
+from ._snapshot import Exclusion, ExclusionKind
+from ._standing import Signal
+
+
+@attrs.frozen
+class Join:
+    spec: Spec
+    status: Status
+
+    def apply(self, ledger: Ledger, origin: str, now: float) -> list[Decision]:
+        return ledger.join(origin, self.spec, self.status, now)
+
+
+@attrs.frozen
+class SetStatus:
+    executor: str
+    status: Status
+
+    def apply(self, ledger: Ledger, origin: str, now: float) -> list[Decision]:
+        return ledger.set_status(origin, self.executor, self.status, now)
+
+
+@attrs.frozen
+class Leave:
+    executor: str
+
+    def apply(self, ledger: Ledger, origin: str, now: float) -> list[Decision]:
+        return ledger.leave(origin, self.executor, now)
+
+
+@attrs.frozen
+class Note:
+    executor: str
+    signal: Signal
+    reason: str = ""
+    retry_after: float | None = None
+    strikes_seen: int | None = None
+
+    def apply(self, ledger: Ledger, origin: str, now: float) -> list[Decision]:
+        return ledger.note(
+            origin,
+            self.executor,
+            self.signal,
+            self.reason,
+            now,
+            retry_after=self.retry_after,
+            strikes_seen=self.strikes_seen,
+        )
+
+
+@attrs.frozen
+class Exclude:
+    executor: str
+    kind: ExclusionKind
+    reason: str
+    #: A span and not a time, since only the ledger's own clock counts.
+    seconds: float | None
+
+    def apply(self, ledger: Ledger, origin: str, now: float) -> list[Decision]:
+        until = None if self.seconds is None else now + self.seconds
+        return ledger.exclude(self.executor, Exclusion(kind=self.kind, reason=self.reason, until=until), now)
+
+
+@attrs.frozen
+class Resume:
+    executor: str
+    reason: str
+    kind: ExclusionKind | None = None
+
+    def apply(self, ledger: Ledger, origin: str, now: float) -> list[Decision]:
+        return ledger.resume(self.executor, self.reason, now, kind=self.kind)
+
+
+Command: TypeAlias = Join | SetStatus | Leave | Note | Exclude | Resume

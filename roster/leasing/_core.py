@@ -1,0 +1,112 @@
+"""The state that a roster's leases, seats and executors share."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import anyio
+import anyio.lowlevel
+
+from ..events import EventBus
+from ._commands import Note
+from ._desk import Desk
+from ._events import ExecutorExcluded, ExecutorResumed
+from ._records import Claim, Decision, Excluded, Granted, Offer, Refused, Resumed, Waiting
+from ._signals import note_for
+
+if TYPE_CHECKING:
+    from ._hold import Tenure
+    from ._lease import Lease
+    from ._runner import Runner
+
+
+class Core:
+    """Turns the ledger's decisions into woken tasks and events."""
+
+    def __init__(self, bus: EventBus, borrow_after: float, make_desk: Callable[[Core], Desk]) -> None:
+        self.bus = bus
+        self.publish = bus.publish
+        self.borrow_after = borrow_after
+        # anyio looks its backend up on each call, which would cost a lease more than the ledger does.
+        token = anyio.lowlevel.current_token()
+        self.clock = token.backend_class.current_time
+        self.checkpoint = token.backend_class.checkpoint
+        self.new_event = token.backend_class.create_event
+        self.current_task = _task_getter(token.native_token)
+        #: Why no lease or call may start, if that is so.
+        self.refusal: str | None = None
+        self.count = 0
+        self.leases: dict[str, Lease] = {}
+        self.tenures: dict[str, Tenure] = {}
+        self.runners: dict[str, Runner] = {}
+        #: The ``lease`` blocks that each task is inside.
+        self.open_leases: dict[object, tuple[str, ...]] = {}
+        self._change: anyio.Event | None = None
+        self.desk = make_desk(self)
+        self.origin = self.desk.origin
+
+    def offer(self, executor: str) -> Offer | None:
+        return self.desk.ledger.directory.offer(self.origin, executor)
+
+    def act_on(self, decisions: list[Decision]) -> None:
+        for decision in decisions:
+            if type(decision) is Granted:
+                claim = decision.claim
+                if lease := self.leases.get(claim.id):
+                    lease._on_granted(claim, decision.offer)
+            elif isinstance(decision, Waiting):
+                if lease := self.leases.get(decision.claim.id):
+                    lease._on_waiting(decision.report)
+            elif isinstance(decision, Refused):
+                if lease := self.leases.get(decision.claim.id):
+                    lease._on_refused(decision)
+            elif isinstance(decision, Excluded | Resumed):
+                self._announce(decision)
+
+    def lose(self, lease: str, reason: str) -> None:
+        if lost := self.leases.get(lease):
+            lost._on_lost(reason)
+
+    def changed(self) -> None:
+        if self._change is not None:
+            self._change.set()
+            self._change = None
+
+    async def change(self) -> None:
+        """Wait until executors or exclusions may be different."""
+        if self._change is None:
+            self._change = anyio.Event()
+        await self._change.wait()
+
+    def report(self, executor: str, error: BaseException | None, strikes_seen: int | None) -> None:
+        if error is not None:
+            if note := note_for(executor, error, strikes_seen):
+                self.desk.submit(note)
+        elif (offer := self.offer(executor)) and offer.standing.outages:
+            self.desk.submit(Note(executor, "success"))
+
+    def why_waiting(self, claim: Claim) -> str:
+        ledger = self.desk.ledger
+        known = ledger.claims.get(claim.id)
+        line = ledger.lines.by_want.get(known.want) if known else None
+        if line is None or self.desk.problem:
+            return self.desk.problem or "the store has not answered"
+        return ledger.report(line, self.desk.now())
+
+    def _announce(self, decision: Excluded | Resumed) -> None:
+        executor, exclusion = decision.executor, decision.exclusion
+        until = None if exclusion.until is None else self.desk.epoch_time(exclusion.until)
+        if isinstance(decision, Excluded):
+            self.publish(ExecutorExcluded(executor=executor, reason=exclusion.reason, until=until))
+        else:
+            self.publish(ExecutorResumed(executor=executor, reason=decision.reason, until=until))
+        self.changed()
+
+
+def _task_getter(loop: object) -> Callable[[], object]:
+    """The backend's own ``current_task``. anyio's builds a record each time, and only identity is needed."""
+    module = "trio.lowlevel" if type(loop).__module__.startswith("trio") else "asyncio"
+    getter: Callable[[], object] = sys.modules[module].current_task
+    return getter

@@ -1,0 +1,119 @@
+"""Where a roster's requests meet the ledger. This desk is in memory; each store is a subclass."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Protocol
+
+import anyio
+import anyio.lowlevel
+from anyio.abc import TaskStatus
+
+from ..events import Event, EventBus
+from ._commands import Command
+from ._events import Relayed
+from ._ledger import Ledger
+from ._records import Claim, Decision
+
+
+class Client(Protocol):
+    """The roster, as its desk sees it."""
+
+    bus: EventBus
+
+    def act_on(self, decisions: list[Decision]) -> None:
+        """Wake whom the decisions concern, and publish their events."""
+
+    def changed(self) -> None:
+        """Executors or exclusions may be different now."""
+
+    def lose(self, lease: str, reason: str) -> None:
+        """End a lease whose slot may be someone else's by now."""
+
+
+class Desk:
+    """Gives the ledger its commands and the time, and the roster the ledger's decisions."""
+
+    def __init__(self, client: Client) -> None:
+        self.client = client
+        self.ledger = Ledger()
+        #: This roster's name among those that share a store.
+        self.origin = f"{os.getpid()}.{os.urandom(4).hex()}"
+        #: What is wrong with the store, if anything.
+        self.problem: str | None = None
+        self.clock = anyio.lowlevel.current_token().backend_class.current_time
+        self._alarm = anyio.CancelScope()
+        self._shared_bus: EventBus | None = None
+        self._exits = ExitStack()
+
+    def now(self) -> float:
+        """The time on the ledger's clock."""
+        return self.clock()
+
+    def epoch_time(self, ledger_time: float) -> float:
+        return ledger_time - self.now() + time.time()
+
+    def ask(self, claim: Claim) -> None:
+        self.client.act_on(self.ledger.ask(claim, self.clock()))
+
+    def drop(self, lease: str) -> list[Decision]:
+        """End a lease or a wait. The caller acts on what follows, once it has published its own event."""
+        return self.ledger.drop(lease, self.clock())
+
+    def submit(self, command: Command, *, then: Callable[[], object] | None = None) -> None:
+        """Apply ``command``. ``then`` runs after it, and before any lease that it makes possible."""
+        decisions = command.apply(self.ledger, self.origin, self.clock())
+        if then:
+            then()
+        self._pass_on(decisions)
+
+    def is_granting(self) -> bool:
+        return True
+
+    def refresh(self) -> None:
+        """Take in what other processes have changed, if they cannot tell us."""
+
+    def check(self) -> None:
+        """Take back any lease that has lapsed. Called just before each call."""
+
+    def unheard(self) -> list[Claim]:
+        """The requests that have not reached the ledger yet."""
+        return []
+
+    async def flush(self) -> None:
+        """Wait until all that was submitted has been applied and stored."""
+
+    async def run(self, *, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED) -> None:
+        """Keep time for the ledger, until cancelled."""
+        task_status.started()
+        while True:
+            with anyio.CancelScope(deadline=self.ledger.due) as self._alarm:
+                await anyio.sleep_forever()
+            self._pass_on(self.ledger.tick(self.clock()))
+
+    async def finish(self) -> None:
+        """Store what is left to store, while ``run`` is still running."""
+
+    def close(self) -> None:
+        self._exits.close()
+
+    def shared_bus(self) -> EventBus:
+        """The events of every process. Made on first use, so that others do not pay for the copies."""
+        if self._shared_bus is None:
+            self._shared_bus = EventBus()
+            self._start_relaying(self._shared_bus)
+        return self._shared_bus
+
+    def _start_relaying(self, shared: EventBus) -> None:
+        def relay(event: Event) -> None:
+            shared.publish(Relayed(origin=self.origin, event=event, time=event.time))
+
+        self._exits.enter_context(self.client.bus._listen_from_start(relay))
+
+    def _pass_on(self, decisions: list[Decision]) -> None:
+        self._alarm.deadline = self.ledger.due
+        self.client.act_on(decisions)
+        self.client.changed()

@@ -1,0 +1,121 @@
+"""An executor, as its user describes it."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from types import MappingProxyType
+from typing import TypeVar
+
+import attrs
+
+from ..models import Model
+from ..models._describe import identity, model_name, model_names
+from ._checks import check_count, check_name, check_names, check_seconds, hint
+from ._errors import ConfigError
+from ._records import Spec
+from ._standing import COOLDOWNS
+
+V = TypeVar("V")
+
+
+@attrs.frozen(init=False, eq=False)
+class Executor:
+    """A model or a program that can take ``roles``, ``slots`` of them at a time.
+
+    ``role_slots`` caps what a role may take. ``priority`` is a number, or one for each role with a
+    ``"default"``; the lowest is picked first. Avoiding an executor also avoids its ``family``, which is the
+    provider model's name unless given. ``health`` is a URL whose 2xx ends an outage early. ``cooldown`` sets
+    the seconds for ``"usage_limit"``, ``"rate_limit"`` and ``"outage"``, and between each ``"probe"``.
+    """
+
+    id: str
+    model: Model = attrs.field(repr=False)
+    roles: frozenset[str]
+    slots: int
+    role_slots: Mapping[str, int]
+    priority: int | Mapping[str, int]
+    family: str | None
+    context_window: int
+    health: str | None = attrs.field(repr=False)
+    cooldown: Mapping[str, float] = attrs.field(repr=False)
+
+    def __init__(
+        self,
+        id: str,
+        model: Model,
+        *,
+        roles: str | Iterable[str],
+        slots: int = 1,
+        role_slots: Mapping[str, int] | None = None,
+        priority: int | Mapping[str, int] = 1,
+        family: str | None = None,
+        context_window: int = 128_000,
+        health: str | None = None,
+        cooldown: Mapping[str, float] | None = None,
+    ) -> None:
+        of = f"executor {check_name(id, 'an executor id')!r}:"
+        if not callable(model):
+            raise ConfigError(
+                f"{of} the model must be an async function or object, not {type(model).__name__}"
+            )
+        if not (roles := frozenset(check_names(roles, f"{of} roles"))):
+            raise ConfigError(f"{of} it needs at least one role")
+        if health is not None and not str(health).lower().startswith(("http://", "https://")):
+            raise ConfigError(f"{of} health must be an http:// or https:// URL")
+        caps = _table(role_slots, roles, f"{of} role_slots")
+        times = _table(cooldown, COOLDOWNS, f"{of} cooldown")
+        if isinstance(priority, Mapping):
+            priority = _table(priority, {*roles, "default"}, f"{of} priority")
+        for rank in priority.values() if isinstance(priority, Mapping) else [priority]:
+            if type(rank) is not int:
+                raise ConfigError(f"{of} a priority must be a whole number, not {rank!r}")
+        for role, cap in caps.items():
+            check_count(cap, f"{of} role_slots[{role!r}]")
+        for key, seconds in times.items():
+            check_seconds(seconds, f"{of} cooldown[{key!r}]", positive=True)
+        self.__attrs_init__(  # type: ignore[attr-defined,unused-ignore]
+            id=id,
+            model=model,
+            roles=roles,
+            slots=check_count(slots, f"{of} slots"),
+            role_slots=caps,
+            priority=priority,
+            family=model_name(model) if family is None else check_name(family, f"{of} family"),
+            context_window=check_count(context_window, f"{of} context_window"),
+            health=health,
+            cooldown=MappingProxyType({**COOLDOWNS, **times}),
+        )
+
+
+def _table(table: Mapping[str, V] | None, keys: Iterable[str], what: str) -> Mapping[str, V]:
+    if table is not None and not isinstance(table, Mapping):
+        raise ConfigError(f"{what} must be a mapping, not {table!r}")
+    for key in table or ():
+        if key not in keys:
+            raise ConfigError(f"{what} cannot have {key!r} {hint(key, keys)}")
+    return MappingProxyType(dict(table or {}))
+
+
+def spec_of(executor: Executor) -> Spec:
+    ranks = executor.priority if isinstance(executor.priority, Mapping) else {"default": executor.priority}
+    caps = dict(executor.role_slots)
+    if executor.slots > 1 and executor.roles > {"coder"}:
+        caps.setdefault("coder", executor.slots - 1)
+    # A combinator may answer with any of its models, so it belongs to the family of each.
+    families = model_names(executor.model)
+    if executor.family is not None and executor.family not in families:
+        families = (executor.family,)
+    # Hashed, because it is stored, and a URL or a command line may hold a secret.
+    digest = hashlib.sha256(identity(executor.model).encode(errors="replace")).hexdigest()[:16]
+    return Spec(
+        id=executor.id,
+        key=f"{executor.id}@{digest}",
+        priority={role: ranks.get(role, ranks.get("default", 1)) for role in sorted(executor.roles)},
+        slots=executor.slots,
+        caps=caps,
+        families=families,
+        model=model_name(executor.model),
+        context_window=executor.context_window,
+        cooldowns=dict(executor.cooldown),
+    )

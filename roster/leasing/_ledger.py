@@ -1,0 +1,325 @@
+"""Who has which slot, and who gets the next one.
+
+The ledger does no I/O and reads no clock: each method takes the time and returns the decisions that
+follow. Its outcome depends only on the calls made, so processes that make the same calls agree.
+
+Between calls three things hold: no waiter could be served, each waiter has an executor that may yet
+serve it, and no waiters wait only on each other. That is why a newcomer may take whatever is free.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+from ._borrowing import borrow, under_holds
+from ._deadlock import deadlocked, hopes
+from ._directory import Directory
+from ._free_list import admits
+from ._lines import Line, Lines
+from ._reasons import candidates, reasons, report
+from ._records import Claim, Decision, Excluded, Granted, Offer, Post, Refused, Resumed, Spec, Status, Waiting
+from ._snapshot import Exclusion, ExclusionKind
+from ._standing import Signal, Standing, end_of
+
+_DEADLOCK = (
+    "waiting would deadlock, as each slot that it could use belongs to its own open lease or to a block"
+    " that is waiting too (work that nests needs hold(), and borrowing or another slot)"
+)
+
+
+class Ledger:
+    """Slots, priorities, queues, borrowing and exclusions."""
+
+    def __init__(self) -> None:
+        self.directory = Directory()
+        self.lines = Lines()
+        self.claims: dict[str, Claim] = {}
+        self.holds: dict[str, Claim] = {}
+        #: Orders arrivals, grants and joins.
+        self.counter = 0
+        #: When the next exclusion ends, and so when ``tick`` is next needed.
+        self.due = math.inf
+        # Moves on whenever a line's report might read differently.
+        self._version = 0
+
+    # Requests
+
+    def ask(self, claim: Claim, now: float) -> list[Decision]:
+        """Grant ``claim``, queue it, or refuse it."""
+        decided = self.tick(now) if now >= self.due else []
+        want = claim.want
+        if want.within or want.borrow is not None:
+            want = claim.want = under_holds(want, self.holds)
+        self.counter += 1
+        claim.order = claim.order or self.counter
+        claim.since = now
+        self.claims[claim.id] = claim
+        lines = self.lines
+        others_wait = bool(lines.in_order) and want in lines.by_want
+        if not others_wait and self._take(claim, now, decided):
+            if claim.pinned and lines.in_order:
+                self._after_pin(claim, now, decided)
+        elif not claim.waits or not (others_wait or hopes(want, self.directory, now)):
+            decided.append(self._refuse(claim, now))
+        else:
+            line = lines.add(claim)
+            if want.within and not others_wait:
+                self._break_deadlocks(now, decided)
+            if claim.id in self.claims:
+                decided.append(Waiting(claim, self.report(line, now)))
+        return decided
+
+    def drop(self, lease: str, now: float) -> list[Decision]:
+        """End a lease or a wait, and hand on what that frees. An unknown id is ignored."""
+        claim = self.claims.get(lease)
+        if claim is not None:
+            self.strike_off(claim)
+        if now >= self.due:
+            return self.tick(now)
+        decided: list[Decision] = []
+        if claim is not None and claim.post is not None and self.lines.in_order:
+            # Assigned here, before any waiter wakes, so that a newcomer cannot take the slot.
+            self._serve(now, decided, freed=claim.post)
+            if claim.pinned and self.lines.nested:
+                self._break_deadlocks(now, decided)
+        return decided
+
+    def strike_off(self, claim: Claim) -> None:
+        """Take a claim off the books. The caller serves the waiters afterwards."""
+        del self.claims[claim.id]
+        post = claim.post
+        if post is None:
+            self.lines.remove(claim)
+            return
+        post.unseat(claim)
+        if claim.hold:
+            del self.holds[claim.hold]
+            self._version += 1
+        if post.offers:
+            self.directory.relist(post)
+        else:
+            self.directory.forget_if_gone(post)
+
+    def restore(self, claim: Claim, post: Post | None) -> None:
+        """Put back a lease on ``post``, or a waiter, as it was. The caller serves the waiters afterwards."""
+        self.claims[claim.id] = claim
+        self.counter = max(self.counter, claim.order)
+        if post is None:
+            self.lines.add(claim)
+            return
+        post.reseat(claim)
+        if claim.hold:
+            self.holds[claim.hold] = claim
+
+    # Executors
+
+    def join(self, origin: str, spec: Spec, status: Status, now: float) -> list[Decision]:
+        """Add an executor, or replace the one with its id in one step."""
+        if former := self.directory.offer(origin, spec.id):
+            self.directory.remove(former)
+        self.counter += 1
+        self.directory.add(origin, spec, status, self.counter)
+        return self.tick(now) if now >= self.due else self._settle(now, [])
+
+    def leave(self, origin: str, executor: str, now: float) -> list[Decision]:
+        """Give no more leases on an executor. Those in force go on."""
+        if offer := self.directory.offer(origin, executor):
+            self.directory.remove(offer)
+            self.directory.forget_if_gone(offer.post)
+        return self.tick(now)
+
+    def set_status(self, origin: str, executor: str, status: Status, now: float) -> list[Decision]:
+        if offer := self.directory.offer(origin, executor):
+            offer.status = status
+            offer.refresh()
+            self.directory.relist(offer.post)
+        return self.tick(now) if now >= self.due else self._settle(now, [])
+
+    # Exclusions
+
+    def note(
+        self,
+        origin: str,
+        executor: str,
+        signal: Signal,
+        reason: str,
+        now: float,
+        *,
+        retry_after: float | None = None,
+        strikes_seen: int | None = None,
+    ) -> list[Decision]:
+        """Take in how a call ended, which may put its executor out."""
+        offer = self.directory.offer(origin, executor)
+        if offer and signal == "unusable":
+            offer.unusable = offer.unusable or Exclusion(kind="unusable", reason=reason, until=None)
+        elif offer:
+            cooldowns = offer.spec.cooldowns
+            offer.standing.note(
+                signal, reason, now, retry_after=retry_after, strikes_seen=strikes_seen, cooldowns=cooldowns
+            )
+        return self.tick(now)
+
+    def exclude(self, executor: str, exclusion: Exclusion, now: float) -> list[Decision]:
+        """Put an executor out, unless it is out for longer already."""
+        for offer in self._offers_of(executor):
+            offer.standing.extend(exclusion)
+        return self.tick(now)
+
+    def recall(self, key: str, exclusion: Exclusion, *, tolerance: float = 0.0) -> None:
+        """Take in a stored exclusion, perhaps before its executor has joined. The caller ticks afterwards."""
+        standing = self.directory.standings.setdefault(key, Standing())
+        present = standing.exclusions.get(exclusion.kind)
+        if present is None or end_of(exclusion) > end_of(present) + tolerance:
+            standing.extend(exclusion)
+            self.due = min(self.due, end_of(exclusion))
+
+    def resume(
+        self, executor: str, reason: str, now: float, *, kind: ExclusionKind | None = None
+    ) -> list[Decision]:
+        """End an executor's exclusions, or only the one of ``kind``."""
+        for offer in self._offers_of(executor):
+            if kind is None:
+                offer.standing.clear()
+                offer.unusable = None
+            else:
+                offer.standing.exclusions.pop(kind, None)
+        return self.tick(now, resumed=reason)
+
+    def tick(self, now: float, *, resumed: str = "resumed") -> list[Decision]:
+        """End the exclusions whose time is up, and judge every waiter again."""
+        standings = self.directory.standings
+        in_use = {offer.spec.key for offer in self.directory.offers()}
+        for key, standing in list(standings.items()):
+            standing.expire(now)
+            if not standing.exclusions and key not in in_use:
+                del standings[key]
+        ends = (end_of(out) for standing in standings.values() for out in standing.exclusions.values())
+        self.due = min(ends, default=math.inf)
+        decided: list[Decision] = []
+        for offer in self.directory.offers():
+            before = offer.exclusion
+            offer.refresh()
+            if offer.exclusion == before:
+                continue
+            self.directory.relist(offer.post)
+            name = offer.spec.id
+            change: Decision
+            if offer.exclusion:
+                change = Excluded(name, offer.exclusion)
+            elif before:
+                change = Resumed(name, before, resumed if end_of(before) > now else "time is up")
+            # Several processes may offer one executor, and its exclusion is still one event.
+            if change not in decided[-len(offer.post.offers) :]:
+                decided.append(change)
+        return self._settle(now, decided)
+
+    def _offers_of(self, executor: str) -> Iterable[Offer]:
+        post = self.directory.posts.get(executor)
+        return post.offers.values() if post else ()
+
+    # Deciding
+
+    def _take(self, claim: Claim, now: float, decided: list[Decision], *, queued: bool = False) -> bool:
+        """Grant ``claim`` if it can be served now."""
+        want = claim.want
+        post = self.directory.pick(claim)
+        if post is not None:
+            claim.slot = post.lowest_free_slot()
+            if want.avoid:
+                claim.independent = True
+        elif want.borrow is not None and (pick := borrow(want, self.directory, now)):
+            post, shared_slot, claim.because = pick
+            claim.slot = post.lowest_free_slot() if shared_slot is None else shared_slot
+            claim.borrowed = shared_slot is not None
+            claim.independent = False
+        else:
+            return False
+        if queued:
+            self.lines.remove(claim)
+        post.seat(claim)
+        claim.since = now
+        post.last_leased = self.counter = self.counter + 1
+        decided.append(Granted(claim, post.offers[want.origin]))
+        if claim.hold:
+            self.holds[claim.hold] = claim
+            self._version += 1
+        return True
+
+    def _after_pin(self, claim: Claim, now: float, decided: list[Decision]) -> None:
+        """A new pin may leave waiters with no independent executor, or give them a slot to share."""
+        if self._follow_move(claim):
+            self._settle(now, decided)
+        elif self.lines.borrowing:
+            self._serve(now, decided, freed=claim.post)
+
+    def _follow_move(self, claim: Claim) -> bool:
+        """Make the waiters inside a hold that has moved avoid its new holder too."""
+        if claim.hold is None or not self.lines.nested:
+            return False
+        inside = [line for line in self.lines.in_order if claim.hold in line.want.within]
+        for waiter in [waiter for line in inside for waiter in line.claims.values()]:
+            self.lines.remove(waiter)
+            waiter.want = under_holds(waiter.want, self.holds)
+            self.lines.add(waiter)
+        return bool(inside)
+
+    def _serve(self, now: float, decided: list[Decision], *, freed: Post | None = None) -> None:
+        """Serve waiters in arrival order. With ``freed``, no other executor has gained room."""
+        while (claim := self._serve_one(now, decided, freed)) is not None:
+            if claim.hold and self._follow_move(claim):
+                self._settle(now, decided)
+                return
+
+    def _serve_one(self, now: float, decided: list[Decision], freed: Post | None) -> Claim | None:
+        if freed is not None and len(freed.stacks) >= freed.slots and not self.lines.borrowing:
+            return None
+        for line in self.lines.in_order:
+            want = line.want
+            if freed is not None and want.borrow is None:
+                offer = freed.offers.get(want.origin)
+                if offer is None or want.role not in offer.spec.priority:
+                    continue
+                if want.avoid and not admits(offer, self.directory.shunned(want.avoid), want.only):
+                    continue
+            claim = line.first
+            if self._take(claim, now, decided, queued=True):
+                return claim
+        return None
+
+    def _settle(self, now: float, decided: list[Decision]) -> list[Decision]:
+        self._version += 1
+        self._serve(now, decided)
+        for line in list(self.lines.in_order):
+            if not hopes(line.want, self.directory, now):
+                self._refuse_line(line, now, decided)
+        self._break_deadlocks(now, decided)
+        return decided
+
+    def _break_deadlocks(self, now: float, decided: list[Decision]) -> None:
+        while self.lines.nested and (line := deadlocked(self.lines.in_order, self.directory, now)):
+            self._refuse_line(line, now, decided, cause=_DEADLOCK)
+
+    def _refuse_line(self, line: Line, now: float, decided: list[Decision], *, cause: str = "") -> None:
+        for claim in list(line.claims.values()):
+            self.lines.remove(claim)
+            decided.append(self._refuse(claim, now, cause=cause))
+
+    def _refuse(self, claim: Claim, now: float, *, cause: str = "") -> Refused:
+        del self.claims[claim.id]
+        if not claim.waits:
+            return Refused(claim, "nothing is free")
+        want = claim.want
+        why = reasons(want, self.directory, now)
+        eligible = hopes(want._replace(max_wait=None), self.directory, now)
+        returns = [offer.exclusion.until for offer in eligible if offer.exclusion and offer.exclusion.until]
+        text = f"{cause}: {report(want, why)}" if cause else report(want, why)
+        return Refused(claim, text, why, min(returns, default=None))
+
+    def report(self, line: Line, now: float) -> str:
+        """Why each candidate cannot serve ``line``."""
+        if line.report_version != self._version:
+            line.report = report(line.want, reasons(line.want, self.directory, now))
+            counts_down = any(offer.exclusion for offer in candidates(line.want, self.directory))
+            line.report_version = -1 if counts_down else self._version
+        return line.report

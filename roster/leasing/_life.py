@@ -1,0 +1,154 @@
+"""A roster's tasks: starting, changing and draining its executors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextvars import copy_context
+
+import anyio
+from anyio.abc import TaskGroup
+
+from ..actors._tasks import task_group
+from ._core import Core
+from ._errors import ConfigError, RosterClosed, RosterError
+from ._executor import Executor
+from ._runner import Runner
+
+_CLOSED = "the roster is closed"
+_STORE_PATIENCE = 3.0
+
+
+class Life:
+    """Everything here runs shielded from the host, whose only say is ``close`` and ``hurry``."""
+
+    _tasks: TaskGroup
+
+    def __init__(self, core: Core, *, watching: bool) -> None:
+        self.core = core
+        self.ready = anyio.Event()
+        self.closing = anyio.Event()
+        self.has_ended = False
+        self._watching = watching
+        self._ended = anyio.Event()
+        self._draining = anyio.CancelScope()
+        self._running: set[Runner] = set()
+        self._adding: set[str] = set()
+        # Or an executor that is added during a request would keep that request's variables.
+        self._context = copy_context()
+
+    async def run(self) -> None:
+        core = self.core
+        try:
+            with anyio.CancelScope(shield=True):
+                async with task_group() as desk_tasks:
+                    await desk_tasks.start(core.desk.run)
+                    async with task_group() as self._tasks:
+                        self.ready.set()
+                        await self.closing.wait()
+                        await self._drain()
+                    with anyio.move_on_after(_STORE_PATIENCE):
+                        await core.desk.finish()
+                    desk_tasks.cancel_scope.cancel()
+        finally:
+            self.close(0)
+            self._revoke_leases()
+            core.desk.close()
+            self.has_ended = True
+            self._ended.set()
+
+    async def hurry_if_cancelled(self) -> None:
+        """Runs unshielded, so that the host's cancellation can cut a drain short."""
+        try:
+            await self._ended.wait()
+        finally:
+            self._draining.cancel()
+
+    def close(self, drain: float) -> None:
+        core = self.core
+        if self.closing.is_set():
+            return
+        self.closing.set()
+        self._draining.deadline = core.clock() + drain
+        core.refusal = _CLOSED
+        for lease in list(core.leases.values()):
+            lease._abandon("closed", RosterClosed(_CLOSED))
+        core.changed()
+
+    async def _drain(self) -> None:
+        with self._draining:
+            for runner in list(self._running):
+                await runner.idle()
+        self._revoke_leases()
+        for runner in self._running:
+            runner.stop()
+
+    def _revoke_leases(self) -> None:
+        for lease in list(self.core.leases.values()):
+            lease._revoke(RosterClosed("the roster closed before the call had ended"))
+
+    async def add(self, executors: Sequence[Executor]) -> None:
+        core = self.core
+        check_executors(executors, taken=lambda id: id in core.runners or id in self._adding)
+        runners = [Runner(core, executor) for executor in executors]
+        ids = {executor.id for executor in executors}
+        self._adding |= ids
+        try:
+            for runner in runners:
+                runner.enlist(watching=self._watching)
+                if not self._watching:
+                    self._start(runner)
+            if not self._watching:
+                for runner in runners:
+                    await runner.first_start()
+            await core.desk.flush()
+        finally:
+            self._adding -= ids
+
+    async def replace(self, executor: Executor, look_up: Callable[[str], Executor]) -> None:
+        check_executors([executor], taken=lambda id: False)
+        look_up(executor.id)
+        runner = Runner(self.core, executor)
+        self._start(runner)
+        try:
+            await runner.first_start()
+            if self.core.refusal:
+                raise RosterClosed(self.core.refusal)
+            if not runner.is_up:
+                fault = runner.fault or "it is taking too long"
+                raise RosterError(f"the new {executor.id} did not start, so the old one stays: {fault}")
+            look_up(executor.id)
+        except BaseException:
+            runner.stop()
+            raise
+        runner.enlist()
+        await self.core.desk.flush()
+
+    async def remove(self, id: str) -> None:
+        core = self.core
+        runner = core.runners[id]
+        runner.delist()
+        await core.desk.flush()
+        own = [core.leases.get(lease) for lease in core.open_leases.get(core.current_task(), ())]
+        # It cannot stop while the caller itself has a lease on it.
+        if not any(lease and lease._runner is runner for lease in own):
+            await runner.stopped.wait()
+
+    def _start(self, runner: Runner) -> None:
+        async def keep() -> None:
+            try:
+                await runner.keep()
+            finally:
+                self._running.remove(runner)
+
+        self._running.add(runner)
+        self._context.copy().run(self._tasks.start_soon, keep)
+
+
+def check_executors(executors: Sequence[object], *, taken: Callable[[str], bool]) -> None:
+    seen = set()
+    for executor in executors:
+        if not isinstance(executor, Executor):
+            raise ConfigError(f"a roster takes Executor objects, not {type(executor).__name__}")
+        if executor.id in seen or taken(executor.id):
+            raise ConfigError(f"two executors have the id {executor.id!r}; replace() swaps one for another")
+        seen.add(executor.id)

@@ -1,0 +1,79 @@
+"""Opens a roster, on the store that its URL names."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+
+from .._valkey import is_valkey_url, without_password
+from ..actors._tasks import task_group
+from ..events import EventBus
+from ._checks import check_seconds, is_strict
+from ._core import Core
+from ._desk import Client, Desk
+from ._errors import ConfigError
+from ._executor import Executor
+from ._life import Life, check_executors
+from ._roster import Roster
+from ._terms import Independence
+
+
+@asynccontextmanager
+async def open_roster(
+    executors: Iterable[Executor],
+    *,
+    bus: EventBus | None = None,
+    store: str | None = None,
+    independence: Independence = "borrow",
+    drain: float = 10.0,
+    borrow_after: float = 30.0,
+    lease_ttl: float = 15.0,
+    start: bool = True,
+) -> AsyncIterator[Roster]:
+    """Start the executors, and lease them for the length of an ``async with`` block.
+
+    ``store`` is ``sqlite:///FILE``, which keeps limits and pauses, or ``valkey://HOST:PORT/0``, which shares
+    the whole roster between processes; a dead process's slots return within ``lease_ttl`` seconds.
+    ``independence="strict"`` turns borrowing off. An executor that is due back within ``borrow_after``
+    seconds is waited for, not borrowed around. With ``start=False`` no executor starts, and the roster can
+    only watch, pause and resume.
+
+    Leaving the block fails the waiters, and gives calls in flight ``drain`` seconds, or none if the block
+    failed or was cancelled.
+    """
+    executors = list(executors)
+    check_executors(executors, taken=lambda id: False)
+    is_strict(independence)
+    check_seconds(drain, "drain")
+    check_seconds(borrow_after, "borrow_after")
+    check_seconds(lease_ttl, "lease_ttl", positive=True)
+    core = Core(EventBus() if bus is None else bus, borrow_after, lambda core: _desk(core, store, lease_ttl))
+    life = Life(core, watching=not start)
+    async with task_group() as tasks:
+        tasks.start_soon(life.run, name="roster")
+        tasks.start_soon(life.hurry_if_cancelled)
+        try:
+            await life.ready.wait()
+            await life.add(executors)
+            if not start:
+                core.refusal = "this roster was opened with start=False, so it leases nothing"
+            yield Roster(life, independence)
+            life.close(drain)
+        finally:
+            life.close(0)
+
+
+def _desk(client: Client, store: str | None, lease_ttl: float) -> Desk:
+    if store is None:
+        return Desk(client)
+    if isinstance(store, str) and is_valkey_url(store):
+        from ._valkey_desk import ValkeyDesk
+
+        return ValkeyDesk(client, store, lease_ttl)
+    if isinstance(store, str) and store.lower().startswith("sqlite:///"):
+        from ._sqlite_desk import SqliteDesk
+
+        return SqliteDesk(client, store[len("sqlite:///") :])
+    raise ConfigError(
+        f"a store is sqlite:///FILE or valkey://HOST:PORT/0, not {without_password(str(store))}"
+    )

@@ -1,0 +1,58 @@
+"""Says why each candidate cannot serve a request."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from ._directory import Directory
+from ._records import Offer, Want
+
+
+def candidates(want: Want, directory: Directory) -> list[Offer]:
+    offers = directory.with_role(want.origin, want.role)
+    if want.only is not None:
+        offers = [offer for offer in offers if offer.spec.id in want.only]
+    lender = directory.offer(want.origin, want.borrow)
+    return [*offers, lender] if lender and lender not in offers else offers
+
+
+def reasons(want: Want, directory: Directory, now: float) -> dict[str, str]:
+    shunned = directory.shunned(want.avoid)
+    return {offer.spec.id: _reason(offer, want, shunned, now) for offer in candidates(want, directory)}
+
+
+def report(want: Want, why: Mapping[str, str]) -> str:
+    if not why:
+        among = "" if want.only is None else f" among {', '.join(want.only) or 'none'}"
+        return f"no executor{among} has the role {want.role}"
+    return "; ".join(f"{executor} is {reason}" for executor, reason in why.items())
+
+
+def _reason(offer: Offer, want: Want, shunned: frozenset[str], now: float) -> str:
+    state = _state(offer, want.role, now)
+    if shunned.isdisjoint(offer.names):
+        return state
+    kin = next((family for family in offer.spec.families if family.casefold() in shunned), None)
+    avoided = "avoided" if offer.spec.id.casefold() in shunned else f"avoided (family {kin})"
+    return f"{avoided} and {state}" if offer.spec.id == want.borrow and not offer.open else avoided
+
+
+def _state(offer: Offer, role: str, now: float) -> str:
+    if out := offer.exclusion:
+        span = "" if out.until is None else f" for {_span(out.until - now)}"
+        return f"out{span} ({out.reason})"
+    if offer.status != "up":
+        return "starting" if offer.status == "starting" else "not started"
+    post = offer.post
+    holds = [stack[0] for stack in post.stacks.values() if stack[0].hold]
+    if len(holds) >= post.slots:
+        return "held for " + ", ".join(dict.fromkeys(hold.label or hold.want.role for hold in holds))
+    if post.caps.get(role, post.slots) < post.slots:
+        return f"busy ({role} may take {post.caps[role]} of its {post.slots} slots)"
+    return "busy"
+
+
+def _span(seconds: float) -> str:
+    if seconds < 120:
+        return f"{max(seconds, 1):.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.0f} h"

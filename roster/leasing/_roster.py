@@ -1,0 +1,230 @@
+"""The roster that users hold."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import anyio.lowlevel
+
+from ..events import EventBus, printable
+from ..models._attempts import ATTEMPTS
+from ._checks import check_count, check_name, check_seconds, hint
+from ._commands import Exclude, Resume
+from ._errors import ConfigError, RosterClosed, RosterError
+from ._executor import Executor
+from ._hold import Hold
+from ._lease import Lease, Trial
+from ._seat import Seat
+from ._snapshot import Snapshot
+from ._terms import Independence, Names, checked_terms
+from ._view import snapshot_of
+
+if TYPE_CHECKING:
+    from contextlib import AbstractAsyncContextManager
+
+    from ._life import Life
+
+
+class Roster:
+    """Leases executors to roles. ``open_roster`` makes one; use it in that event loop."""
+
+    def __init__(self, life: Life, independence: Independence) -> None:
+        self._life = life
+        self._core = life.core
+        self._independence = independence
+
+    @property
+    def bus(self) -> EventBus:
+        """The events of this process."""
+        return self._core.bus
+
+    @property
+    def shared_bus(self) -> EventBus:
+        """The events of every process that shares the store, this one included, each as a ``Relayed``."""
+        return self._core.desk.shared_bus()
+
+    @property
+    def closed(self) -> bool:
+        """Whether the block of ``open_roster`` has been left."""
+        return self._life.closing.is_set()
+
+    def lease(
+        self,
+        role: str,
+        *,
+        avoid: Names | None = (),
+        prefer: str | None = None,
+        borrow: str | None = None,
+        independence: Independence | None = None,
+        label: str | None = None,
+        purpose: str | None = None,
+        timeout: float | None = None,
+        only: Names | None = None,
+        max_wait: float | None = None,
+    ) -> Lease:
+        """Lease an executor for an ``async with`` block, waiting in line if none is free.
+
+        ``avoid`` takes ids or families. ``prefer`` breaks a tie among the best free executors. ``borrow`` is
+        the one to fall back on when no other can be had, and ``only`` limits the candidates. An executor
+        that is not due back within ``max_wait`` seconds is not waited for. Raises ``RosterExhausted`` if
+        nobody can ever take it, and ``LeaseTimeout`` after ``timeout`` seconds.
+        """
+        mode = independence or self._independence
+        terms = checked_terms(role, avoid, prefer, borrow, mode, label, purpose, timeout, only, max_wait)
+        return Lease(self._core, terms)
+
+    def try_lease(
+        self,
+        role: str,
+        *,
+        avoid: Names | None = (),
+        prefer: str | None = None,
+        borrow: str | None = None,
+        independence: Independence | None = None,
+        label: str | None = None,
+        purpose: str | None = None,
+        timeout: float | None = None,
+        only: Names | None = None,
+    ) -> AbstractAsyncContextManager[Lease | None]:
+        """Like ``lease``, but give ``None`` when nothing is free now."""
+        mode = independence or self._independence
+        terms = checked_terms(role, avoid, prefer, borrow, mode, label, purpose, timeout, only, None)
+        return Trial(Lease(self._core, terms, waits=False))
+
+    def seat(
+        self,
+        role: str,
+        *,
+        avoid: Names | None = (),
+        prefer: str | None = None,
+        borrow: str | None = None,
+        independence: Independence | None = None,
+        label: str | None = None,
+        purpose: str | None = None,
+        timeout: float | None = None,
+        only: Names | None = None,
+        max_wait: float | None = None,
+        attempts: int = ATTEMPTS,
+        escalate: str | None = None,
+    ) -> Seat:
+        """A model that takes a ``lease`` for each of a call's ``attempts``.
+
+        After three failures it asks for the role ``escalate`` instead, if that is given.
+        """
+        mode = independence or self._independence
+        terms = checked_terms(role, avoid, prefer, borrow, mode, label, purpose, timeout, only, max_wait)
+        return Seat(self._core, terms, check_count(attempts, "attempts"), escalate)
+
+    def hold(
+        self,
+        role: str,
+        *,
+        avoid: Names | None = (),
+        prefer: str | None = None,
+        borrow: str | None = None,
+        independence: Independence | None = None,
+        label: str | None = None,
+        purpose: str | None = None,
+        timeout: float | None = None,
+        only: Names | None = None,
+        max_wait: float | None = None,
+        attempts: int = ATTEMPTS,
+        escalate: str | None = None,
+    ) -> Hold:
+        """A ``seat`` that keeps one executor for an ``async with`` block, and lends the block its label."""
+        mode = independence or self._independence
+        terms = checked_terms(role, avoid, prefer, borrow, mode, label, purpose, timeout, only, max_wait)
+        return Hold(self._core, terms, check_count(attempts, "attempts"), escalate)
+
+    def available(self, role: str) -> int:
+        """How many leases of ``role`` could be given now."""
+        core = self._core
+        if core.refusal or not core.desk.is_granting():
+            return 0
+        core.desk.refresh()
+        offers = core.desk.ledger.directory.with_role(core.origin, role)
+        return sum(offer.post.room(role) for offer in offers if offer.open)
+
+    def snapshot(self) -> Snapshot:
+        """Who has what, who is out and who waits. On a shared store it covers all processes, and may lag."""
+        self._core.desk.refresh()
+        return snapshot_of(self._core.desk)
+
+    def executor(self, id: str) -> Executor:
+        """This process's executor with that id."""
+        runners = self._core.runners
+        if id not in runners:
+            raise ConfigError(f"there is no executor {id!r} {hint(id, runners)}")
+        return runners[id].executor
+
+    def problems(self) -> list[str]:
+        """What needs an operator: a closed roster, a store that is away, or an unusable executor."""
+        core = self._core
+        if self.closed:
+            return ["the roster is closed"]
+        offers = [offer for id in core.runners if (offer := core.offer(id))]
+        found = [f"{offer.spec.id} is out ({offer.unusable.reason})" for offer in offers if offer.unusable]
+        return [printable(problem) for problem in (core.desk.problem, *found) if problem]
+
+    async def add(self, executor: Executor) -> None:
+        """Start an executor, and let it take leases."""
+        self._check_open()
+        await self._life.add([executor])
+
+    async def replace(self, executor: Executor) -> None:
+        """Start an executor, then swap it for the one with its id in one step. The old one drains.
+
+        If it cannot start, this raises ``RosterError`` and the old one stays.
+        """
+        self._check_open()
+        await self._life.replace(executor, self.executor)
+
+    async def remove(self, id: str) -> None:
+        """Give an executor no more leases, and wait until its calls have ended and it has stopped."""
+        self._check_open()
+        await self._life.remove(self.executor(id).id)
+
+    async def exclude(self, id: str, *, reason: str = "paused", seconds: float | None = None) -> None:
+        """Give an executor no leases for ``seconds``, or until ``resume``. Calls in flight finish."""
+        self._check_known(id)
+        if seconds is not None:
+            seconds = None if check_seconds(seconds, "seconds") == float("inf") else seconds
+        self._core.desk.submit(Exclude(id, "pause", check_name(reason, "a reason"), seconds))
+        await self._stored()
+
+    async def resume(self, id: str) -> None:
+        """End all of an executor's exclusions. One that had crashed too often starts again."""
+        self._check_known(id)
+        self._core.desk.submit(Resume(id, "resumed"))
+        await self._stored()
+
+    async def report(self, id: str, error: BaseException | None) -> None:
+        """Say how a call through your own client ended: with a ``ModelError``, or ``None`` for success."""
+        self._check_known(id)
+        core = self._core
+        own = [core.leases.get(lease) for lease in core.open_leases.get(core.current_task(), ())]
+        lease = next((lease for lease in own if lease and lease.executor == id), None)
+        core.report(id, error, lease._strikes_seen if lease else None)
+        if core.desk.is_granting():
+            await core.desk.flush()
+        if lease:
+            lease._note_strikes()
+
+    async def _stored(self) -> None:
+        desk = self._core.desk
+        if not desk.problem:
+            await desk.flush()
+        if desk.problem:
+            raise RosterError(f"{desk.problem}; the change will be stored if it comes back before we close")
+        await anyio.lowlevel.checkpoint()
+
+    def _check_open(self) -> None:
+        if self._core.refusal:
+            raise RosterClosed(self._core.refusal)
+
+    def _check_known(self, id: str) -> None:
+        if self._life.has_ended:
+            self._check_open()
+        known = self._core.desk.ledger.directory.posts
+        if id not in known:
+            raise ConfigError(f"there is no executor {id!r} {hint(id, known)}")
