@@ -190,12 +190,13 @@ class Tenure:
         return self._core.borrow_after if max_wait is None else min(max_wait, self._core.borrow_after)
 
     def _adopt_replacement(self) -> None:
-        """A replacement of the same family and roles, say with a new key, is no reason to give up the slot."""
-        old = self.lease._runner
+        """A replacement of the same family, say with a new key, is no reason to give up the slot."""
+        old, role = self.lease._runner, self.lease.role
         new = self._core.runners.get(self.lease.executor)
-        if old.retired and new and new.spec.families == old.spec.families:
-            if self.lease.role in new.spec.priority or self.lease.role not in old.spec.priority:
-                self.lease._runner = new
+        if not old.retired or new is None or new.spec.families != old.spec.families:
+            return
+        if role in new.spec.priority or role not in old.spec.priority:
+            self.lease._runner = new
 
     async def _move(self, reason: str) -> None:
         former = self.lease

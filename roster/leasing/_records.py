@@ -30,7 +30,7 @@ class Spec:
     priority: Mapping[str, int]
     slots: int = 1
     caps: Mapping[str, int] = attrs.Factory(dict)
-    families: tuple[str, ...] = attrs.field(default=(), converter=tuple)
+    families: tuple[str, ...] = ()
     model: str | None = None
     context_window: int = 0
     cooldowns: Mapping[str, float] = COOLDOWNS

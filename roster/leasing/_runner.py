@@ -31,10 +31,6 @@ _START_PATIENCE = 30.0
 _EXIT_PATIENCE = 5.0
 
 
-class ExecutorBroke(Exception):
-    """Crashes the actor. It says where a call broke and not why, since the why may quote a prompt."""
-
-
 class ExecutorActor(Actor[None, None]):
     """Owns the model's client. Calls bypass the mailbox, because the ledger has queued them already."""
 
@@ -45,7 +41,7 @@ class ExecutorActor(Actor[None, None]):
         runner, model = self._runner, self._runner.executor.model
         if runner.stopping:
             return
-        runner.fault, runner.is_alive = None, True
+        runner.crash, runner.is_alive = None, True
         try:
             async with AsyncExitStack() as stack:
                 if isinstance(model, AbstractAsyncContextManager):
@@ -60,11 +56,13 @@ class ExecutorActor(Actor[None, None]):
             runner.give_up(f"unusable: {error}")
             return
         except (Exception, SystemExit) as error:
-            runner.fault = runner.fault or f"{type(error).__name__}: {error}"
+            if runner.crash is None:
+                runner.crash, runner.fault = error, f"{type(error).__name__}: {error}"
         finally:
             runner.wind_up()
         if not runner.stopping:
-            raise ExecutorBroke(runner.fault or "its task group was cancelled")
+            crash = runner.crash
+            raise crash if isinstance(crash, Exception) else RuntimeError("the executor exited by itself")
 
 
 class Runner:
@@ -76,6 +74,7 @@ class Runner:
         #: Its open leases. Holds are not counted: they move at their next call.
         self.leases = 0
         self.calls: set[Call] = set()
+        self.crash: BaseException | None = None
         self.fault: str | None = None
         self.is_alive = False
         #: It has been removed or replaced, and stops once its leases and calls have ended.
@@ -159,7 +158,7 @@ class Runner:
             max_restarts=_MAX_RESTARTS,
             within=_WITHIN,
             backoff=_BACKOFF,
-            on_give_up=lambda _: self.give_up(f"too many restarts: {self.fault}"),
+            on_give_up=lambda _: self.give_up(f"too many restarts: {self.fault or 'it keeps exiting'}"),
         ) as supervisor:
             await supervisor.spawn(lambda: ExecutorActor(self), name=self.spec.id)
             await self._until(lambda: self._given_up is not None or self._is_done())
@@ -244,7 +243,7 @@ class Runner:
         try:
             error = await call.perform()
             if error is not None and self.is_up:
-                self.fault = _where(error)
+                self.crash, self.fault = error, _where(error)
                 self.go_down()  # before the slot is freed, or a waiter would be given it
         finally:
             self._end(call)
@@ -268,5 +267,6 @@ class Runner:
 
 
 def _where(error: BaseException) -> str:
+    """Where a call broke, and not why: the message may quote a prompt."""
     frame = traceback.extract_tb(error.__traceback__)[-1]
     return f"{type(error).__name__} in {frame.name} ({Path(frame.filename).name}:{frame.lineno})"
