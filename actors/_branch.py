@@ -27,7 +27,7 @@ _log = logging.getLogger("roster.actors")
 
 
 class Branch(Node):
-    """A supervisor's node. While it is down it restarts nothing: its parent will start it and its children."""
+    """A supervisor's node. While it is down it restarts nothing: its parent will start it afresh."""
 
     def __init__(
         self,
@@ -47,7 +47,6 @@ class Branch(Node):
         # Under one_for_one each child recovers alone. Otherwise there is one recovery, under the key None.
         self._recoveries: dict[Node | None, anyio.CancelScope] = {}
         self._awaiting: Node | None = None
-        self._deadline = math.inf
         self._advancing = False
 
     def free_name(self, wanted: str) -> str:
@@ -66,15 +65,22 @@ class Branch(Node):
     def child_ended(self, child: Node, cause: BaseException | None, *, expected: bool = False) -> None:
         """Decide the fate of a child that is no longer running. ``expected``: it was paused."""
         finished = child.restart == "transient" and cause is None and not expected
-        if self.stopping or child.restart == "temporary" or finished:
+        if child.restart == "temporary" or finished:
             child.begin_stop(anyio.current_time() + self.policy.drain, cause or self.cause)
             return
         child.down = True
-        if expected:
-            return
-        child.last_crash = cause
-        if self.down:
-            return
+        if not expected:
+            child.last_crash = cause
+        if self.stopping or child.stopping:
+            child.begin_stop(self.deadline, self.cause)
+        elif not expected and not self.down:
+            self._count_restart(child, cause)
+
+    def allows_restart_now(self) -> bool:
+        """Count a restart during a stop. There is no time to back off then, and nothing to give up."""
+        return self._intensity.admit(anyio.current_time(), 0) == 0
+
+    def _count_restart(self, child: Node, cause: BaseException | None) -> None:
         delay = self._intensity.admit(anyio.current_time(), child.failed_starts)
         if delay is None:
             self._give_up(child, cause)
@@ -184,7 +190,7 @@ class Branch(Node):
             self.failed_starts += 1
             self.parent.child_ended(self, failed.last_crash)
             return
-        self.down, self.failed_starts = False, 0
+        self.down, self.failed_starts, self.last_crash = False, 0, None
         for child in list(self.children.values()):
             if child.down and not self.down:  # it crashed while the others were starting
                 self.child_ended(child, child.last_crash)
@@ -192,14 +198,15 @@ class Branch(Node):
     def begin_stop(self, deadline: float, cause: BaseException | None = None) -> None:
         if self.closed:
             return
-        self._deadline = min(self._deadline, deadline, anyio.current_time() + self.policy.drain)
+        self.deadline = min(self.deadline, deadline, anyio.current_time() + self.policy.drain)
         if not self.stopping:
-            self.stopping, self.down, self.cause = True, False, cause
+            self.cause = cause or (self.last_crash if self.down else None)
+            self.stopping, self.down = True, False
             self._cancel_recoveries()
-            # These will never run again, so their askers are told now, and do not hold up the others.
+            # These do not wait their turn, or a later child that asks one would wait until the deadline.
             self._advancing = True
             for child in [child for child in reversed(self.children.values()) if child.down]:
-                child.begin_stop(self._deadline, cause)
+                child.begin_stop(self.deadline, self.cause)
             self._advancing = False
         self._stop_next()
 
@@ -214,7 +221,7 @@ class Branch(Node):
         self._advancing = True
         while self.children:
             last = next(reversed(self.children.values()))
-            last.begin_stop(self._deadline, self.cause)
+            last.begin_stop(self.deadline, self.cause)
             if not last.closed:
                 break
         self._advancing = False

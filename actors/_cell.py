@@ -59,6 +59,7 @@ class Cell(Node):
 
     def _launch(self) -> anyio.Event:
         self.incarnations += 1
+        self.last_crash = None
         ready = anyio.Event()
         self.incarnation = Incarnation(self, ready)
         self.tree.launch(self.incarnation.live(), self.name)
@@ -76,17 +77,28 @@ class Cell(Node):
             return
         self.stopping = self.mailbox.closed = True
         self.cause = self.cause or cause
-        if self.incarnation is None:
-            self.close()
-        else:
-            self.incarnation.drain(deadline)
+        self.deadline = min(self.deadline, deadline)
+        if self.down and self._may_restart_to_drain():
+            self.down = False
+            self._launch()
+        if self.incarnation is not None:
+            self.incarnation.drain(self.deadline)
+            return
+        if self.down:
+            self.cause = self.cause or self.last_crash
+        self.close()
+
+    def _may_restart_to_drain(self) -> bool:
+        if not self.mailbox or self.cause or self.failed_starts or self.deadline <= anyio.current_time():
+            return False
+        return self.parent.allows_restart_now()
 
     def holding_up(self) -> Cell | None:
         return self if self.incarnation is not None and self.incarnation.in_transition else None
 
     def incarnation_ended(self, cause: BaseException | None, *, halted: bool) -> None:
         self.incarnation = self.turn = None
-        if self.stopping or not self.has_started:
+        if not self.has_started:
             self.begin_stop(anyio.current_time(), cause)
         else:
             self.parent.child_ended(self, cause, expected=halted and cause is None)

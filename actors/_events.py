@@ -26,7 +26,7 @@ class ActorStarted(Event):
 
 @attrs.frozen(kw_only=True)
 class ActorFailed(Event):
-    """An actor crashed. ``error`` is the exception's class, and ``where`` the file and line that raised it."""
+    """An actor crashed. ``error`` is the exception's class, ``where`` the file and line that raised it."""
 
     type: ClassVar[str] = "actor.crashed"
 
@@ -57,7 +57,7 @@ class ActorRestarting(Event):
 
 @attrs.frozen(kw_only=True)
 class ActorExited(Event):
-    """An actor or nested supervisor ended for good. ``error`` is the class of the failure behind it, if any."""
+    """An actor or nested supervisor ended for good. ``error`` is the class of its failure, if any."""
 
     type: ClassVar[str] = "actor.stopped"
 

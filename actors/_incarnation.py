@@ -81,13 +81,14 @@ class Incarnation:
 
     def drain(self, deadline: float) -> None:
         """End when the mailbox is closed and empty, or at ``deadline``."""
-        if not self._began:
-            self._end()
-            return
         self._limit(deadline)
         if deadline <= anyio.current_time():
             self._taking = False
-        self.cell.mailbox.wake_reader()
+        if self._began:
+            self.cell.mailbox.wake_reader()
+        elif not self._taking or not self.cell.mailbox:
+            self._halted = True
+            self._end()  # not left to its task, which asyncio can cancel before its first step
 
     def _limit(self, deadline: float) -> None:
         self._deadline = self._serving.deadline = min(self._deadline, deadline)
@@ -158,7 +159,7 @@ class Incarnation:
 
     async def _serve(self, actor: Actor[Any, Any]) -> None:
         cell, mailbox = self.cell, self.cell.mailbox
-        if self._cause is None:
+        if self._taking:
             self._served = True
             cell.failed_starts = 0
             self._signal_ready()
@@ -178,12 +179,14 @@ class Incarnation:
             elif mailbox.closed:
                 return
             else:
-                await mailbox.arrival().wait()
+                await mailbox.on_arrival(cell.tree.backend.create_event()).wait()
             left, pause_at = BATCH, perf_counter() + _SLICE
 
     async def _handle(self, actor: Actor[Any, Any], envelope: Envelope) -> None:
         begin_turn(self.cell)
-        envelope.settle(await actor.receive(envelope.message))
+        reply = await actor.receive(envelope.message)
+        if envelope.asks:
+            envelope.settle(reply)
         self._in_hand = None
 
     async def _stop(self, actor: Actor[Any, Any]) -> None:
@@ -224,7 +227,7 @@ class Incarnation:
 
     def _end(self) -> None:
         self._taking = False
-        if self._cause is not None and not self._served:
+        if not self._served and (self._cause is not None or not self._halted):
             self.cell.failed_starts += 1
         self._signal_ready()
         if self._ended is not None:

@@ -10,17 +10,19 @@ import anyio
 
 
 class Envelope:
-    """A message with its sender's context. A sender who waits has ``settled``; one who asks, ``asker`` too."""
+    """A message with its sender's context.
 
-    __slots__ = ("asker", "context", "error", "message", "reply", "settled")
+    While the sender waits, for a reply if it ``asks`` or else for room, there are ``sender`` and ``settled``.
+    """
 
-    def __init__(
-        self, message: Any, settled: anyio.Event | None = None, asker: anyio.TaskInfo | None = None
-    ) -> None:
+    __slots__ = ("asks", "context", "error", "message", "reply", "sender", "settled")
+
+    def __init__(self, message: Any) -> None:
         self.message = message
         self.context = copy_context()
-        self.settled = settled
-        self.asker = asker
+        self.asks = False
+        self.sender: anyio.TaskInfo | None = None
+        self.settled: anyio.Event | None = None
         self.reply: Any = None
         self.error: BaseException | None = None
 
@@ -30,8 +32,12 @@ class Envelope:
             return False
         self.reply, self.error = reply, error
         self.settled.set()
-        self.settled = None
+        self.sender = self.settled = None
         return True
+
+    def abandoned(self) -> bool:
+        """Whether its sender is cancelled, and has only not had its turn to withdraw yet."""
+        return self.sender is not None and self.sender.has_pending_cancellation()
 
 
 class Mailbox:
@@ -45,6 +51,9 @@ class Mailbox:
         self._blocked: OrderedDict[Envelope, None] = OrderedDict()
         self._reader: anyio.Event | None = None
         self.closed = False
+
+    def __len__(self) -> int:
+        return len(self._queue)
 
     def offer(self, envelope: Envelope) -> bool:
         """Queue the envelope if there is room."""
@@ -62,7 +71,7 @@ class Mailbox:
 
     def withdraw(self, envelope: Envelope) -> None:
         """Forget the envelope of a sender who has stopped waiting."""
-        envelope.settled = None
+        envelope.sender = envelope.settled = None
         self._blocked.pop(envelope, None)
         if envelope in self._queue:
             del self._queue[envelope]
@@ -73,15 +82,14 @@ class Mailbox:
             envelope = self._queue.popitem(False)[0]
             if self._blocked:
                 self._admit()
-            # A cancelled asker may not have had its turn to withdraw yet.
-            if envelope.asker is None or not envelope.asker.has_pending_cancellation():
+            if not envelope.asks or not envelope.abandoned():
                 return envelope
         return None
 
-    def arrival(self) -> anyio.Event:
-        """An event that the next envelope, or ``wake_reader``, sets."""
-        self._reader = anyio.Event()
-        return self._reader
+    def on_arrival(self, event: anyio.Event) -> anyio.Event:
+        """Have the next envelope, or ``wake_reader``, set ``event``."""
+        self._reader = event
+        return event
 
     def wake_reader(self) -> None:
         if self._reader is not None:
@@ -96,8 +104,10 @@ class Mailbox:
 
     def _admit(self) -> None:
         # The room is given away before its sender wakes, so that a newcomer cannot take it.
-        if self._blocked:
+        while self._blocked:
             envelope = self._blocked.popitem(False)[0]
-            self._queue[envelope] = None
-            if envelope.asker is None:
-                envelope.settle()
+            if not envelope.abandoned():
+                self._queue[envelope] = None
+                if not envelope.asks:
+                    envelope.settle()
+                return

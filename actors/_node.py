@@ -8,11 +8,13 @@ closed, so no cancellation can leave it half done.
 from __future__ import annotations
 
 import abc
+import math
 from collections.abc import Coroutine, Iterator
 from contextvars import copy_context
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import anyio
+import anyio.lowlevel
 from anyio.abc import TaskGroup
 
 from ..events import EventBus
@@ -37,6 +39,8 @@ class Tree:
         self.bus = EventBus() if bus is None else bus
         self.observed = bus is not None
         self.sends_left = BATCH
+        # anyio's functions look this up at each call, which would be a fifth of the cost of a message.
+        self.backend = anyio.lowlevel.current_token().backend_class
         # Captured now, so that the variables of whoever spawns or crashes an actor do not leak into it.
         self._context = copy_context()
 
@@ -49,6 +53,7 @@ class Node(abc.ABC):
         "_closing",
         "cause",
         "closed",
+        "deadline",
         "delay",
         "down",
         "failed_starts",
@@ -71,6 +76,7 @@ class Node(abc.ABC):
         self.restart = restart
         self.down = False
         self.stopping = False
+        self.deadline = math.inf  # of its stop
         self.closed = False
         self.cause: BaseException | None = None  # the failure that ends it
         self.last_crash: BaseException | None = None  # why it is down
@@ -121,10 +127,14 @@ class Node(abc.ABC):
             self.tree.bus.publish(ActorExited(actor=self.name, supervisor=self.parent.path, error=error))
             self.parent.child_closed(self)
 
-    async def wait_closed(self) -> BaseException | None:
+    def closing(self) -> anyio.Event:
+        """An event that is set once the node has closed."""
         if self._closing is None:
             self._closing = anyio.Event()
             if self.closed:
                 self._closing.set()
-        await self._closing.wait()
+        return self._closing
+
+    async def wait_closed(self) -> BaseException | None:
+        await self.closing().wait()
         return self.cause

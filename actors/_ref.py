@@ -5,12 +5,11 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 import anyio
-from anyio.lowlevel import checkpoint, checkpoint_if_cancelled
 
 from ._errors import ActorDeadlock
 from ._mailbox import Envelope
 from ._node import BATCH
-from ._turns import circle, current_turn, wait_on
+from ._turns import caller, circle, wait_on
 
 if TYPE_CHECKING:
     from ._cell import Cell
@@ -41,12 +40,12 @@ class ActorRef(Generic[M_contra, R_co]):
         tree = cell.tree
         tree.sends_left -= 1
         if tree.sends_left > 0:
-            await checkpoint_if_cancelled()
+            await tree.backend.checkpoint_if_cancelled()
         else:
             tree.sends_left = BATCH
-            await checkpoint()
+            await tree.backend.checkpoint()
         if cell.mailbox.closed or not cell.mailbox.offer(Envelope(message)):
-            await self._send(message, None)
+            await self._send(message, asks=False)
 
     def tell_nowait(self, message: M_contra) -> None:
         """Queue a message from synchronous code. Raises ``anyio.WouldBlock`` if the mailbox is full."""
@@ -61,9 +60,9 @@ class ActorRef(Generic[M_contra, R_co]):
         seconds. If the ask is cancelled or times out while still queued, the message is never handled.
         """
         if timeout is None:
-            return await self._send(message, anyio.get_current_task())
+            return await self._send(message, asks=True)
         with anyio.move_on_after(timeout):
-            return await self._send(message, anyio.get_current_task())
+            return await self._send(message, asks=True)
         raise TimeoutError(f"{self._cell.path} did not reply within {timeout:g} s")
 
     async def stop(self) -> None:
@@ -74,28 +73,31 @@ class ActorRef(Generic[M_contra, R_co]):
         """
         cell = self._cell
         cell.begin_stop(anyio.current_time() + cell.parent.policy.drain)
-        turn = current_turn()
-        if turn is None or not circle(turn.cell, cell):
-            await cell.wait_closed()
+        waiter = caller()
+        if waiter is None or not circle(waiter, cell):
+            await wait_on(cell, cell.closing())
 
     async def stopped(self) -> BaseException | None:
         """Wait until the actor has stopped for good. Return the failure that ended it, or ``None``."""
         return await self._cell.wait_closed()
 
-    async def _send(self, message: M_contra, asker: anyio.TaskInfo | None) -> R_co:
+    async def _send(self, message: M_contra, *, asks: bool) -> R_co:
         cell = self._cell
+        backend = cell.tree.backend
         if cell.mailbox.closed:
-            await checkpoint()  # a loop that retries must not starve the others
+            await backend.checkpoint()  # a loop that retries must not starve the others
             self._refuse_if_stopped(message)
-        turn = current_turn()
-        if turn is not None and (chain := circle(turn.cell, cell)):
-            names = " -> ".join(link.name for link in (turn.cell, *chain))
+        waiter = caller()
+        if waiter is not None and (chain := circle(waiter, cell)):
+            names = " -> ".join(link.name for link in (waiter, *chain))
             raise ActorDeadlock(f"these actors would wait for each other for ever: {names}")
-        settled = anyio.Event()
-        envelope = Envelope(message, settled, asker)
+        envelope = Envelope(message)
+        envelope.asks = asks
+        envelope.sender = backend.get_current_task()
+        envelope.settled = settled = backend.create_event()
         cell.mailbox.put(envelope)
         try:
-            await (settled.wait() if turn is None else wait_on(cell, settled))
+            await (settled.wait() if waiter is None else wait_on(cell, settled))
         finally:
             if envelope.settled is not None:
                 cell.mailbox.withdraw(envelope)

@@ -20,7 +20,7 @@ from ._node import Restart, Tree
 from ._policy import Policy, Strategy
 from ._ref import ActorRef
 from ._tasks import task_group
-from ._turns import current_turn
+from ._turns import caller
 
 M = TypeVar("M")
 R = TypeVar("R")
@@ -78,7 +78,7 @@ class Supervisor:
         drain: float | None = None,
         on_give_up: OnGiveUp | None = None,
     ) -> Supervisor:
-        """Add a nested supervisor, with the settings of ``open_supervisor``. ``drain`` defaults to this one's.
+        """Add a nested supervisor, with the settings of ``open_supervisor``. ``drain`` is inherited.
 
         Its giving up is a crash of a child of this supervisor, which restarts it with its children, whose
         refs and queued messages survive. If it is ``temporary`` it stops instead, and disturbs nothing else.
@@ -100,8 +100,8 @@ class Supervisor:
         It waits for that, unless one of its own actors is the caller. Cancelling the wait does not undo it.
         """
         self._branch.begin_stop(math.inf)
-        turn = current_turn()
-        if turn is None or self._branch not in turn.cell.lineage():
+        waiter = caller()
+        if waiter is None or self._branch not in waiter.lineage():
             await self._branch.wait_closed()
 
     async def stopped(self) -> BaseException | None:

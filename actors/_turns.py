@@ -20,38 +20,36 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-class Turn:
-    __slots__ = ("cell", "waits")
-
-    def __init__(self, cell: Cell) -> None:
-        self.cell = cell
-        self.waits: dict[anyio.Event, Cell] = {}
-
+# An actor, and the events that this turn of it waits for, each with the actor that will set it.
+# One is made for every message, so it is a bare tuple.
+Turn = tuple["Cell", dict[anyio.Event, "Cell"]]
 
 _TURN: ContextVar[Turn | None] = ContextVar("roster.actors.turn", default=None)
 
 
 def begin_turn(cell: Cell) -> None:
     """Mark the running code as a turn of ``cell``, until ``cell.turn`` changes."""
-    cell.turn = Turn(cell)
-    _TURN.set(cell.turn)
+    cell.turn = turn = (cell, {})
+    _TURN.set(turn)
 
 
-def current_turn() -> Turn | None:
+def caller() -> Cell | None:
+    """The actor whose unfinished turn the running code is part of."""
     turn = _TURN.get()
-    return turn if turn is not None and turn.cell.turn is turn else None
+    return turn[0] if turn is not None and turn[0].turn is turn else None
 
 
 async def wait_on(cell: Cell, event: anyio.Event) -> None:
     """Wait for an event that only ``cell`` can bring about, and let others see that wait."""
-    turn = current_turn()
+    turn = _TURN.get()
     if turn is None:
         return await event.wait()
-    turn.waits[event] = cell
+    _, waits = turn
+    waits[event] = cell
     try:
         await event.wait()
     finally:
-        del turn.waits[event]
+        waits.pop(event, None)
 
 
 def circle(waiter: Cell, target: Cell) -> list[Cell] | None:
@@ -75,13 +73,13 @@ def circle(waiter: Cell, target: Cell) -> list[Cell] | None:
 def awaited_by(cell: Cell) -> Iterator[Cell]:
     if cell.turn is not None:
         # A wait that has been answered is over, though its task may not have woken yet.
-        yield from (other for event, other in cell.turn.waits.items() if not event.is_set())
+        yield from (other for event, other in cell.turn[1].items() if not event.is_set())
     yield from cell.restart_blockers()
 
 
 @types.coroutine
 def run_in(context: Context, coroutine: Coroutine[Any, Any, T]) -> Generator[Any, Any, T]:
-    """Await ``coroutine`` with ``context`` current at each step. A task would cost twenty times as much."""
+    """Await ``coroutine`` with ``context`` current at each step. It is far cheaper than a task."""
     step: Any = coroutine.send
     value: Any = None
     while True:

@@ -8,7 +8,7 @@ import logging
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from contextvars import Context, copy_context
 from time import time as wall_clock
 from typing import Any, Generic, Self, TypeVar, cast, overload
@@ -147,6 +147,19 @@ class EventBus:
             with self._lock:
                 listener.active = False
                 self._listeners = tuple(other for other in self._listeners if other is not listener)
+
+    @contextmanager
+    def _listen_from_start(self, callback: Callable[[Event], object]) -> Iterator[None]:
+        """Like ``listen``, after calling ``callback`` with every retained event: no gap, and no repeat."""
+        listener = _Listener(callback, (Event,))
+        with ExitStack() as stack:
+            with self._lock:
+                seq = 1
+                while (seq := max(seq, self._seq - self._capacity + 1)) <= self._seq:
+                    _call((listener,), self._ring[seq % self._capacity])
+                    seq += 1
+                stack.enter_context(self._listening(listener))
+            yield
 
     def _deliver(self, event: Event) -> None:
         if self._delivering:
