@@ -22,3 +22,12 @@ def duration(text: str) -> float:
 
 def add_config_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--config", metavar="FILE", type=Path, help="use this roster.toml alone")
+
+
+def add_model_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--model",
+        metavar="PROVIDER:NAME",
+        action="append",
+        help="add an executor: anthropic:NAME, openai:NAME or ollama:NAME; repeatable",
+    )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import errno
+import hashlib
 import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,7 +13,8 @@ from typing import Any
 
 import attrs
 
-from ._command_failures import FailureRules, Signs, mask, secrets
+from .._scope import NO_SETTINGS, Settings
+from ._command_failures import SECRET_NAME, FailureRules, Signs, mask, secrets
 from ._command_process import Finished, TooMuchOutput, clean_environment, find_program, run_process
 from ._errors import AuthenticationFailed, BadOutput, BadRequest, ModelError, Outage
 from ._types import Chunk, Emit, Reply, Request
@@ -40,7 +42,8 @@ class CommandModel:
 
     ``argv`` is a list, and no shell reads it. ``env`` is added to this process's environment, or with
     ``inherit_env=False`` to the bare minimum; its values are masked in errors. ``name`` is the model behind
-    the program, if there is one, and so the executor's default family.
+    the program, if there is one, and so the executor's default family. Of ``settings``, only
+    ``idle_timeout`` applies.
 
     An exit status outside ``exit_codes`` is a failure. ``errors`` maps a kind of failure (``usage_limit``,
     ``rate_limit``, ``authentication``, ``bad_request``, ``refusal``, ``bad_output``, ``outage``) to exit
@@ -58,6 +61,7 @@ class CommandModel:
         name: str | None = None,
         exit_codes: Iterable[int] = (0,),
         errors: Signs | None = None,
+        settings: Settings | None = None,
     ) -> None:
         if isinstance(argv, str | bytes):
             raise TypeError('argv is a list such as ["program", "--flag"], never a shell string')
@@ -71,13 +75,23 @@ class CommandModel:
             raise ValueError('the name of a variable in env cannot be empty or hold "="')
         self._inherit_env = inherit_env
         self._cwd = None if cwd is None else Path(cwd)
-        self._name = name
+        self.model_name = name
+        self.settings = settings or NO_SETTINGS
         self._exit_codes = frozenset(exit_codes)
         self._failures = FailureRules(errors or {})
         self._program = os.path.basename(self._argv[0])
 
     def __repr__(self) -> str:
         return f"CommandModel({self._program!r})"
+
+    def identity(self, *, settings: bool = False) -> str:
+        """What tells this model from others, with ``settings`` down to all that may change its answers."""
+        facts: list[object] = [self._argv, self.model_name]
+        if settings:
+            env = sorted(item for item in self._env.items() if not SECRET_NAME.search(item[0]))
+            facts += [env, str(self._cwd), self._inherit_env]
+        # A digest, because this is stored and an argument may be a key.
+        return f"command {self._program} {hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]}"
 
     async def __call__(self, request: Request, emit: Emit) -> Reply[Any]:
         """Run the program once."""

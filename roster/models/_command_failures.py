@@ -39,7 +39,7 @@ _SPAN = r"([0-9]{1,9}(?:\.[0-9]+)?) ?(ms|(?:mil|[smhd])[a-z]*|)"
 _WAIT = re.compile(rf"(?:retry.after|(?:again|retry|resets?) in):? ?((?:{_SPAN} ?){{1,4}})", re.I)
 _SECONDS = {"ms": 0.001, "mil": 0.001, "": 1.0, "s": 1.0, "m": 60.0, "h": 3600.0, "d": 86400.0}
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
-_SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL", re.I)
+SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL|AUTH|COOKIE", re.I)
 _SHOWN = 500
 
 Signs = Mapping[str, str | int | Iterable[str | int]]
@@ -118,7 +118,7 @@ def _named_wait(text: str) -> float | None:
 
 def secrets(env: Mapping[str, str]) -> list[str]:
     """What must not show in an error: the executor's own variables, and inherited ones named like keys."""
-    inherited = [value for name, value in os.environ.items() if _SECRET_NAME.search(name) and len(value) >= 8]
+    inherited = [value for name, value in os.environ.items() if SECRET_NAME.search(name) and len(value) >= 8]
     values = [*env.values(), *inherited]
     # A program may print only the token of "Bearer TOKEN", or one line of a key file.
     return [*values, *(word for value in values for word in value.split() if len(word) >= 8)]

@@ -7,7 +7,7 @@ import psutil
 import pydantic
 import pytest
 
-from roster.models import _command_process
+from roster.models import Settings, _command_process, ask
 from roster.models._command import CommandModel, CommandTask
 from roster.models._errors import (
     AuthenticationFailed,
@@ -330,3 +330,29 @@ else: os.setsid(); os.write(write, b'.'); time.sleep(60)"""
     with anyio.fail_after(30):
         reply = await call(python(code))
     psutil.Process(int(reply.text)).kill()
+
+
+def test_identity_follows_the_arguments_and_settings_but_never_a_key():
+    def identity(argument, **env):
+        model = CommandModel(["agent", argument], env=env)
+        return model.identity(), model.identity(settings=True)
+
+    plain, full = identity("s3cret", MODE="a", API_KEY="one")
+    assert "s3cret" not in plain + full
+    assert identity("s3cret", MODE="a", API_KEY="two") == (plain, full)
+    assert identity("other", MODE="a")[0] != plain
+    assert identity("s3cret", MODE="b")[0] == plain
+    assert identity("s3cret", MODE="b")[1] != full
+
+
+async def test_ask_gives_a_typed_value_from_a_program():
+    class Answer(pydantic.BaseModel):
+        colour: str
+
+    reply = await ask(CommandModel(["echo", 'Here: {"colour": "red"}']), "Which?", schema=Answer)
+    assert reply.value == Answer(colour="red")
+
+
+async def test_a_silent_program_is_ended_at_its_idle_deadline():
+    with pytest.raises(Outage, match="sent nothing"):
+        await ask(CommandModel(["sleep", "60"], settings=Settings(idle_timeout=0.05)), "hello")

@@ -1,0 +1,105 @@
+"""A roster.toml as editors save it, read into text and tables."""
+
+from __future__ import annotations
+
+import codecs
+import re
+import tomllib
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from ..leasing._errors import ConfigError
+
+MAX_BYTES = 2**20
+_MARKS = [  # UTF-32's begins like UTF-16's
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+]
+
+
+@attrs.frozen(kw_only=True)
+class Document:
+    """One file. ``text`` is exactly what was parsed, and so what trust is given to.
+
+    ``folder`` is what its relative paths start from. A repository's file has a ``root``, and needs trust.
+    """
+
+    name: str
+    text: str = attrs.field(repr=False)
+    tables: dict[str, Any] = attrs.field(repr=False)
+    folder: Path
+    root: Path | None = None
+    revision: str | None = None
+
+
+def read_bytes(path: Path) -> bytes | None:
+    """The file's content, or ``None`` if there is no such file."""
+    try:
+        with path.open("rb") as file:
+            return file.read(MAX_BYTES + 1)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as error:
+        raise ConfigError(f"{path} cannot be read: {error.strerror}") from None
+
+
+def parse(
+    data: bytes, *, name: str, folder: Path, root: Path | None = None, revision: str | None = None
+) -> Document:
+    if len(data) > MAX_BYTES:
+        raise ConfigError(f"{name} is larger than the limit of 1 MiB")
+    try:
+        text = decode(data)
+    except UnicodeError:
+        raise ConfigError(f"{name} is not text in an encoding that roster reads (save it as UTF-8)") from None
+    try:
+        tables = tomllib.loads(text)
+    except RecursionError:
+        raise ConfigError(f"{name} is nested too deeply") from None
+    except ValueError as error:
+        raise ConfigError(f"{name} is not valid TOML: {error}{_advice(text, str(error))}") from None
+    return Document(name=name, text=text, tables=tables, folder=folder, root=root, revision=revision)
+
+
+def decode(data: bytes) -> str:
+    """The text, with no byte order mark and with ``\\n`` line endings."""
+    try:
+        text = data.decode(_encoding(data))
+    except UnicodeDecodeError:
+        if b"\0" in data:
+            raise
+        text = data.removeprefix(codecs.BOM_UTF8).decode("cp1252")  # Windows' "ANSI"
+    # A DOS `copy` ends a file with Ctrl-Z.
+    return re.sub(r"\r{1,2}\n|\r", "\n", text.lstrip("\ufeff").removesuffix("\x1a"))
+
+
+def _encoding(data: bytes) -> str:
+    for mark, encoding in _MARKS:
+        if data.startswith(mark):
+            return encoding
+    if b"\0" in data[:2]:  # UTF-16 with no mark: a TOML file begins with an ASCII character
+        return "utf-16-be" if data[0] == 0 else "utf-16-le"
+    return "utf-8"
+
+
+def _advice(text: str, error: str) -> str:
+    """A hint for the usual slips. The line itself is never shown: it may hold a key."""
+    found = re.search(r"at line (\d+)", error)
+    line = text.split("\n")[int(found[1]) - 1] if found else text.rpartition("\n")[2]
+    if "Cannot overwrite" in error or "twice" in error:
+        return "; a key or a table is there twice"
+    if re.search("[“”‘’]", line):
+        return "; use straight quotes"
+    if "\xa0" in line:
+        return "; the line holds a non-breaking space"
+    if re.search(r"=\s*(True|False|TRUE|FALSE)\b", line):
+        return "; write true and false in lower case"
+    if "\\" in line:
+        return "; put text with backslashes in 'single quotes'"
+    if re.search(r"=\s*\[?\s*([A-Za-z$]|[0-9]+[a-z])", line):
+        return '; put text and durations in "quotes"'
+    return ""

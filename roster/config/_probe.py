@@ -1,0 +1,76 @@
+"""One tiny call to an executor, to learn whether it works as it is set up."""
+
+from __future__ import annotations
+
+from contextlib import AbstractAsyncContextManager, suppress
+
+import anyio
+import attrs
+
+from .._scope import Settings, scope
+from ..leasing._executor import Executor
+from ..models import Message, Model, ModelError, Request
+from ..models._call import call_once
+from ..models._emit import discard
+from ..models._errors import CutShort
+
+_QUESTION = Request((Message("user", "This is a connection test. Do nothing, and answer with the word OK."),))
+_TINY = Settings(max_tokens=256, max_tokens_cap=256)
+_DIFF = "--- /dev/null\n+++ b/example.py\n@@ -0,0 +1 @@\n+answer = 42\n"
+
+
+@attrs.frozen
+class Probe:
+    """``problem`` is ``None`` if the executor answered."""
+
+    executor: str
+    seconds: float
+    problem: str | None
+
+
+async def probe_all(executors: tuple[Executor, ...], *, timeout: float) -> list[Probe]:
+    """Call each executor once, all at the same time. No roster is opened, so a paused one is tried too."""
+    probes: dict[str, Probe] = {}
+
+    async def probe(executor: Executor) -> None:
+        started = anyio.current_time()
+        problem: str | None = f"no answer within {timeout:g} s"
+        with anyio.move_on_after(timeout):
+            problem = await _problem(executor)
+        probes[executor.id] = Probe(executor.id, anyio.current_time() - started, problem)
+
+    with scope(label="check", settings=_TINY):
+        async with anyio.create_task_group() as tasks:
+            for executor in executors:
+                tasks.start_soon(probe, executor)
+    return [probes[executor.id] for executor in executors]
+
+
+async def _problem(executor: Executor) -> str | None:
+    model = executor.model
+    try:
+        if isinstance(model, AbstractAsyncContextManager):  # a provider, with a client to open
+            async with model:
+                await _ask(executor.model)
+        elif "analyzer" in executor.roles:
+            await _analyze(model)
+        else:
+            await _ask(model)
+    except ModelError as error:
+        return str(error) or type(error).__name__
+    return None
+
+
+async def _ask(model: Model) -> None:
+    # A reasoning model may spend the tiny limit on thought, which still shows that key and server work.
+    with suppress(CutShort):
+        await call_once(model, _QUESTION, discard)
+
+
+async def _analyze(model: Model) -> None:
+    from ..review._analyzers import analyze, analyzer_lenses
+    from ..review._change import Change
+
+    change = Change.from_diff(_DIFF)
+    lens, files = next(iter(analyzer_lenses(model, change.files).items()))
+    await analyze(model, model, lens, change, files)
