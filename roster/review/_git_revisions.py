@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 
 import attrs
@@ -32,7 +33,7 @@ def resolve(git: Git, revision: str, cwd: Path) -> Span:
     """Read ``REV``, ``A..B`` or ``A...B``."""
     dots = "..." if "..." in revision else ".."
     left, is_range, right = revision.partition(dots)
-    if (cwd / revision).is_file() and not (is_range == "" and _lookup(git, revision, "commit")):
+    if os.path.isfile(cwd / revision) and not _lookup(git, revision, "commit"):
         raise DiffError(f"{revision!r} is a file, not a revision: to review a diff, pass it with --diff")
     if not is_range:
         head = commit_id(git, revision)

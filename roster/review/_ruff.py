@@ -33,6 +33,12 @@ _TEST_PATH = re.compile(r"(^|/)(tests?/|testing/|test_[^/]*$|conftest\.py$|tests
 _LINE_IN_MESSAGE = re.compile(r" (from|on) line \d+")
 _ROW_END = re.compile(r"\r\n?|\n")
 _NO_INJECTION = "seems safe"
+_SQL_RULE = "S608"
+_SQL_CLAUSE = re.compile(r"\b(?:WHERE|SET|VALUES|HAVING)\b", re.IGNORECASE)
+_SQL_VALUE = r"""(?:(?:[=<>]|\bLIKE\b)\s*\\?['"]?|[(,]\s*\\?['"])%?"""
+_SPLICED_VALUE = re.compile(_SQL_VALUE + r"""(?:\{|['"]\s*\+)""", re.IGNORECASE)
+_PERCENT_VALUE = re.compile(_SQL_VALUE + r"%[sdr(]", re.IGNORECASE)
+_PERCENT_OPERATOR = re.compile(r"""['"]\)?\s+%\s|['"]%\(""")
 
 
 @attrs.frozen
@@ -156,13 +162,27 @@ class _Checked:
         rule, line = RULES[code], self._changed_line(diagnostic)
         if line is None or _NO_INJECTION in title or self._is_export(code):
             return None
-        severity = "info" if self._is_usual_in_tests(code) else rule.severity
+        severity = "info" if self._is_often_meant(diagnostic) else rule.severity
         detail = f"{rule.why} (ruff {code})"
         return self._source.finding(line, severity=severity, title=title, detail=detail, rule=code)
 
     def _is_export(self, code: str) -> bool:
         return code == "F401" and PurePosixPath(self._source.path).stem == "__init__"
 
-    def _is_usual_in_tests(self, code: str) -> bool:
-        """Tests do unsafe things on purpose, with input of their own."""
-        return code.startswith("S") and bool(_TEST_PATH.search(self._source.path))
+    def _is_often_meant(self, diagnostic: dict[str, Any]) -> bool:
+        # Tests do unsafe things on purpose, with input of their own.
+        if diagnostic["code"].startswith("S") and _TEST_PATH.search(self._source.path):
+            return True
+        if diagnostic["code"] != _SQL_RULE:
+            return False
+        first, last = self._line(diagnostic["location"]), self._line(diagnostic["end_location"])
+        return not _splices_a_value("\n".join(self._source.lines[first - 1 : last]))
+
+
+def _splices_a_value(query: str) -> bool:
+    """A value can always be a parameter. A table's name or a clause cannot, so code has to splice those."""
+    clause = _SQL_CLAUSE.search(query)
+    rest = query[clause.end() :] if clause else ""
+    return bool(
+        _SPLICED_VALUE.search(rest) or (_PERCENT_VALUE.search(rest) and _PERCENT_OPERATOR.search(rest))
+    )

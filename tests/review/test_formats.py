@@ -1,0 +1,249 @@
+import json
+import re
+
+import attrs
+import jsonschema
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+
+from roster.models import Usage
+from roster.review._formats import FORMATS, render
+from roster.review._report import Call, Finding, Report, ReviewedFile
+
+DEFECT = Finding(
+    path="src/a b,c.py",
+    line=12,
+    quote="    return totl",
+    severity="critical",
+    title="Undefined name `totl`",
+    detail="It fails 100% of the time.",
+    lenses=("correctness",),
+    executors=("qwen",),
+    blocking=True,
+    verification="confirmed",
+    verifier="claude",
+    fingerprint="0123abcd",
+)
+REPORT = Report(
+    files=(
+        ReviewedFile(path="src/a b,c.py", reviewed=True),
+        ReviewedFile(path="huge.sql", reason="a line is too long"),
+        ReviewedFile(path="logo.png", reason="binary", skipped=True),
+    ),
+    calls=(
+        Call(
+            role="reviewer",
+            lens="correctness",
+            executor="qwen",
+            independent=True,
+            usage=Usage(input_tokens=1200),
+        ),
+        Call(role="verifier", executor="claude", independent=False, because="it wrote the change"),
+        Call(role="reviewer", lens="security", executor="broken", outcome="failed"),
+    ),
+    findings=(
+        attrs.evolve(DEFECT, title="Imagined", verification="refuted", blocking=False),
+        Finding(path="../far", line=0, quote="", severity="warning", title="Elsewhere", in_diff=False),
+        DEFECT,
+    ),
+    gaps=("The security lens failed",),
+    notes=("Add a model to see more",),
+    authors=("claude",),
+)
+FOR_PEOPLE = [format for format in FORMATS if format != "json"]
+
+
+def test_the_text_report_leads_with_what_blocks_and_ends_with_the_verdict():
+    assert render(REPORT).splitlines() == [
+        "critical  Undefined name `totl`",
+        "          src/a b,c.py:12",
+        "          | return totl",
+        "          It fails 100% of the time.",
+        "          correctness · qwen · confirmed by claude · 0123abcd",
+        "",
+        "warning   Elsewhere",
+        "          ../far",
+        "          outside the diff · does not block",
+        "",
+        "Not reviewed",
+        "  The security lens failed",
+        "  huge.sql: a line is too long",
+        "",
+        "Skipped",
+        "  logo.png: binary",
+        "",
+        "Reviewed by",
+        "  claude (verifier), NOT independent: it wrote the change",
+        "  qwen (reviewer: correctness), independent of claude",
+        "",
+        "Spent",
+        "  3 calls, 1,200 tokens in and 0 out",
+        "",
+        "Notes",
+        "  Add a model to see more",
+        "",
+        "FAIL  2 findings (1 critical, 1 warning), 1 blocking; 1 refuted. 1 of 3 files reviewed, 1 skipped;",
+        "      the review is incomplete.",
+    ]
+
+
+def test_colour_adds_nothing_but_colour():
+    coloured = render(REPORT, color=True, width=60)
+    assert "\x1b[1;31mFAIL" in coloured
+    assert re.sub(r"\x1b\[[0-9;]+m", "", coloured) == render(REPORT, width=60)
+
+
+@pytest.mark.parametrize("format", FOR_PEOPLE)
+def test_each_format_says_who_reviewed_and_what_was_left_out(format):
+    output = render(REPORT, format)
+    for said in (
+        "independent of claude",
+        "NOT independent",
+        "security lens failed",
+        "huge.sql",
+        "Add a model",
+    ):
+        assert said in output
+    assert "broken" not in output
+    assert "Imagined" not in output
+
+
+@pytest.mark.parametrize("format", ["text", "markdown", "github"])
+def test_a_review_that_did_not_happen_never_says_no_findings(format):
+    output = render(Report(files=(ReviewedFile(path="a", reason="the key is wrong"),)), format)
+    assert "Nothing was reviewed" in output
+    assert "no findings" not in output.lower()
+
+
+def test_independence_is_not_claimed_when_no_author_was_named():
+    assert "qwen (reviewer: correctness), independence unknown" in render(attrs.evolve(REPORT, authors=()))
+
+
+def test_annotations_point_at_the_line_and_only_what_blocks_is_an_error():
+    assert render(REPORT, "github").splitlines()[2:] == [
+        "::error file=src/a b%2Cc.py,line=12,title=critical%3A Undefined name `totl`::Undefined name `totl`"
+        "%0AIt fails 100%25 of the time.%0Acorrectness · qwen · confirmed by claude",
+        "::warning title=warning%3A Elsewhere::Elsewhere%0Aoutside the diff · does not block",
+    ]
+
+
+def test_sarif_has_the_place_the_fingerprint_and_the_incompleteness():
+    [run] = json.loads(render(REPORT, "sarif"))["runs"]
+    result = run["results"][0]
+    assert result["locations"][0]["physicalLocation"] == {
+        "artifactLocation": {"uri": "src/a%20b%2Cc.py"},
+        "region": {"startLine": 12},
+    }
+    assert (result["level"], result["partialFingerprints"]) == ("error", {"roster/v1": "0123abcd"})
+    [invocation] = run["invocations"]
+    assert invocation["executionSuccessful"] is False
+    assert [notice["level"] for notice in invocation["toolExecutionNotifications"]].count("error") == 2
+
+
+def test_a_comment_fits_githubs_limit_and_says_what_it_left_out():
+    comment = render(attrs.evolve(REPORT, findings=(DEFECT,) * 2000, gaps=("A gap " * 500,) * 99), "markdown")
+    assert len(comment) < 65_536
+    assert re.search(r"and 1,\d+ more", comment)
+    assert "Reviewed by" in comment
+
+
+def test_an_unknown_format_is_refused():
+    with pytest.raises(ValueError, match="use text, json"):
+        render(REPORT, "xml")
+
+
+PIECES = [
+    *(
+        "\n",
+        "\r",
+        " ",
+        "    ",
+        "\x1b[2J",
+        "\x9b",
+        "\u202e",
+        "\u2028",
+        "\0",
+        "\udc80",
+        "\xa0",
+        "x" * 90,
+        "\\",
+        "%0A",
+    ),
+    *(
+        "::error::x",
+        "##[error]x",
+        "@everyone",
+        "#12",
+        "<img src=x>",
+        "<!--",
+        "[a](http://x)",
+        "![a](b)",
+        "&#64;x",
+    ),
+    *(
+        "`",
+        "``",
+        "```",
+        "~~~",
+        "~~a~~",
+        "**a**",
+        "_a_",
+        "# a",
+        "- a",
+        "1. a",
+        "12) a",
+        "> a",
+        "---",
+        "===",
+        "{0}",
+    ),
+]
+hostile = st.lists(st.sampled_from(PIECES), min_size=1, max_size=6).map("".join)
+
+
+def saying(text):
+    fields = dict.fromkeys(("path", "quote", "title", "detail", "verification_reason"), text)
+    return Report(
+        files=(ReviewedFile(path=text, reason=text), ReviewedFile(path=text, reason=text, skipped=True)),
+        calls=(Call(role="reviewer", lens=text, executor=text, independent=False, because=text),),
+        findings=(
+            attrs.evolve(DEFECT, **fields, lenses=(text,), verification="unverified", known="baseline"),
+        ),
+        gaps=(text,),
+        notes=(text,),
+    )
+
+
+@given(hostile)
+def test_hostile_text_reaches_no_terminal_and_no_ci_runner(text):
+    for format in FORMATS:
+        output = render(saying(text), format)
+        assert not re.search("[\0-\t\x0b-\x1f\x7f-\x9f\u2028\u202e\ud800-\udfff]|##\\[", output)
+        commands = [line for line in output.splitlines() if line.lstrip().startswith("::")]
+        assert len(commands) == (3 if format == "github" else 0)
+    assert json.loads(render(saying(text), "json"))["notes"] == [text]
+
+
+@settings(max_examples=150)
+@given(hostile)
+@example("` ` `<img src=x>`")
+def test_hostile_text_is_only_text_in_markdown(text):
+    blocks = (
+        MarkdownIt("commonmark").enable(["table", "strikethrough"]).parse(render(saying(text), "markdown"))
+    )
+    opened = [block.tag for block in blocks if block.nesting >= 0 and block.tag not in ("", "p")]
+    quote = ["code"] if text.strip() else []
+    section = ["h3", "ul", "li"]
+    assert opened == ["h2", *section, "li", "h3", *quote, *section * 3]
+    for span in (span for block in blocks for span in block.children or ()):
+        assert span.type in ("text", "code_inline")
+        assert span.type == "code_inline" or not re.search(r"@\w|#\d", span.content)
+
+
+def test_sarif_is_valid_by_the_schema(shared):
+    schema = json.loads((shared / "sarif-schema-2.1.0.json").read_text())
+    validator = jsonschema.validators.validator_for(schema)(schema)
+    for report in (Report(), REPORT, saying("".join(PIECES))):
+        validator.validate(json.loads(render(report, "sarif")))
