@@ -7,7 +7,6 @@ import os
 import shutil
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
 import anyio
@@ -78,9 +77,10 @@ async def run_process(
         tasks.start_soon(own)
     if not outcome:
         await anyio.lowlevel.checkpoint()  # raises the cancellation that ended the child
-    if isinstance(outcome[0], Exception):
-        raise outcome.pop()
-    return outcome[0]
+    result = outcome.pop()
+    if isinstance(result, Exception):
+        raise result
+    return result
 
 
 async def _run(
@@ -125,8 +125,9 @@ class _Conversation:
         pipes = [_Pipe(self._process.stdout, self._got_stdout), _Pipe(self._process.stderr, self._got_stderr)]
         feeding = anyio.CancelScope()
         async with anyio.create_task_group() as tasks:
-            for job in (partial(self._feed, stdin, feeding), *(pipe.drain for pipe in pipes)):
-                tasks.start_soon(self._guard, job, tasks.cancel_scope)
+            tasks.start_soon(self._feed, stdin, feeding)
+            for pipe in pipes:
+                tasks.start_soon(self._drain, pipe, tasks.cancel_scope)
             await self._process.wait()
             feeding.cancel()
             with anyio.move_on_after(_GRACE):  # a child such as `tee` may still be passing output on
@@ -139,9 +140,9 @@ class _Conversation:
             raise self._failure
         return Finished(await self._process.wait(), bytes(self._stdout), bytes(self._stderr))
 
-    async def _guard(self, job: Callable[[], Awaitable[None]], everything: anyio.CancelScope) -> None:
+    async def _drain(self, pipe: _Pipe, everything: anyio.CancelScope) -> None:
         try:
-            await job()
+            await pipe.drain()
         except Exception as error:  # kept, so that it reaches the caller as itself and not in a group
             self._failure = self._failure or error
             everything.cancel()

@@ -4,10 +4,8 @@ import sys
 import anyio
 import pytest
 
-from roster._scope import current_scope
-from roster.config import load_config
+from roster import ConfigError, current_scope, load_config
 from roster.config._load import load_config_at, load_store
-from roster.leasing._errors import ConfigError
 from roster.models import Settings, ask
 from roster.models._describe import identity, model_name
 from tests.support.project import project  # noqa: F401

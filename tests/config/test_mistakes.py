@@ -5,10 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from roster.config import load_config
+from roster import ConfigError, load_config
 from roster.config._executors import PROVIDERS
 from roster.config._schema import FixSettings, ReviewSettings, TopLevel
-from roster.leasing._errors import ConfigError
 from tests.support.project import project  # noqa: F401
 
 API = '[executors.a]\nprovider = "openai"\nmodel = "m"\nroles = ["reviewer"]\n'

@@ -4,10 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from roster.config import load_config
+from roster import ConfigError, load_config
 from roster.config._load import load_config_at, load_store
 from roster.config._paths import state_dir
-from roster.leasing._errors import ConfigError
 from tests.support.project import project  # noqa: F401
 
 AGENT = '[executors.agent]\nprovider = "command"\ncommand = ["echo", "é"]\nroles = ["reviewer"]\n'

@@ -1,0 +1,48 @@
+"""The roster as ``status``, ``pause`` and ``resume`` see it: through its store, with no executor started."""
+
+from __future__ import annotations
+
+import argparse
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from ..config import Config, load_config
+from ..config._durations import format_duration
+from ..config._model_flag import PROVIDERS
+from ..config._paths import store_url
+from ..config._tables import suggestion
+from ..leasing import Exclusion, Roster, RosterError, open_roster
+from ._usage import UsageError
+
+_STATES = {"pause": "paused", "limit": "limited", "outage": "down", "unusable": "unusable"}
+
+
+def load_for_one(args: argparse.Namespace) -> Config:
+    """The config, in which an id such as ``ollama:qwen3`` stands for the executor that ``--model`` makes."""
+    provider, colon, _ = args.id.partition(":")
+    models = [args.id] if colon and provider.lower() in PROVIDERS else None
+    return load_config(args.config, models=models, dry=True)
+
+
+@asynccontextmanager
+async def observe(config: Config) -> AsyncIterator[Roster]:
+    async with open_roster(config.executors, store=store_url(config.store), start=False) as roster:
+        if problems := roster.problems():  # with its store away, every executor would look ready
+            raise RosterError("\n".join(problems))
+        yield roster
+
+
+def find_id(roster: Roster, given: str) -> str:
+    ids = list(roster.snapshot().executors)
+    matches = [id for id in ids if id == given] or [id for id in ids if id.casefold() == given.casefold()]
+    if len(matches) != 1:
+        raise UsageError(f'there is no executor "{given}" {suggestion(given, ids)}')
+    return matches[0]
+
+
+def describe(exclusion: Exclusion) -> str:
+    """Such as ``paused for 9m 58s: upgrading``."""
+    until = exclusion.until
+    span = "until resumed" if until is None else f"for {format_duration(until - time.time())}"
+    return f"{_STATES[exclusion.kind]} {span}: {exclusion.reason}"
