@@ -1,0 +1,134 @@
+"""A worker's claim on a stored run, and the saves that it allows."""
+
+from __future__ import annotations
+
+import functools
+import json
+import uuid
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import ParamSpec, TypeVar
+
+import anyio
+import anyio.to_thread
+import attrs
+
+from ..actors._tasks import task_group
+from ..models._tool_steps import describe_error
+from ..models._types import Message
+from ._errors import RunConflict, RunError, RunStoreError
+from ._format import Head, write_head, write_message
+from ._store import RunStore
+from ._stream import RunEvent
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_STORE_THREADS = 8
+
+
+def to_text(value: object) -> str:
+    return json.dumps(value, separators=(",", ":"))
+
+
+class Threads:
+    """Calls a store. The limit is our own, so that busy synchronous tools cannot hold up a renewal."""
+
+    def __init__(self) -> None:
+        self._limiter = anyio.CapacityLimiter(_STORE_THREADS)
+
+    async def __call__(self, method: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
+        return await self.run(functools.partial(method, *args, **kwargs))
+
+    async def run(self, call: Callable[[], R], *, abandon: bool = False) -> R:
+        try:
+            return await anyio.to_thread.run_sync(call, abandon_on_cancel=abandon, limiter=self._limiter)
+        except RunError:
+            raise
+        except Exception as error:
+            raise RunStoreError(f"the run store failed: {describe_error(error)}") from error
+
+
+@attrs.define
+class Claim:
+    store: RunStore
+    threads: Threads
+    run_id: str
+    revision: int
+    ttl: float
+    _worker: str = attrs.field(init=False, factory=lambda: uuid.uuid4().hex)
+    _renewing: anyio.CancelScope = attrs.field(init=False, factory=lambda: anyio.CancelScope(shield=True))
+    _released: bool = attrs.field(init=False, default=False)
+
+    @asynccontextmanager
+    async def held(self, on_lost: Callable[[RunError], None]) -> AsyncIterator[None]:
+        """Take the claim, and renew it until the block ends, even while that is being cancelled."""
+        asked = anyio.current_time()
+        left = await self.threads(self.store.claim, self.run_id, self._worker, self.revision, self.ttl)
+        if left is not None:
+            if not left:
+                raise RunConflict(f"another worker has just changed run {self.run_id}: try again")
+            raise RunConflict(
+                f"another worker is advancing run {self.run_id}; "
+                f"if it has died, its claim lapses in {left:.1f} s",
+                retry_after=left,
+            )
+        try:
+            async with task_group() as tasks:
+                tasks.start_soon(self._keep_renewing, asked, on_lost)
+                try:
+                    yield
+                finally:
+                    self._renewing.cancel()
+        finally:
+            if not self._released:
+                with anyio.CancelScope(shield=True), suppress(RunError):  # it lapses anyway
+                    await self.threads(self.store.renew, self.run_id, self._worker, 0)
+
+    async def save(
+        self, head: Head, messages: Sequence[Message], events: Sequence[RunEvent], *, last: bool
+    ) -> None:
+        """Save if the claim is still ours. The last save gives it up, so that a client can go on at once."""
+        if last:
+            self._renewing.cancel()
+        saved = await self.threads(
+            self.store.save,
+            self.run_id,
+            self._worker,
+            self.revision,
+            to_text(write_head(head)),
+            [to_text(write_message(message)) for message in messages],
+            [to_text(event.to_json()) for event in events],
+            release=last,
+        )
+        if not saved:
+            raise self._lost()
+        self.revision += 1
+        self._released = last
+
+    async def _keep_renewing(self, renewed: float, on_lost: Callable[[RunError], None]) -> None:
+        renew = functools.partial(self.store.renew, self.run_id, self._worker, self.ttl)
+        with self._renewing:
+            while True:
+                await anyio.sleep(self.ttl / 4)
+                asked, cause = anyio.current_time(), "the store did not answer"
+                # After a stall of our own the claim may have lapsed untaken, so the store always gets a say.
+                with anyio.move_on_at(max(renewed + self.ttl, asked + self.ttl / 4)):
+                    try:
+                        ours = await self.threads.run(renew, abandon=True)
+                    except RunError as error:
+                        cause = str(error)
+                    else:
+                        if not ours and not self._renewing.cancel_called:
+                            return on_lost(self._lost())
+                        renewed = asked
+                        continue
+                if anyio.current_time() >= renewed + self.ttl:
+                    return on_lost(
+                        RunStoreError(f"the claim on run {self.run_id} could not be renewed: {cause}")
+                    )
+
+    def _lost(self) -> RunConflict:
+        return RunConflict(
+            f"the claim on run {self.run_id} was lost: another worker took the run, or it is gone"
+        )

@@ -1,0 +1,265 @@
+"""One slice of a run: the shared loop, with a budget, retries and a save at each step.
+
+A slice ends in one of three ways. It pauses (``_Paused``), and a later slice goes on. The loop ends, well or
+badly (``_Failed``), and the close step follows. Or the worker dies, and the next slice reads in the head
+what was under way: ``attempt`` for a model step, ``started`` for a tool, ``outcome`` for the close step.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Awaitable, Callable, Sequence
+
+import anyio
+import attrs
+
+from .._scope import NO_SETTINGS, Scope, Settings, scope
+from ..actors._tasks import task_group
+from ..models._attempts import answer
+from ..models._combinators import resolved
+from ..models._errors import CutShort, ModelError
+from ..models._tool_steps import describe_error, open_calls, reply_message, run_in_parallel, run_turns
+from ..models._types import Chunk, Message, Reply, Request, ToolCall
+from ._batch import Batch
+from ._errors import RunStoreError
+from ._format import ENDED, CallProgress, Outcome, Status, write_message
+from ._plan import Plan, Retry, retry_delay
+from ._recorder import Recorder
+from ._state import RunState
+from ._stream import Stream
+
+#: Slices in a row without progress after which a step is given up: cut by the budget, or never ended.
+MAX_CUTS = 3
+MAX_CRASHES = 10
+#: The share of a budget after which a tool that cannot be repeated is left to the next slice.
+_LATE = 0.9
+_DELIVERY_GRACE = 5.0
+
+_STEP_NAMES: dict[Outcome, str] = {
+    "model_step_failed": "the model step",
+    "tool_batch_failed": "the tool batch",
+    "close_failed": "the finish hook",
+}
+
+
+@attrs.define
+class _Paused(Exception):
+    status: Status
+
+
+@attrs.define
+class _Failed(Exception):
+    outcome: Outcome
+    text: str
+
+
+class Slice:
+    def __init__(self, recorder: Recorder, plan: Plan) -> None:
+        self._recorder = recorder
+        self._plan = plan
+        self._head = recorder.head
+        self._stream = Stream(self._head, recorder.add_event)
+        self._batch = Batch(recorder, self._stream, plan.tools, self._keep)
+        self._scope = Scope.from_json(self._head.scope)
+        self._settings = NO_SETTINGS
+        self._steps = 0
+        self._progressed = False
+
+    @property
+    def messages(self) -> Sequence[Message]:
+        return self._recorder.messages
+
+    @property
+    def turns(self) -> int:
+        return self._head.turns
+
+    async def run(self) -> RunState:
+        """Must run in a task of its own, where a native cancellation cannot break its shields."""
+        async with task_group() as tasks:
+            tasks.start_soon(self._recorder.deliver, self._plan.on_event)
+            await self._work_and_save()
+            self._recorder.end_delivery()
+            tasks.cancel_scope.deadline = max(self._plan.deadline, anyio.current_time() + _DELIVERY_GRACE)
+        state = self._recorder.state()
+        if failure := self._recorder.failure:
+            if state.error:
+                failure.args = (f"{failure}; before that, run {state.id} met this error: {state.error}",)
+            if isinstance(failure, RunStoreError):
+                failure.state = state
+            raise failure
+        return state
+
+    async def _work_and_save(self) -> None:
+        status: Status = "running"
+        try:
+            with self._recorder.alive, scope(base=self._scope) as restored:
+                self._remember(restored)
+                async with task_group() as tasks:
+                    tasks.start_soon(self._recorder.commit_in_background)
+                    await self._work()
+                    tasks.cancel_scope.cancel()
+        except _Paused as pause:
+            status = pause.status
+        finally:
+            self._head.crashes = 0
+            self._head.scope = self._scope.to_json()
+            if self._head.status not in ENDED:
+                self._head.status = status
+                self._stream.abandon_attempt("the slice was cancelled")
+                self._stream.put("pause", text=status)
+            await self._recorder.write(last=True)
+
+    async def _work(self) -> None:
+        head = self._head
+        head.status = "running"
+        head.crashes += 1  # taken back by any progress or orderly end
+        self._stream.start()
+        self._stream.abandon_attempt("the worker stopped")
+        await self._recorder.commit()
+        if head.outcome is None:
+            try:
+                head.outcome = await run_turns(self, self._plan.max_turns)
+                over = f"the model was still calling tools after {head.turns} turns"
+                head.error = None if head.outcome == "completed" else over
+            except _Failed as failure:
+                head.outcome, head.error = failure.outcome, failure.text
+            head.pending, head.failures, head.crashes = [], 0, 0
+        await self._close()
+
+    def _remember(self, restored: Scope) -> None:
+        """Keep the label and authors of the block that advances the run too, but not its budgets."""
+        kept = attrs.evolve(restored, budgets=self._scope.budgets, prefer=self._scope.prefer)
+        self._head.scope = kept.to_json()
+        self._scope = attrs.evolve(kept, holds=(), authors=tuple(self._head.scope["authors"]))
+
+    async def model_step(self) -> None:
+        await self._step("model_step_failed", self._plan.model_retry, self._ask_model)
+
+    async def tool_batch(self, calls: Sequence[ToolCall]) -> None:
+        await self._step("tool_batch_failed", self._plan.tool_retry, self._run_tools)
+        if self._head.pending:
+            raise _Paused(self._head.waiting_status())
+
+    async def _ask_model(self) -> None:
+        attempt = self._stream.begin_attempt()
+
+        async def emit(chunk: Chunk) -> None:
+            self._stream.add(attempt, chunk)
+            await self._recorder.commit_soon()
+
+        await self._recorder.commit_soon()
+        reply = await self._call_model(emit)
+        message = reply_message(reply)
+        json.dumps(write_message(message))  # what cannot be stored fails the step, and not the store
+        self._keep(message)
+        self._head.turns += 1
+        self._head.calls = {
+            call.id: CallProgress() for call in message.tool_calls if call.name in self._plan.tools
+        }
+        self._stream.end_attempt(attempt, message)
+
+    async def _call_model(self, emit: Callable[[Chunk], Awaitable[None]]) -> Reply:
+        specs = tuple(tool.spec for tool in self._plan.tools.values())
+        request = Request(tuple(self.messages), tools=specs, settings=self._settings)
+        try:
+            with scope(prefer=self._head.executor):
+                reply = await answer(self._plan.model, request, emit)
+            self._head.spend(reply.usage)
+            self._head.executor = reply.executor
+            if reply.independent is None and reply.executor in self._scope.authors:
+                # The run's own hold, which a later slice must prefer and not avoid.
+                others = tuple(author for author in self._scope.authors if author != reply.executor)
+                self._scope = attrs.evolve(self._scope, authors=others)
+            return reply
+        except ModelError as error:
+            self._head.spend(error.usage)
+            if isinstance(error, CutShort) and error.next_limit:
+                self._settings = Settings(max_tokens=error.next_limit)
+            raise
+        finally:
+            self._head.scope = self._scope.to_json()
+
+    async def _run_tools(self) -> None:
+        ready = self._batch.triage(open_calls(self.messages))
+        late = self._progressed and anyio.current_time() > self._plan.began + _LATE * self._plan.budget
+        if late and not all(call.tool.repeatable for call in ready):
+            raise _Paused("timed_out")
+        await run_in_parallel(ready, self._batch.run)
+
+    def _keep(self, message: Message) -> None:
+        self._recorder.add_message(message)
+        self._progressed = True
+        self._head.cuts = self._head.crashes = 0
+        if message.role == "assistant" or not open_calls(self.messages):
+            self._head.failures, self._head.error = 0, None
+
+    async def _step(self, outcome: Outcome, policy: Retry, attempt: Callable[[], Awaitable[None]]) -> None:
+        if self._steps == self._plan.max_steps:
+            raise _Paused("running")
+        if self._progressed and anyio.current_time() >= self._plan.deadline:
+            raise _Paused("timed_out")
+        self._steps += 1
+        if await self._attempts(outcome, policy, attempt, self._plan.deadline):
+            return
+        self._stream.abandon_attempt("the slice ran out of time")
+        self._head.cuts += not self._progressed
+        if self._head.cuts < MAX_CUTS:
+            raise _Paused("timed_out")
+        text = (
+            f"{_STEP_NAMES[outcome]} did not fit the budget of {self._plan.budget:g} s in {MAX_CUTS} slices"
+        )
+        raise _Failed(outcome, f"{self._head.error}; then {text}" if self._head.error else text)
+
+    async def _attempts(
+        self, outcome: Outcome, policy: Retry, attempt: Callable[[], Awaitable[None]], deadline: float
+    ) -> bool:
+        """Attempt a step under its policy. False if the deadline came first."""
+        if self._head.crashes > MAX_CRASHES:
+            raise _Failed(
+                outcome, f"the worker died during {_STEP_NAMES[outcome]} {MAX_CRASHES} times in a row"
+            )
+        delay: float | None = None
+        while True:
+            try:
+                with anyio.CancelScope(deadline=deadline) as limit:
+                    if delay is not None:
+                        await self._recorder.commit()
+                        await anyio.sleep(delay)
+                    await attempt()
+                return not limit.cancelled_caught
+            except _Paused:
+                raise
+            except Exception as error:  # outside the deadline's scope, so that it outranks the deadline
+                text = describe_error(error)
+                self._stream.abandon_attempt(text)
+                self._head.failures += 1
+                delay = retry_delay(policy, error, self._head.failures)
+                if delay is None:
+                    raise _Failed(outcome, text) from error
+                if self._head.outcome is None:
+                    self._head.error = text
+
+    async def _close(self) -> None:
+        head = self._head
+        if self._plan.on_finish:
+            await self._recorder.commit()
+            try:
+                await self._attempts("close_failed", self._plan.close_retry, self._call_hook, math.inf)
+            except _Failed as failure:
+                if head.outcome == "completed":
+                    head.outcome, head.error = failure.outcome, failure.text
+                else:
+                    head.error = f"{head.error}; then the finish hook failed: {failure.text}"
+        head.status = "finished" if head.outcome == "completed" else "failed"
+        self._stream.finish()
+
+    async def _call_hook(self) -> None:
+        assert self._plan.on_finish
+        ended = self._recorder.state()
+        ended._head.status = "finished" if self._head.outcome == "completed" else "failed"
+        # Neither the budget nor a cancellation cuts it, or the next slice would have to call it again.
+        with anyio.move_on_after(self._plan.close_timeout, shield=True) as limit:
+            await resolved(self._plan.on_finish(ended))
+        if limit.cancelled_caught:
+            raise TimeoutError(f"the finish hook did not end within {self._plan.close_timeout:g} s")

@@ -1,0 +1,178 @@
+"""Runs on a Valkey or Redis server.
+
+Each operation is one script, so it is atomic and reads the server's clock. A script whose reply was lost may
+have run, so each one recognises its own earlier work, and sending it again is safe.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .._valkey import connect, without_password
+from ._errors import RunStoreError
+from ._format import VERSION, check_version, reading
+from ._store import StoredRun
+
+_RETRY_DELAYS = (0.05, 0.2, 0.5)
+
+_PRELUDE = """
+local run, messages, events, answers, index = unpack(KEYS)
+local id = ARGV[1]
+local clock = redis.call('TIME')
+local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
+local revision, worker, expires, saved_by =
+    unpack(redis.call('HMGET', run, 'revision', 'worker', 'expires', 'saved_by'))
+local left = (tonumber(expires) or 0) - now
+local function append(list, first, last)
+    for i = first, last do redis.call('RPUSH', list, ARGV[i]) end
+end
+local function hold(who, milliseconds)
+    redis.call('HSET', run, 'worker', who, 'expires', string.format('%.0f', now + milliseconds))
+end
+"""
+_SCRIPTS = {
+    "create": """
+        if revision then return redis.call('HGET', run, 'head') == ARGV[2] end
+        redis.call('DEL', messages, events, answers)
+        redis.call('HSET', run, 'revision', 0, 'head', ARGV[2])
+        redis.call('SADD', index, id)
+        append(messages, 3, #ARGV)
+        return true
+    """,
+    "load": """
+        if not revision then return nil end
+        local wanted = ARGV[2] == '1' and redis.call('LRANGE', messages, 0, -1) or {}
+        return {revision, redis.call('HGET', run, 'head') or '', wanted, redis.call('HGETALL', answers)}
+    """,
+    "claim": """
+        if worker ~= ARGV[2] and left > 0 then return left end
+        if revision ~= ARGV[3] then return 0 end
+        hold(ARGV[2], ARGV[4])
+        return nil
+    """,
+    "renew": """
+        if worker ~= ARGV[2] then return false end
+        if ARGV[3] == '0' then redis.call('HDEL', run, 'worker', 'expires') else hold(worker, ARGV[3]) end
+        return true
+    """,
+    "save": """
+        if revision ~= ARGV[3] or worker ~= ARGV[2] then
+            return saved_by == ARGV[2] and tonumber(revision) == ARGV[3] + 1
+        end
+        redis.call('HSET', run, 'revision', revision + 1, 'head', ARGV[4], 'saved_by', worker)
+        append(messages, 7, 6 + ARGV[6])
+        append(events, 7 + ARGV[6], #ARGV)
+        if ARGV[5] == '1' then redis.call('HDEL', run, 'worker', 'expires') end
+        return true
+    """,
+    "answer": """
+        if not revision then return false end
+        redis.call('HSETNX', answers, ARGV[2], ARGV[3])
+        return redis.call('HGET', answers, ARGV[2]) == ARGV[3]
+    """,
+    "delete": """
+        if left > 0 then return false end
+        redis.call('DEL', run, messages, events, answers)
+        redis.call('SREM', index, id)
+        return true
+    """,
+}
+
+
+class ValkeyStore:
+    """A ``RunStore``, which documents the methods."""
+
+    def __init__(self, url: str) -> None:
+        self._name = f"the run store {without_password(url)}"
+        try:
+            self._client, namespace = connect(url)
+        except ValueError as error:
+            raise RunStoreError(str(error)) from None
+        self._prefix = f"{{{namespace}}}:run"
+        self._scripts = {
+            name: self._client.register_script(_PRELUDE + body) for name, body in _SCRIPTS.items()
+        }
+        try:
+            self._check_format()
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._client.connection_pool.disconnect()
+
+    def create(self, run_id: str, head: str, messages: Sequence[str]) -> bool:
+        return bool(self._run("create", run_id, head, *messages))
+
+    def load(self, run_id: str, *, messages: bool = True) -> StoredRun | None:
+        found = self._run("load", run_id, int(messages))
+        if found is None:
+            return None
+        revision, head, bodies, answers = found
+        with reading(f"run {run_id}"):
+            return StoredRun(int(revision), head, bodies, dict(zip(answers[::2], answers[1::2], strict=True)))
+
+    def ids(self) -> list[str]:
+        return list(self._send(self._client.smembers, f"{self._prefix}s"))
+
+    def claim(self, run_id: str, worker: str, revision: int, seconds: float) -> float | None:
+        left = self._run("claim", run_id, worker, revision, _milliseconds(seconds))
+        return None if left is None else int(left) / 1000
+
+    def renew(self, run_id: str, worker: str, seconds: float) -> bool:
+        return bool(self._run("renew", run_id, worker, _milliseconds(seconds)))
+
+    def save(
+        self,
+        run_id: str,
+        worker: str,
+        revision: int,
+        head: str,
+        messages: Sequence[str],
+        events: Sequence[str],
+        *,
+        release: bool,
+    ) -> bool:
+        appended: tuple[int | str, ...] = (len(messages), *messages, *events)
+        return bool(self._run("save", run_id, worker, revision, head, int(release), *appended))
+
+    def answer(self, run_id: str, pending_id: str, answer: str) -> bool:
+        return bool(self._run("answer", run_id, pending_id, answer))
+
+    def events(self, run_id: str, after: int, limit: int) -> list[str]:
+        key = f"{self._prefix}:events:{run_id}"
+        return list(self._send(self._client.lrange, key, after, after + limit - 1))
+
+    def delete(self, run_id: str) -> bool:
+        return bool(self._run("delete", run_id))
+
+    def _check_format(self) -> None:
+        key = f"{self._prefix}:format"
+        self._send(self._client.setnx, key, VERSION)
+        version = self._send(self._client.get, key) or ""
+        check_version(int(version) if version.isdecimal() else None, self._name)
+
+    def _run(self, script: str, run_id: str, *arguments: str | int) -> Any:
+        keys = [f"{self._prefix}:{kind}:{run_id}" for kind in ("head", "messages", "events", "answers")]
+        return self._send(self._scripts[script], [*keys, f"{self._prefix}s"], [run_id, *arguments])
+
+    def _send(self, command: Callable[..., Any], *arguments: object) -> Any:
+        from valkey import exceptions
+
+        try:
+            for delay in _RETRY_DELAYS:
+                try:
+                    return command(*arguments)
+                except exceptions.AuthenticationError:  # a kind of ConnectionError
+                    raise
+                except (exceptions.ConnectionError, exceptions.TimeoutError):
+                    time.sleep(delay)
+            return command(*arguments)
+        except (exceptions.ValkeyError, OSError) as error:
+            raise RunStoreError(f"{self._name} cannot be used: {error}") from error
+
+
+def _milliseconds(seconds: float) -> int:
+    return max(1, round(seconds * 1000)) if seconds else 0
