@@ -13,6 +13,7 @@ from ..config import Config, load_config
 from ..config._files import project_root, working_tree
 from ..config._load import load_config_at
 from ..config._probe import Probe, probe_all
+from ..config._tables import Mistakes, suggestion
 from ..config._values import USUAL_ROLES
 from ..events import printable
 from ._columns import print_columns
@@ -32,11 +33,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     config = _load(args)
+    _check_review_table(config, whole=not args.ids)
     for name in config.files:
         print(printable(f"{name} is valid."))
     if not config.files:
         print("There is no roster.toml (`roster init` writes one).")
-    for note in _notes(config, whole=not args.ids):
+    for note in _notes(config):
         print(printable(f"Note: {note}."))
     if args.no_calls:
         return 0
@@ -58,17 +60,30 @@ def _load(args: argparse.Namespace) -> Config:
     )
 
 
-def _notes(config: Config, *, whole: bool) -> Iterator[str]:
+def _check_review_table(config: Config, *, whole: bool) -> None:
+    """Raise what a review would: the names of lenses and executors can be wrong only against the rest."""
+    from ..review._change import Change
+    from ..review._project import read_project
+
+    mistakes = Mistakes()
+    lenses = read_project(Change.from_diff(b"", cwd=project_root())).lenses
+    ids = [executor.id for executor in config.executors]
+    for key, names, known in [
+        ("lenses", config.review.lenses, lenses),
+        ("executors", config.review.executors if whole else (), ids),
+    ]:
+        for name in names or ():
+            if name.casefold() not in map(str.casefold, known):
+                mistakes.say(f'review.{key} cannot have "{name}" {suggestion(name, known)}')
+    mistakes.raise_any()
+
+
+def _notes(config: Config) -> Iterator[str]:
     """What is allowed, and yet probably not meant."""
     for executor in config.executors:
         for role in sorted(set(executor.roles) - set(USUAL_ROLES)):
             for close in difflib.get_close_matches(role, USUAL_ROLES, n=1, cutoff=0.8):
                 yield f'{executor.id} has the role "{role}" (did you mean "{close}"?)'
-    if whole:
-        ids = {executor.id.casefold() for executor in config.executors}
-        for id in config.review.executors or ():
-            if id.casefold() not in ids:
-                yield f'review.executors names "{id}", which is no executor, so a review will be refused'
 
 
 async def _exclusions(config: Config) -> dict[str, str]:

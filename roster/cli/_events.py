@@ -14,7 +14,7 @@ from ..events import Event, JournalError, JournalReader, printable, read_journal
 from ._usage import UsageError
 
 #: An event reads back as its own class, with its own line, only once that class has been defined.
-_PUBLISHERS = ("actors", "models", "leasing", "review")
+_PUBLISHERS = ("actors", "models", "leasing", "review._events")
 _POLL_SECONDS = 0.1
 
 

@@ -95,3 +95,17 @@ def test_a_paused_executor_is_tried_and_said_to_be_paused(project):
     project.run("pause", "a")
     status, out, _ = project.run("check")
     assert (status, "but is paused until resumed" in out) == (0, True)
+
+
+def test_the_names_of_lenses_and_executors_are_checked_as_a_review_would(project):
+    (project.root / ".roster" / "lenses").mkdir(parents=True)
+    (project.root / ".roster" / "lenses" / "sql.md").write_text("Look for slow queries.")
+    project.write_user('[review]\nlenses = ["SQL", "secruity"]\nexecutors = ["ruf"]')
+    status, _, err = project.run("check", "--no-calls")
+    assert (status, err.splitlines()) == (
+        2,
+        [
+            'roster: review.lenses cannot have "secruity" (did you mean "security"?)',
+            'roster: review.executors cannot have "ruf" (did you mean "ruff"?)',
+        ],
+    )
