@@ -75,6 +75,8 @@ class Branch(Node):
             child.begin_stop(self.deadline, self.cause)
         elif not expected and not self.down:
             self._count_restart(child, cause)
+        for cell in child.restart_blockers():
+            cell.halt_if_stuck()
 
     def allows_restart_now(self) -> bool:
         """Count a restart during a stop. There is no time to back off then, and nothing to give up."""

@@ -68,9 +68,13 @@ class Cell(Node):
     async def pause(self, deadline: float) -> None:
         if incarnation := self.incarnation:
             incarnation.halt(deadline)
-            if any(circle(self, other) for other in awaited_by(self)):
-                incarnation.halt(anyio.current_time())  # it waits for an actor that waits for this restart
+            self.halt_if_stuck()
             await incarnation.wait_ended()
+
+    def halt_if_stuck(self) -> None:
+        """Cut short a turn that a restart waits for, if the turn has come to wait for that restart."""
+        if self.incarnation is not None and any(circle(self, other) for other in awaited_by(self)):
+            self.incarnation.halt(anyio.current_time())
 
     def begin_stop(self, deadline: float, cause: BaseException | None = None) -> None:
         if self.closed:

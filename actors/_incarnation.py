@@ -211,6 +211,8 @@ class Incarnation:
             self._in_hand = None
             answered = envelope.settle(error=caused(ActorCrashed, f"{cell.path} crashed", error))
         if isinstance(error, _FATAL):
+            *_, root = cell.lineage()
+            root.begin_stop(-math.inf)
             raise error
         cell.tree.bus.publish(
             ActorFailed(

@@ -29,7 +29,8 @@ _TURN: ContextVar[Turn | None] = ContextVar("roster.actors.turn", default=None)
 
 def begin_turn(cell: Cell) -> None:
     """Mark the running code as a turn of ``cell``, until ``cell.turn`` changes."""
-    cell.turn = turn = (cell, {})
+    turn: Turn = (cell, {})
+    cell.turn = turn
     _TURN.set(turn)
 
 

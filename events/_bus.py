@@ -94,10 +94,10 @@ class EventBus:
             try:
                 if event.seq:
                     event = _copy(event)
-            except AttributeError:
-                raise TypeError(f"only an Event can be published, not {type(event).__name__}") from None
-            seq = self._seq + 1
-            _set_seq(event, seq)
+                seq = self._seq + 1
+                _set_seq(event, seq)
+            except (AttributeError, TypeError):
+                raise TypeError(f"only an Event can be published, not a {type(event).__name__}") from None
             if not event.time:
                 _set_time(event, wall_clock())
             # In this order, because subscribers read without the lock.

@@ -15,7 +15,7 @@ import stat
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from io import FileIO
+from io import FileIO, IncrementalNewlineDecoder
 from pathlib import Path
 from typing import Any, Self
 
@@ -28,6 +28,7 @@ VERSION = 1
 
 _HEADER_TYPE = "roster.journal"
 _LINE_START = '{"type"'
+_HEADER_START = f'{_LINE_START}: "{_HEADER_TYPE}"'
 _CHUNK = 1 << 20
 _WIDE_ENCODINGS = ("utf-16", "utf-16-le", "utf-16-be", "utf-32")
 
@@ -126,7 +127,7 @@ class JournalReader:
     def _open(self) -> None:
         with _os_errors(self._path, "read"):
             self._file = FileIO(self._path)
-        self._decoder: codecs.IncrementalDecoder | None = None
+        self._decoder: IncrementalNewlineDecoder | None = None
         self._head = b""
         self._lines: Iterator[str] = iter(())
         self._rest = ""
@@ -163,7 +164,8 @@ class JournalReader:
             chunk = self._head = self._head + chunk
             if len(chunk) < 4 and not chunk.isascii():
                 return ""  # perhaps part of a byte order mark
-            self._decoder = codecs.getincrementaldecoder(_encoding(chunk))("surrogateescape")
+            decoder = codecs.getincrementaldecoder(_encoding(chunk))("surrogateescape")
+            self._decoder = IncrementalNewlineDecoder(decoder, translate=True)
         try:
             return self._decoder.decode(chunk)
         except UnicodeError:
@@ -211,6 +213,13 @@ def _check_appendable(path: Path) -> bool:
             raise _error(path, "cannot be added to, because it is not UTF-8; name another file")
         with JournalReader(path) as reader:
             next(reader.read(), None)
+            # A newer writer may have added to it since. Its headers are found without parsing the events.
+            file.seek(0)
+            for line in file:
+                if line.startswith(_HEADER_START.encode()) and (
+                    header := _load(line.decode(errors="replace"))
+                ):
+                    reader._check_version(header.get("version"))
         size = file.seek(0, os.SEEK_END)
         file.seek(max(size - 1, 0))
         return file.read(1) not in (b"", b"\n")
@@ -233,8 +242,7 @@ def _may_be_torn(line: str) -> bool:
 
 
 def _may_be_header(line: str) -> bool:
-    start = f'{_LINE_START}: "{_HEADER_TYPE}"'
-    return start.startswith(line[: len(start)])
+    return _HEADER_START.startswith(line[: len(_HEADER_START)])
 
 
 def _error(path: Path, message: str) -> JournalError:

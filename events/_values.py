@@ -44,7 +44,7 @@ class Codec:
     ) -> None:
         self._tagged, self._write, self._read = tagged, write, read
 
-    def encode_fields(self, record: object) -> dict[str, Any]:
+    def encode_fields(self, record: Any) -> dict[str, Any]:
         return {field.name: self.encode(getattr(record, field.name)) for field in fields_of(record.__class__)}
 
     def encode(self, value: Any) -> Any:

@@ -92,6 +92,22 @@ async def test_a_sibling_that_waits_for_the_crashed_actor_does_not_hold_up_the_r
         assert await b.ask(lambda _: a.ask(2)) == 2
 
 
+async def test_a_sibling_whose_start_waits_for_an_actor_that_crashes_again_does_not_hold_up_the_restart():
+    errors = [Boom()]
+
+    async def crash_it_once_and_ask(_):
+        if errors:
+            await a.tell(errors.pop())
+        await a.ask(1)
+
+    async with open_supervisor(strategy="rest_for_one") as supervisor:
+        a = await spawn(supervisor, name="a")
+        b = await spawn(supervisor, name="b", start=after_first(crash_it_once_and_ask))
+        await a.tell(Boom())
+        await settle()
+        assert await b.ask(2, timeout=1) == 2
+
+
 async def test_too_many_restarts_cancel_the_block_and_leave_it_as_one_error():
     log, last = [], Boom("last")
     with pytest.raises(TooManyRestarts, match=r"gave up on b .*2 restarts in 5 s.*Boom: last") as caught:

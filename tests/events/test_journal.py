@@ -1,0 +1,162 @@
+import errno
+import io
+from pathlib import Path
+
+import attrs
+import pytest
+
+from roster.actors import ActorStarted
+from roster.events import (
+    Event,
+    EventBus,
+    JournalError,
+    JournalReader,
+    UnknownEvent,
+    _journal,
+    journal,
+    read_journal,
+)
+from roster.leasing._events import ExecutorLeased, Relayed
+
+SAMPLE = Path(__file__).parents[1] / "samples" / "journal-v1.jsonl"
+
+
+@attrs.frozen(kw_only=True)
+class Noted(Event):
+    text: str = ""
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "events.jsonl"
+
+
+def write(path, *texts):
+    bus = EventBus()
+    with journal(bus, path):
+        return [bus.publish(Noted(text=text)) for text in texts]
+
+
+def test_a_journal_reads_back_equal_events_and_is_added_to(tmp_path):
+    path = tmp_path / "new" / "events.jsonl"
+    written = write(path, "a\nb", "é\u2028\ud800") + write(path, "c")
+    assert list(read_journal(path)) == written
+
+
+def test_the_version_1_sample_opens():
+    started, leased, relayed, unknown = read_journal(SAMPLE)
+    assert started == ActorStarted(seq=1, time=1767225600.25, actor="qwen", supervisor="roster")
+    assert isinstance(leased, ExecutorLeased)
+    assert str(leased) == "qwen takes reviewer for home · adversarial lens"
+    assert leased.avoided == ("claude",)
+    assert isinstance(relayed, Relayed)
+    assert relayed.event == started
+    assert unknown == UnknownEvent(type="sample.unknown", seq=4, time=1767225601.0, fields={"sizes": [1, 2]})
+
+
+def test_a_journal_cut_at_any_byte_reads_and_can_be_added_to(path):
+    written = write(path, "a", "b")
+    whole = path.read_bytes()
+    for size in range(len(whole)):
+        path.write_bytes(whole[:size])
+        kept = written[: max(whole[: size + 1].count(b"\n") - 1, 0)]
+        assert list(read_journal(path)) == kept
+        added = write(path, "c")
+        assert list(read_journal(path)) == kept + added
+        assert path.read_bytes().startswith(whole[:size])
+
+
+def test_zeros_left_by_a_power_cut_are_skipped(path):
+    written = write(path, "a")
+    path.write_bytes(path.read_bytes() + bytes(500))
+    written += write(path, "b")
+    assert list(read_journal(path)) == written
+
+
+def test_damage_in_the_middle_is_an_error_that_names_the_line(path):
+    write(path, "a", "b", "c")
+    lines = path.read_text().splitlines()
+    path.write_text("\n".join([*lines[:2], lines[2][:20], lines[3]]))
+    with pytest.raises(JournalError, match=r"events\.jsonl: line 3 is not an event"):
+        list(read_journal(path))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b'{"type": "roster.journal", "version": 2}\n', "version 2.*upgrade"),
+        (SAMPLE.read_bytes() + b'{"type": "roster.journal", "version": 2}\n', "version 2.*upgrade"),
+        (b"print('hello')", "line 1 is not an event"),
+        (b'{\n  "verdict": "pass"\n}\n', "line 1 is not an event"),
+        (b'{"verdict": "pass"}', "line 1 is not an event"),
+        (b'{"type": "a", "text": "caf\xe9"}\n', "not UTF-8"),
+        (b"\x89PNG\r\n\x1a\n\x00", "line 1 is not an event"),
+        (b"[" * 100_000, "line 1 is not an event"),
+    ],
+    ids=range(8),
+)
+def test_a_newer_journal_or_another_file_is_refused_and_left_untouched(path, content, message):
+    path.write_bytes(content)
+    with pytest.raises(JournalError, match=message):
+        list(read_journal(path))
+    with pytest.raises(JournalError, match=message):
+        write(path, "a")
+    assert path.read_bytes() == content
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("newline", ["\r\n", "\r", "\n\n"])
+def test_a_journal_saved_by_other_tools_reads_the_same(path, encoding, newline):
+    path.write_bytes(SAMPLE.read_text("utf-8").replace("\n", newline).encode(encoding))
+    assert list(read_journal(path)) == list(read_journal(SAMPLE))
+
+
+def test_lines_picked_out_of_a_journal_read_without_its_header(path):
+    path.write_text(SAMPLE.read_text("utf-8").splitlines()[2], "utf-8")
+    assert [event.seq for event in read_journal(path)] == [2]
+
+
+def test_a_path_that_cannot_be_used_is_named(tmp_path):
+    with pytest.raises(JournalError, match="missing: cannot read the journal: No such file"):
+        list(read_journal(tmp_path / "missing"))
+    with pytest.raises(JournalError, match="cannot write the journal"):
+        write(tmp_path)
+
+
+def test_a_follower_gets_each_event_once_however_the_bytes_arrive(path):
+    path.touch()
+    seen = []
+    with JournalReader(path) as reader, path.open("ab", buffering=0) as file:
+        for byte in SAMPLE.read_bytes():
+            file.write(bytes([byte]))
+            seen += reader.read()
+    assert seen == list(read_journal(SAMPLE))
+
+
+@pytest.mark.parametrize("rotate", [Path.unlink, lambda path: path.write_text("")])
+def test_a_follower_starts_again_on_a_rotated_file(path, rotate):
+    old = write(path, "a", "b", "c")
+    with JournalReader(path) as reader:
+        assert list(reader.read()) == old
+        rotate(path)
+        new = write(path, "d")
+        assert list(reader.read()) == new
+
+
+def test_a_full_disk_does_not_disturb_the_publisher_and_is_reported_at_the_end(path, monkeypatch):
+    class Filling(io.FileIO):
+        room = 10_000
+
+        def write(self, data):
+            if not Filling.room:
+                raise OSError(errno.ENOSPC, "No space left on device")
+            count = super().write(data[: Filling.room])
+            Filling.room -= count
+            return count
+
+    monkeypatch.setattr(_journal, "FileIO", Filling)
+    bus = EventBus()
+    with pytest.raises(JournalError, match=r"2 of its events .* No space left"), journal(bus, path):
+        for text, Filling.room in [("a", 1000), ("torn", 20), ("lost", 0), ("b", 1000)]:
+            bus.publish(Noted(text=text))
+    assert [event.text for event in read_journal(path)] == ["a", "b"]
