@@ -1,0 +1,51 @@
+"""A review's progress on stderr: a live view on a terminal, and otherwise plain lines."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from ..events import Event, EventBus
+from ..leasing import (
+    ExecutorExcluded,
+    ExecutorHandedOver,
+    ExecutorLeased,
+    ExecutorResumed,
+    LeaseWaiting,
+    StoreRestored,
+    StoreUnavailable,
+)
+from ..review import LensesPlanned, LensFinished
+from ..review._format_words import without_commands
+
+_PRINTED = (
+    ExecutorExcluded,
+    ExecutorHandedOver,
+    ExecutorLeased,
+    ExecutorResumed,
+    LeaseWaiting,
+    LensesPlanned,
+    LensFinished,
+    StoreRestored,
+    StoreUnavailable,
+)
+
+
+@contextmanager
+def show_progress(bus: EventBus) -> Iterator[None]:
+    if sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
+        from ._live import live_view
+
+        with live_view(bus):
+            yield
+    else:
+        with bus.listen(_print):
+            yield
+
+
+def _print(event: Event) -> None:
+    if isinstance(event, _PRINTED):
+        with suppress(OSError):
+            print(without_commands(str(event)), file=sys.stderr, flush=True)

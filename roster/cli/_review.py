@@ -1,0 +1,117 @@
+"""``roster review``: the report goes to stdout, and progress to stderr."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import anyio
+
+from ..events import EventBus, printable
+from ..review import Estimate, Report, render
+from ..review._events import count
+from ..review._format_words import without_commands
+from ..review._formats import FORMATS
+from ..review._options import Options
+from ..review._review import estimate_of
+from ..review._session import Session
+from ._review_setup import Setup, add_review_arguments, as_usage_errors, given, read_change
+from ._usage import UsageError
+
+_LISTED_FILES = 20
+
+
+def _output(text: str) -> tuple[str, Path]:
+    format, _, file = text.partition("=")
+    if format.lower() not in FORMATS or not file:
+        raise argparse.ArgumentTypeError(f"{text!r} is not FORMAT=FILE, with one of {', '.join(FORMATS)}")
+    return format.lower(), Path(file).expanduser()
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_review_arguments(parser)
+    add = parser.add_argument
+    add("--diff", metavar="FILE", help="review this unified diff, or with - the one on stdin")
+    add("--format", type=str.lower, choices=FORMATS, help="the format on stdout (default: text)")
+    add(
+        "--output", metavar="FORMAT=FILE", type=_output, action="append", help="also write a file; repeatable"
+    )
+    add("--dry-run", action="store_true", help="print the calls, tokens and cost, and make no call")
+    parser.epilog = "exit status: 0 pass, 1 a finding blocks, 2 bad usage or input, 3 not all was reviewed"
+
+
+def run(args: argparse.Namespace) -> int:
+    with as_usage_errors():
+        change = read_change(args.revision, args.staged, args.diff)
+        setup = Setup.read(args, change, dry=args.dry_run)
+        session = Session(change, Options(**setup.keywords))
+        format = given(args.format, setup.config.review.format)
+        if args.dry_run:
+            estimate = anyio.run(_estimate, setup, session)
+            print(json.dumps(estimate.to_json(), indent=2) if format == "json" else _described(estimate))
+            return 0
+        outputs = given(args.output, list(setup.config.review.output.items()))
+        _check_outputs([file for _, file in outputs])
+        with setup.recorded() as bus:
+            try:
+                anyio.run(_review, setup, session, bus)
+            except* KeyboardInterrupt:
+                pass  # the report says so, and has what was found until then
+            report = session.report()
+            try:
+                for kind, file in outputs:
+                    file.write_bytes(render(report, kind).encode(errors="backslashreplace"))
+            finally:
+                sys.stdout.write(on_terminal(report, format, is_terminal=sys.stdout.isatty()))
+    return report.exit_code
+
+
+async def _review(setup: Setup, session: Session, bus: EventBus) -> None:
+    async with setup.roster(bus) as roster:
+        await session.run(roster)
+
+
+async def _estimate(setup: Setup, session: Session) -> Estimate:
+    async with setup.roster(EventBus()) as roster:
+        return await estimate_of(session, roster)
+
+
+def on_terminal(report: Report, format: str, *, is_terminal: bool) -> str:
+    color = is_terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    width = min(shutil.get_terminal_size().columns, 120) if is_terminal else 100
+    return render(report, format, color=color, width=width)
+
+
+def _check_outputs(files: list[Path]) -> None:
+    """Before any call is paid for."""
+    for file in files:
+        if file.is_file() or not file.exists():
+            file.parent.mkdir(parents=True, exist_ok=True)
+            if [each.resolve() for each in files].count(file.resolve()) > 1:
+                raise UsageError(f"--output names {file} twice")
+        if file.is_dir() or not os.access(file if file.exists() else file.parent, os.W_OK):
+            raise UsageError(
+                f"--output cannot write {file}: {'it is a folder' if file.is_dir() else 'no permission'}"
+            )
+
+
+def _described(estimate: Estimate) -> str:
+    cost = "unknown (a model has no price)" if estimate.cost is None else f"about ${estimate.cost:,.4f}"
+    lines = [
+        "Dry run: nothing was reviewed.",
+        f"  files      {estimate.files:,} to review, {len(estimate.left_out):,} left out",
+        f"  executors  {', '.join(estimate.executors) or 'none'}",
+        f"  calls      {count(estimate.calls, 'model call')}, {estimate.cached:,} more in the cache, "
+        f"{count(estimate.analyzer_calls, 'analyzer call')}",
+        f"  tokens     about {estimate.input_tokens:,} in and {estimate.output_tokens:,} out",
+        f"  cost       {cost}",
+        "A verifier adds one call for each blocking finding.",
+        *(f"Left out {file.path}: {file.reason}" for file in estimate.left_out[:_LISTED_FILES]),
+    ]
+    if len(estimate.left_out) > _LISTED_FILES:
+        lines.append(f"Left out {len(estimate.left_out) - _LISTED_FILES:,} more, which --format json lists.")
+    return without_commands("\n".join(map(printable, (*lines, *estimate.notes))))

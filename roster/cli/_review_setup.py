@@ -1,0 +1,174 @@
+"""What ``roster review`` and ``roster fix`` share: their flags, and what those come to with the config."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import AsyncIterator, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+import attrs
+
+from .._scope import scope
+from ..config import Config
+from ..config._load import load_config_at
+from ..config._paths import cache_dir, store_url
+from ..events import EventBus, JournalError, journal
+from ..leasing import Roster, open_roster
+from ..models._describe import model_name
+from ..review import Change, DiffError
+from ..review._cast import resolve_author
+from ..review._diff import read_diff
+from ..review._options import FAIL_ON, Keywords
+from ._progress import show_progress
+from ._usage import UsageError, add_config_argument, add_model_argument, duration
+
+T = TypeVar("T")
+
+
+def _names(text: str) -> list[str]:
+    if names := [name.strip() for name in text.split(",") if name.strip()]:
+        return names
+    raise argparse.ArgumentTypeError("give at least one name")
+
+
+def _dollars(text: str) -> float:
+    try:
+        return float(text.strip().removeprefix("$"))
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of dollars, such as 0.50") from None
+
+
+def add_review_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "revision",
+        nargs="?",
+        metavar="REV",
+        help="a commit, BASE..HEAD or BASE...HEAD (default: the working tree)",
+    )
+    add("--staged", action="store_true", help="take what is staged for the next commit")
+    add_config_argument(parser)
+    add(
+        "--executors",
+        metavar="a,b",
+        type=_names,
+        action="extend",
+        help="use only these executors of the config",
+    )
+    add_model_argument(parser)
+    add("--author", metavar="ID", action="append", help="the executor or family that wrote the change")
+    add("--allow-self-review", action="store_true", help="let the author review when nobody else can")
+    add("--lenses", metavar="a,b", type=_names, action="extend", help="run only these lenses")
+    add("--votes", metavar="N", type=int, help="ask each lens N times, on distinct executors (default: 1)")
+    add("--no-verify", action="store_true", help="do not have a verifier try to refute blocking findings")
+    add("--no-cache", action="store_true", help="neither use nor keep earlier answers")
+    add("--baseline", metavar="REPORT", type=Path, help="findings of this JSON report do not block")
+    add(
+        "--fail-on", type=str.lower, choices=FAIL_ON, help="the least severity that blocks (default: warning)"
+    )
+    add("--events", metavar="FILE", type=Path, help="append the journal of events to this file")
+    add("--timeout", metavar="DURATION", type=duration, help="end a review as incomplete after this long")
+    add("--max-wait", metavar="DURATION", type=duration, help="longest wait for an executor that is out (2m)")
+    add("--max-cost", metavar="USD", type=_dollars, help="start no more calls once this much is spent")
+
+
+def given(flag: T | None, configured: T) -> T:
+    return configured if flag is None else flag
+
+
+@contextmanager
+def as_usage_errors() -> Iterator[None]:
+    try:
+        yield
+    except (DiffError, JournalError) as error:
+        raise UsageError(str(error)) from None
+
+
+def read_change(revision: str | None, staged: bool, diff: str | None = None) -> Change:
+    if (revision is not None) + staged + (diff is not None) > 1:
+        raise UsageError("name one change: a revision, --staged or --diff")
+    if revision == "":  # an unset variable in a script, which must not review a clean working tree instead
+        raise UsageError("the revision is empty")
+    if diff is None:
+        return Change.from_git(revision, staged=staged)
+    if diff != "-":
+        with open(diff, "rb") as file:
+            return Change.from_diff(read_diff(file), cwd=Path.cwd())
+    if sys.stdin is None or sys.stdin.isatty():
+        raise UsageError("--diff - reads a diff from a pipe, and there is none")
+    return Change.from_diff(read_diff(sys.stdin.buffer), cwd=Path.cwd())
+
+
+@attrs.frozen
+class Setup:
+    config: Config
+    keywords: Keywords
+    authors: tuple[str, ...]
+    events: Path | None
+
+    @classmethod
+    def read(cls, args: argparse.Namespace, change: Change, *, dry: bool = False) -> Setup:
+        config = load_config_at(
+            lambda name: change.read_settings([name]).get(name),
+            change.root or Path.cwd(),
+            path=args.config,
+            revision=change.base,
+            models=args.model,
+            only=args.executors,
+            dry=dry,
+        )
+        defaults = config.review
+        keywords = Keywords(
+            lenses=given(args.lenses, defaults.lenses),
+            votes=given(args.votes, defaults.votes),
+            verify=defaults.verify and not args.no_verify,
+            allow_self_review=defaults.allow_self_review or args.allow_self_review,
+            fail_on=given(args.fail_on, defaults.fail_on),
+            ignore=defaults.ignore,
+            baseline=_baseline(given(args.baseline, defaults.baseline), change),
+            cache=cache_dir() / "reviews" if defaults.cache and not args.no_cache else None,
+            timeout=given(args.timeout, defaults.timeout),
+            max_wait=given(args.max_wait, defaults.max_wait),
+            max_cost=given(args.max_cost, defaults.max_cost),
+        )
+        names = given(args.author, [defaults.author] if defaults.author else [])
+        return cls(config, keywords, _authors(names, config), given(args.events, defaults.events))
+
+    @contextmanager
+    def recorded(self) -> Iterator[EventBus]:
+        bus = EventBus()
+        with ExitStack() as stack:
+            if self.events:
+                stack.enter_context(journal(bus, self.events))
+            yield bus
+
+    @asynccontextmanager
+    async def roster(self, bus: EventBus) -> AsyncIterator[Roster]:
+        with show_progress(bus):
+            async with open_roster(
+                self.config.executors, bus=bus, store=store_url(self.config.store)
+            ) as roster:
+                with self.config.scope(), scope(author=self.authors):
+                    yield roster
+
+
+def _authors(names: list[str], config: Config) -> tuple[str, ...]:
+    """The roster cannot know the family of an author that ``--executors`` left out, so this names it."""
+    models = {executor.id: model_name(executor.model) for executor in config.executors}
+    known = {id: (family, models.get(id)) for id, family in config.known.items()}
+    ids = [id for name in names for id in resolve_author(name, known)]
+    return tuple(
+        dict.fromkeys([*ids, *(family for id in ids if id not in models and (family := known[id][0]))])
+    )
+
+
+def _baseline(path: Path | None, change: Change) -> Path | bytes | None:
+    """A change that edits the baseline could excuse its own findings, so then the base's copy counts."""
+    if path is None or change.base is None or change.root is None:
+        return path
+    places = {path.absolute(), path.resolve()}
+    edited = next((file.path for file in change.files if change.root / file.path in places), None)
+    return path if edited is None else change.read_settings([edited]).get(edited)

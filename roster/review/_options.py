@@ -1,0 +1,74 @@
+"""What a caller can ask of a review."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Literal, TypeAlias, TypedDict
+
+import attrs
+
+from ..leasing._errors import ConfigError
+from ._lenses import Lens
+from ._report import SEVERITY_RANK, Report
+
+FailOn: TypeAlias = Literal["critical", "warning", "info", "never"]
+FAIL_ON = (*SEVERITY_RANK, "never")
+MAX_VOTES = 20
+
+
+class Keywords(TypedDict, total=False):
+    """The keyword arguments of ``review``."""
+
+    lenses: Iterable[str | Lens] | None
+    votes: int
+    verify: bool
+    author: str | None
+    allow_self_review: bool
+    fail_on: FailOn
+    ignore: Iterable[str]
+    baseline: Report | bytes | str | os.PathLike[str] | None
+    cache: str | os.PathLike[str] | None
+    timeout: float | None
+    max_wait: float | None
+    max_cost: float | None
+
+
+def _lenses(lenses: Iterable[str | Lens] | None) -> tuple[str | Lens, ...] | None:
+    return None if lenses is None else (lenses,) if isinstance(lenses, str | Lens) else tuple(lenses)
+
+
+def _globs(globs: Iterable[str]) -> tuple[str, ...]:
+    return (globs,) if isinstance(globs, str) else tuple(globs)
+
+
+def _folder(folder: str | os.PathLike[str] | None) -> Path | None:
+    return None if folder is None else Path(folder)
+
+
+@attrs.frozen(kw_only=True)
+class Options:
+    lenses: tuple[str | Lens, ...] | None = attrs.field(default=None, converter=_lenses)
+    votes: int = 1
+    verify: bool = True
+    author: str | None = None
+    allow_self_review: bool = False
+    fail_on: FailOn = "warning"
+    ignore: tuple[str, ...] = attrs.field(default=(), converter=_globs)
+    baseline: Report | bytes | str | os.PathLike[str] | None = None
+    cache: Path | None = attrs.field(default=None, converter=_folder)
+    timeout: float | None = None
+    max_wait: float | None = 120.0
+    max_cost: float | None = None
+
+    def __attrs_post_init__(self) -> None:
+        if type(self.votes) is not int or not 1 <= self.votes <= MAX_VOTES:
+            raise ConfigError(f"votes must be a whole number from 1 to {MAX_VOTES}, not {self.votes!r}")
+        if self.fail_on not in FAIL_ON:
+            raise ConfigError(f"fail_on must be one of {', '.join(FAIL_ON)}, not {self.fail_on!r}")
+        for name in ("timeout", "max_wait", "max_cost"):
+            value = getattr(self, name)
+            if value is not None and not (isinstance(value, int | float) and 0 <= value < math.inf):
+                raise ConfigError(f"{name} must be a number from 0, not {value!r}")
