@@ -1,0 +1,1 @@
+"""Scores a roster on labelled diffs. docs/quality.md describes it."""
