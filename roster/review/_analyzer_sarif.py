@@ -56,7 +56,7 @@ class _Run:
 
     def failures(self) -> dict[str, str]:
         """The files that the tool's errors name. A failure that names none spoils the whole run."""
-        failed = {}
+        failed: dict[str, str] = {}
         for invocation in self._run.get("invocations", []):
             notices = [
                 *invocation.get("toolExecutionNotifications", []),

@@ -49,14 +49,14 @@ class Source:
 
 
 def load_sources(change: Change, files: Iterable[FileDiff]) -> tuple[tuple[Source, ...], dict[str, str]]:
-    """The files that have new lines, and for those that cannot be read, why."""
+    """The files whose text has changed, and for those that cannot be read, why."""
     steps: dict[str, list[FileDiff]] = {}
     for file in files:
         steps.setdefault(file.path, []).append(file)
     wanted = [
         path
         for path, each in steps.items()
-        if each[-1].status != "deleted" and any(step.added or step.omitted for step in each)
+        if each[-1].status != "deleted" and any(step.hunks or step.omitted for step in each)
     ]
     texts = change.read(wanted)
     sources, unread = [], {}

@@ -24,6 +24,7 @@ _SUBMODULE_LOG = re.compile(rb"Submodule (.+) [0-9a-f]{7,64}\.{2,3}[0-9a-f]{7,64
 _COLOUR = re.compile(rb"\x1b\[[0-9;]*[mK]")
 # Inside a plain diff every line starts with a marker, so escape codes that a file holds are kept.
 _COLOURED_HEADER = re.compile(rb"^(?:\x1b\[[0-9;]*m){1,4}(?:diff |--- |@@ )", re.MULTILINE)
+_OPENINGS = (b"diff --", b"--- ", b"@@ -", b"* Unmerged", b"Submodule ", b"Binary files ", b"Only in ")
 _MAIL_SIGNATURE = (b"-- ", b"--")
 
 
@@ -40,7 +41,7 @@ def parse_diff(diff: bytes | str) -> tuple[FileDiff, ...]:
     Blank input is an empty change. ``DiffError`` is raised for other input that holds no diff, for a
     damaged diff, and past 64 MiB, 4,000,000 lines or 100,000 files.
     """
-    data = _clean(diff)
+    data = _clean(_encoded(diff) if isinstance(diff, str) else diff)
     if not data.strip():
         return ()
     files = _Reader(data).files()
@@ -54,12 +55,14 @@ def _check_limit(size: int, limit: int, words: str) -> None:
         raise DiffError(f"the diff is over the limit of {words}: review the change in parts")
 
 
-def _clean(diff: bytes | str) -> bytes:
-    if isinstance(diff, str):
-        try:
-            diff = diff.encode(errors="surrogateescape")
-        except UnicodeEncodeError:
-            diff = diff.encode(errors="replace")
+def _encoded(diff: str) -> bytes:
+    try:
+        return diff.encode(errors="surrogateescape")
+    except UnicodeEncodeError:
+        return diff.encode(errors="replace")
+
+
+def _clean(diff: bytes) -> bytes:
     _check_limit(len(diff), MAX_BYTES, f"{MAX_BYTES >> 20} MiB")
     data = narrow(diff)
     if b"\n" not in data:
@@ -83,7 +86,9 @@ class _Reader:
 
     def files(self) -> tuple[FileDiff, ...]:
         while self._at < len(self._lines):
-            if file := self._next_file():
+            if not self._lines[self._at].startswith(_OPENINGS):
+                self._at += 1
+            elif file := self._next_file():
                 self._add(file)
         return tuple(self._files)
 

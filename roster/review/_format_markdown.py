@@ -16,9 +16,10 @@ _LONGEST_SECTION = 6_000
 _QUOTED_LINES = 10
 
 _CODE_SPAN = re.compile(r"(?<!`)`([^`]{1,200})`(?!`)")
-_MARKUP = re.compile(r"[\\`*_\[\]#|~$]|^[-+=]|(?<=\d)[.)](?= |$)|:(?=//|\w+:)|(?<=www)\.", re.IGNORECASE)
+_MARKUP = re.compile(r"[\\`*_\[\]#|~$]|^[-+=]|:(?=//|\w+:)|(?<=www)\.", re.IGNORECASE)
 # GitHub finds mentions and references after it has read the Markdown, so a backslash does not stop them.
 _REFERENCE = re.compile(r"@|#(?=\d)|\bGH-(?=\d)", re.IGNORECASE)
+_LIST_NUMBER = re.compile(r"^\d+(?=[.)])")
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 
 
@@ -87,4 +88,4 @@ def _prose(text: str) -> str:
 
 def _escape(text: str) -> str:
     escaped = _MARKUP.sub(r"\\\g<0>", text.translate(_ENTITIES))
-    return _REFERENCE.sub(r"\g<0>&#8203;", escaped)
+    return _REFERENCE.sub(r"\g<0>&#8203;", _LIST_NUMBER.sub(r"\g<0>\\", escaped))

@@ -70,7 +70,7 @@ def summary(report: Report) -> str:
     if not report.files and not shown and report.complete:
         return "The change is empty: there was nothing to review."
     if shown:
-        severities = Counter(finding.severity for finding in shown)
+        severities = Counter[str](finding.severity for finding in shown)
         kinds = ", ".join(f"{severities[name]:,} {name}" for name in SEVERITY_RANK if severities[name])
         found = f"{count(len(shown), 'finding')} ({kinds}), {len(report.blocking) or 'none'} blocking"
     elif report.complete:

@@ -81,11 +81,16 @@ def _next_blob(output: IO[bytes], limit: int) -> bytes | None:
     return blob
 
 
+def _real(path: Path) -> Path:
+    # Path.resolve raises on a loop of links.
+    return Path(os.path.realpath(path))
+
+
 @attrs.frozen
 class FolderFiles:
     """The files on disk below ``root``, except git's own."""
 
-    root: Path = attrs.field(converter=lambda root: Path(os.path.realpath(root)))
+    root: Path = attrs.field(converter=_real)
 
     def read(self, paths: Iterable[str], limit: int, *, links: bool = False) -> dict[str, bytes]:
         found = {}
@@ -99,13 +104,13 @@ class FolderFiles:
         return found
 
     def under(self, folder: str) -> list[str]:
-        if not Path(os.path.realpath(self.root / folder)).is_relative_to(self.root):
+        if not _real(self.root / folder).is_relative_to(self.root):
             return []
         files = (Path(parent, name) for parent, _, names in os.walk(self.root / folder) for name in names)
         return sorted(path_text(os.fsencode(file.relative_to(self.root).as_posix())) for file in files)
 
     def _inside(self, path: str, links: bool) -> Path | None:
-        real = Path(os.path.realpath(self.root / path))
+        real = _real(self.root / path)
         if not real.is_relative_to(self.root) or not (links or real == self.root / path):
             return None
         in_git = any(part.lower() == ".git" for part in real.relative_to(self.root).parts)

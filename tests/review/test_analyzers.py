@@ -74,6 +74,13 @@ async def test_a_file_that_does_not_parse_is_a_finding_and_is_not_called_reviewe
     assert "line 2" in unreviewed["bad.py"]
 
 
+async def test_a_file_broken_by_a_deletion_is_not_called_reviewed(repository):
+    repository.commit({"a.py": "x = [\n]\n"})
+    repository.commit({"a.py": "x = [\n"})
+    _, unreviewed = await run(Change.from_git("HEAD", cwd=repository.root), "correctness")
+    assert "cannot parse" in unreviewed["a.py"]
+
+
 async def test_a_file_that_cannot_be_rebuilt_from_a_bare_diff_is_unreviewed():
     partial = "--- a/old.py\n+++ b/old.py\n@@ -7 +7 @@\n-a\n+b\n"
     found, unreviewed = await run(
