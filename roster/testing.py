@@ -84,8 +84,6 @@ class ScriptedModel(Askable):
                     text += await _say(part, emit)
                 case dict():
                     parts.insert(0, json.dumps(part))
-                case type() if issubclass(part, BaseException):
-                    raise part()
                 case _ if hasattr(part, "model_dump_json"):
                     parts.insert(0, part.model_dump_json(by_alias=True))
                 case _ if callable(part):

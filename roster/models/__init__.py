@@ -20,6 +20,8 @@ from ._errors import (
 from ._events import CallFinished
 from ._goal import goal
 from ._openai import OpenAIModel
+from ._tool import Tool, idempotency_key, tool
+from ._tool_loop import TooManyTurns, tool_loop
 from ._types import Chunk, Emit, Message, Model, Reply, Request, ToolCall, ToolSpec, Usage
 
 __all__ = [
@@ -46,6 +48,8 @@ __all__ = [
     "Request",
     "Settings",
     "Stream",
+    "TooManyTurns",
+    "Tool",
     "ToolCall",
     "ToolSpec",
     "Usage",
@@ -54,8 +58,11 @@ __all__ = [
     "effective_settings",
     "fallback",
     "goal",
+    "idempotency_key",
     "observe",
     "retry",
     "stream",
+    "tool",
+    "tool_loop",
     "two_pass",
 ]

@@ -112,7 +112,7 @@ class AnthropicModel(Provider):
     """A model at Anthropic or, with ``base_url``, on a server that speaks its format.
 
     ``api_key`` defaults to ``ANTHROPIC_API_KEY``, which is never sent to another ``base_url``. The other
-    arguments are those of ``OpenAIModel``. Sampling settings are not sent, since the API no longer takes them.
+    arguments are those of ``OpenAIModel``. Sampling settings are not sent, since the API takes none.
     """
 
     _SDK = "anthropic"

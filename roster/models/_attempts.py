@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Protocol
 
@@ -14,7 +14,7 @@ import attrs
 from .._scope import CURRENT, Settings
 from ._accept import Check
 from ._call import TALLY, Tally, call_once, check_budgets, delegate
-from ._emit import Output, discard
+from ._emit import Output, discard, staged
 from ._errors import (
     BadOutput,
     BudgetExceeded,
@@ -56,9 +56,17 @@ def counting(limit: float) -> Iterator[Tally]:
 
 
 async def run_attempts(
-    route: Route, request: Request, emit: Emit, *, attempts: float = ATTEMPTS
+    route: Route,
+    request: Request,
+    emit: Emit,
+    *,
+    attempts: float = ATTEMPTS,
+    stage_after: Callable[[int], str] | None = None,
 ) -> Reply[Any]:
-    """Attempt the call until it has an accepted reply. The reply or error has the usage of all attempts."""
+    """Attempt the call until it has an accepted reply. The reply or error has the usage of all attempts.
+
+    ``stage_after(failures)`` names the stage of an attempt's chunks.
+    """
     delegate()
     if request.check is not None and not isinstance(request.check, Check):
         request = attrs.evolve(request, check=Check(request.check))
@@ -67,9 +75,10 @@ async def run_attempts(
     with counting(attempts) as tally:
         while True:
             tally.last_counted, output.had_text = None, False
+            onward = output.emit if stage_after is None else staged(output.emit, stage_after(tally.failures))
             try:
                 check_budgets(CURRENT.get())  # before a seat waits for a slot that it could not use
-                reply = await route.attempt(asked, output.emit, failures=tally.failures)
+                reply = await route.attempt(asked, onward, failures=tally.failures)
                 if isinstance(request.check, Check):
                     await request.check.enforce(reply)
                 break
@@ -82,7 +91,7 @@ async def run_attempts(
                 asked = _corrected(asked, request, error)
             await anyio.sleep(delay)
     if reply.text and not output.had_text and emit is not discard:
-        await emit(Chunk(reply.text))  # a model need not stream, but a reader must see its answer
+        await onward(Chunk(reply.text))  # a model need not stream, but a reader must see its answer
     return reply if spent is None else attrs.evolve(reply, usage=spent + reply.usage)
 
 
@@ -99,7 +108,7 @@ def _next_delay(route: Route, error: ModelError, tally: Tally, output: Output) -
         if proposed is not None and not inner_loop_gave_up and not isinstance(route, _Direct):
             error.add_note("Not tried again, because output had already reached the caller.")
         return None
-    if isinstance(route, _Direct) and (inner_loop_gave_up or tally.failures >= ATTEMPTS):
+    if isinstance(route, _Direct) and (inner_loop_gave_up or tally.failures >= route.attempts):
         return None
     return route.delay(error, proposed)
 
@@ -129,6 +138,7 @@ def _corrected(asked: Request, original: Request, error: ModelError) -> Request:
 @attrs.frozen
 class _Direct:
     model: Model
+    attempts: int
 
     async def attempt(self, request: Request, emit: Emit, *, failures: int) -> Reply[Any]:
         return await call_once(self.model, request, emit)
@@ -137,9 +147,9 @@ class _Direct:
         return proposed if isinstance(error, Rejected | CutShort) else None
 
 
-async def answer(model: Model, request: Request, emit: Emit) -> Reply[Any]:
+async def answer(model: Model, request: Request, emit: Emit, *, attempts: int = ATTEMPTS) -> Reply[Any]:
     """Call any model as ``ask`` does: only a rejected or cut reply is asked for again.
 
     It sets no limit on a ``retry`` or a seat inside the model, and adds no attempt to theirs.
     """
-    return await run_attempts(_Direct(model), request, emit, attempts=math.inf)
+    return await run_attempts(_Direct(model, attempts), request, emit, attempts=math.inf)

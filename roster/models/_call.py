@@ -61,6 +61,11 @@ class Tally:
     failures: int = 0
     last_counted: ModelError | None = None
 
+    @property
+    def attempt(self) -> int:
+        """The number of the attempt in progress. Loops that share a limit share the count."""
+        return 1 + max(each.failures for each in self.chain() if each is self or each.limit < math.inf)
+
     def chain(self) -> Iterator[Tally]:
         tally: Tally | None = self
         while tally is not None:
@@ -220,7 +225,7 @@ def _record(model: Model, frame: _Frame, scope: Scope, started: float, outcome: 
             role=frame.role,
             label=scope.label,
             purpose=scope.purpose,
-            attempt=1 + (max(each.failures for each in tally.chain()) if tally else 0),
+            attempt=tally.attempt if tally else 1,
             seconds=anyio.current_time() - started,
             first_token=None if frame.first_chunk is None else frame.first_chunk - started,
             input_tokens=usage.input_tokens,

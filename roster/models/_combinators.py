@@ -6,7 +6,7 @@ import inspect
 import logging
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeAlias, TypeVar
 
 import attrs
 
@@ -18,6 +18,9 @@ from ._errors import BudgetExceeded, ModelError
 from ._types import Chunk, Emit, Message, Model, Reply, Request, Usage
 
 R = TypeVar("R")
+Errors: TypeAlias = type[Exception] | tuple[type[Exception], ...]
+OnFallback: TypeAlias = Callable[[Exception, Model], object]
+Shape: TypeAlias = Callable[[Request, Reply[Any]], Request | Prompt | Awaitable[Request | Prompt]]
 
 
 class Combinator(Askable, Delegating):
@@ -67,25 +70,33 @@ class Bill:
         if isinstance(error, ModelError):
             error.usage = self.usage + error.usage
 
-    async def step(self, stage: str, model: Model, request: Request, emit: Emit) -> Reply[Any]:
-        reply = await answer(model, request, staged(emit, stage))
+    async def step(
+        self, stage: str, model: Model, request: Request, emit: Emit, *, attempts: int = ATTEMPTS
+    ) -> Reply[Any]:
+        reply = await answer(model, request, staged(emit, stage), attempts=attempts)
         self.usage += reply.usage
         return reply
 
 
 class _Retry(Combinator):
-    attempts: int
+    def __init__(self, *inner: Model, attempts: int) -> None:
+        super().__init__(*inner)
+        self._attempts = attempts
 
     async def __call__(self, request: Request, emit: Emit) -> Reply[Any]:
-        return await run_attempts(self, request, emit, attempts=self.attempts)
+        return await run_attempts(self, request, emit, attempts=self._attempts, stage_after=self._stage)
+
+    def _escalates(self, failures: int) -> bool:
+        return len(self.inner) > 1 and failures >= ESCALATE_AFTER
+
+    def _stage(self, failures: int) -> str:
+        return "escalation" if self._escalates(failures) else f"attempt {failures + 1}"
 
     async def attempt(self, request: Request, emit: Emit, *, failures: int) -> Reply[Any]:
-        if len(self.inner) == 1:
-            return await call_once(self.inner[0], request, staged(emit, f"attempt {failures + 1}"))
-        if failures >= ESCALATE_AFTER:
-            return await call_once(self.inner[1], request, staged(emit, "escalation"))
+        if len(self.inner) == 1 or self._escalates(failures):
+            return await call_once(self.inner[-1], request, emit)
         with counting(ESCALATE_AFTER - failures):  # or a seat inside would use up every attempt first
-            return await call_once(self.inner[0], request, staged(emit, f"attempt {failures + 1}"))
+            return await call_once(self.inner[0], request, emit)
 
     def delay(self, error: ModelError, proposed: float | None) -> float | None:
         return proposed
@@ -98,59 +109,59 @@ def retry(model: Model, *, attempts: int = ATTEMPTS, escalate: Model | None = No
     """
     if attempts < 1:
         raise ValueError(f"attempts must be at least 1, not {attempts}")
-    combined = _Retry(model) if escalate is None else _Retry(model, escalate)
-    combined.attempts = attempts
-    return combined
+    return _Retry(model, *(() if escalate is None else (escalate,)), attempts=attempts)
 
 
 class _Fallback(Combinator):
-    on: tuple[type[Exception], ...]
-    on_fallback: Callable[[Exception, Model], object] | None
+    def __init__(self, *inner: Model, on: Errors, hook: OnFallback | None) -> None:
+        super().__init__(*inner)
+        self._on = on
+        self._hook = hook
 
     async def __call__(self, request: Request, emit: Emit) -> Reply[Any]:
         output = Output(emit)
         with Bill() as bill:
             for index, model in enumerate(self.inner):
+                is_last = index + 1 == len(self.inner)
+                stage = f"fallback {index}" if index else "primary"
                 try:
-                    stage = f"fallback {index}" if index else "primary"
-                    reply = await bill.step(stage, model, request, output.emit)
+                    attempts = ATTEMPTS if is_last else ESCALATE_AFTER
+                    reply = await bill.step(stage, model, request, output.emit, attempts=attempts)
                     break
-                except self.on as error:
-                    is_last = index + 1 == len(self.inner)
+                except self._on as error:
                     if is_last or output.reached_caller or isinstance(error, BudgetExceeded):
                         raise
                     if isinstance(error, ModelError):
                         bill.usage += error.usage
-                    if self.on_fallback is not None:
-                        await _notify(self.on_fallback, error, self.inner[index + 1])
+                    if self._hook is not None:
+                        await _notify(self._hook, error, self.inner[index + 1])
         return attrs.evolve(reply, usage=bill.usage)
 
 
 def fallback(
     primary: Model,
     *others: Model,
-    on: type[Exception] | tuple[type[Exception], ...] = ModelError,
-    on_fallback: Callable[[Exception, Model], object] | None = None,
+    on: Errors = ModelError,
+    on_fallback: OnFallback | None = None,
 ) -> Combinator:
     """Ask each model in turn while they fail with one of the errors ``on``, before any output.
 
     ``on_fallback(error, next_model)`` is told of each move. Stages: ``primary``, ``fallback N``.
     """
-    combined = _Fallback(primary, *others)
-    combined.on = on if isinstance(on, tuple) else (on,)
-    combined.on_fallback = on_fallback
-    return combined
+    return _Fallback(primary, *others, on=on, hook=on_fallback)
 
 
 class _TwoPass(Combinator):
-    shape: Callable[[Request, Reply[Any]], Request | Prompt | Awaitable[Request | Prompt]]
+    def __init__(self, first: Model, second: Model, shape: Shape) -> None:
+        super().__init__(first, second)
+        self._shape = shape
 
     async def __call__(self, request: Request, emit: Emit) -> Reply[Any]:
         first, second = self.inner
         with Bill() as bill:
             untyped = attrs.evolve(request, schema=None, check=None, tools=())
             notes = await bill.step("first", first, untyped, emit)
-            shaped = reshaped(request, await resolved(self.shape(request, notes)))
+            shaped = reshaped(request, await resolved(self._shape(request, notes)))
             reply = await bill.step("second", second, shaped, emit)
         return attrs.evolve(reply, usage=bill.usage)
 
@@ -167,38 +178,31 @@ def _with_notes(request: Request, notes: Reply[Any]) -> Prompt:
     return (*request.messages, Message("assistant", notes.text), ask_again)
 
 
-def two_pass(
-    first: Model,
-    second: Model,
-    *,
-    shape: Callable[[Request, Reply[Any]], Request | Prompt | Awaitable[Request | Prompt]] = _with_notes,
-) -> Combinator:
+def two_pass(first: Model, second: Model, *, shape: Shape = _with_notes) -> Combinator:
     """Ask ``first`` in plain text, then ask ``second`` the prompt that ``shape(request, reply)`` makes.
 
     By default the second model gets the first's reply as working notes. Stages: ``first``, ``second``.
     """
-    combined = _TwoPass(first, second)
-    combined.shape = shape
-    return combined
+    return _TwoPass(first, second, shape)
 
 
 class _Observe(Combinator):
-    observer: Callable[[Chunk], object]
+    def __init__(self, model: Model, observer: Callable[[Chunk], object]) -> None:
+        super().__init__(model)
+        self._observer = observer
 
     async def __call__(self, request: Request, emit: Emit) -> Reply[Any]:
         async def forward(chunk: Chunk) -> None:
-            await _notify(self.observer, chunk)
+            await _notify(self._observer, chunk)
             await emit(chunk)
 
         output = Output(standing_for(emit, forward))
         reply = await call_once(self.inner[0], request, output.emit)
         if reply.text and not output.had_text:
-            await _notify(self.observer, Chunk(reply.text))
+            await _notify(self._observer, Chunk(reply.text))
         return reply
 
 
 def observe(model: Model, observer: Callable[[Chunk], object]) -> Combinator:
     """Show each chunk to ``observer``, plain or async. Its errors are logged, and change nothing."""
-    combined = _Observe(model)
-    combined.observer = observer
-    return combined
+    return _Observe(model, observer)

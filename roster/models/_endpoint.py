@@ -21,6 +21,7 @@ _LOOPBACK = re.compile(r"localhost|127(\.\d+){3}|::1")
 _KEY_SHAPE = re.compile(r"\bsk-[\w*.-]{8,}|(?<=Bearer )[\w.~+/=-]{8,}")
 _FIT_FOR_HEADER = re.compile(r"[ -~]*")
 _CONNECT_TIMEOUT = 15.0
+_NO_KEY = "none"  # the SDKs insist on one, even for a server that needs none
 # Two threads that import one package's lazy parts at once can each see the other's half-made modules.
 _IMPORTING = threading.Lock()
 
@@ -59,7 +60,7 @@ class Endpoint:
         except ValueError:
             raise ValueError("base_url must be an http or https URL, as http://localhost:8000/v1") from None
         self.address = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
-        self.is_official = (parts.scheme, parts.hostname) == urlsplit(official_url)[:2]
+        self.is_official = urlsplit(self.address.lower())[:2] == urlsplit(official_url)[:2]
         # The environment's credentials are for the environment's server, not for one that a config names.
         self._uses_environment = not base_url or self.is_official
         self._secrets = {self._key, parts.password, unquote(parts.password or ""), *self._headers.values()}
@@ -101,28 +102,27 @@ class Endpoint:
     def _open(self, pool: _Pool) -> None:
         """Make the client, or say why there can be none. That fails each call, and not the whole roster."""
         variable = f"{self._sdk.upper()}_API_KEY"
-        key = (
-            self._key or (os.environ.get(variable, "").strip() if self._uses_environment else "none") or None
-        )
-        if key is None and self._sdk == "openai" and not self.is_official:
-            key = "none"
-        if not _FIT_FOR_HEADER.fullmatch(key or ""):
+        key = self._key or (os.environ.get(variable, "").strip() if self._uses_environment else _NO_KEY)
+        if not _FIT_FOR_HEADER.fullmatch(key):
             pool.problem = f"{variable} holds characters that cannot be in a key"
             return
+        if not key and self._sdk == "openai":  # Anthropic's SDK has other places to look
+            key = _NO_KEY
         with _IMPORTING:
             sdk = importlib.import_module(self._sdk)
             try:
-                client = self._client(sdk, key)
-            except (getattr(sdk, "OpenAIError", None) or sdk.AnthropicError, OSError, ValueError) as error:
-                missing = key is None and self._sdk == "openai"
-                pool.problem = f"there is no key: set {variable}, or api_key" if missing else str(error)
+                client = self._client(sdk, key or None)
+            except Exception as error:  # a damaged profile, proxy setting or certificate file
+                pool.problem = f"cannot set up the client: {error}"
                 return
         token = getattr(client, "auth_token", None)
-        if not (key or token or getattr(client, "credentials", None)):
+        self._secrets = (self._secrets | {key, token}) - {_NO_KEY}
+        if self.is_official and key in ("", _NO_KEY) and not (token or getattr(client, "credentials", None)):
             pool.problem = f"there is no key: set {variable}, or api_key"
-            return
-        self._secrets = self._secrets | {None if key == "none" else key, token}
-        pool.client = client
+        elif key or token or client.credentials:
+            pool.client = client
+        else:
+            pool.client = client.with_options(api_key=_NO_KEY)
 
     def _client(self, sdk: Any, key: str | None) -> Any:
         import httpx2

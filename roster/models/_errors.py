@@ -58,13 +58,13 @@ class _Unusable(ModelError):
     def __init__(
         self, message: str = "", *, reply: Reply[Any] | None = None, usage: Usage | None = None
     ) -> None:
-        super().__init__(message, usage=usage or (reply and reply.usage))
+        super().__init__(message, usage=usage or (reply.usage if reply else None))
         self.reply = reply
 
     @property
     def stop_reason(self) -> StopReason | None:
         """Why the model stopped, if there was a reply."""
-        return self.reply and self.reply.stop_reason
+        return self.reply.stop_reason if self.reply else None
 
 
 class BadOutput(_Unusable):

@@ -37,7 +37,13 @@ _BY_WORDING: list[tuple[re.Pattern[str], type[ModelError]]] = [
         (r"request too large for", BadRequest),
     ]
 ]
+_TOO_LONG = re.compile(r"context.(length|size|window)|too long|too large", re.IGNORECASE)
+_LACKS_SUPPORT = re.compile(r"support|requires|not implemented|grammar", re.IGNORECASE)
 _REGAIN_ACCESS = re.compile(r"regain access on (\d{4}-\d\d-\d\d) at (\d\d:\d\d) UTC")
+
+
+class Broken(Exception):
+    """The response is no answer. The text may quote the server, so the provider scrubs it."""
 
 
 class ServerError(Exception):
@@ -59,6 +65,12 @@ class ServerError(Exception):
         self.codes = [str(code) for code in codes if code]
         self.status = status if status >= 300 else _implied_status(self.codes)
         self.text = " ".join((*self.codes, self.message))
+
+    def may_concern_an_option(self) -> bool:
+        """Whether the same prompt might be taken with fewer options. Some servers say so with a 500."""
+        if self.status in (400, 422):
+            return not _TOO_LONG.search(self.text)
+        return self.status in (404, 500, 501) and _LACKS_SUPPORT.search(self.text) is not None
 
     def describe(self) -> str:
         kind = self.headers.get("content-type", "").partition(";")[0]

@@ -105,8 +105,8 @@ class OpenAIModel(Provider):
     """A model at OpenAI or, with ``base_url``, on any compatible server: Ollama, vLLM, llama.cpp, OpenRouter.
 
     ``api_key`` defaults to ``OPENAI_API_KEY``, which is never sent to another ``base_url``. ``output`` is the
-    first way to ask for a schema: ``native``, ``tool`` or ``prompt``. ``price`` is dollars for a million input
-    and output tokens. ``headers`` and ``extra_body`` are added to each request. It makes one attempt a call.
+    first way to ask for a schema: ``native``, ``tool`` or ``prompt``. ``price`` is dollars for a million
+    input and output tokens. ``headers`` and ``extra_body`` are added to each request. A call is one attempt.
     """
 
     _SDK = "openai"

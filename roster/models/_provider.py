@@ -18,10 +18,10 @@ from ..events import printable
 from ._ask import Askable
 from ._call import Delegating, call_once, effective_settings, note_spent
 from ._endpoint import Endpoint
-from ._errors import AuthenticationFailed, BadRequest, ModelError, Outage
-from ._failures import ServerError
+from ._errors import AuthenticationFailed, BadRequest, Outage
+from ._failures import Broken, ServerError
 from ._prices import Pricing
-from ._types import Emit, Reply, Request
+from ._types import Emit, Reply, Request, Usage
 from ._wire import Answer, Json, OutputMode, Plan, SchemaForms
 
 if TYPE_CHECKING:
@@ -33,7 +33,6 @@ _REJECTS_MODE = {
     ),
     "tool": re.compile(r"tool|function|schema", re.I),
 }
-_TOO_LONG = re.compile(r"context.(length|size|window)|too long|too large", re.I)
 _LONGEST_MESSAGE = 600
 # Long enough for a burst of first calls to be sent before the price list competes with them for the CPU.
 _PRICE_LIST_DELAY = 0.4
@@ -135,34 +134,30 @@ class Provider(Askable, Delegating):
     async def _exchange(self, request: Request, emit: Emit) -> Reply[Any]:
         if (client := self._endpoint.pool.client) is None:
             raise AuthenticationFailed(self._worded(self._endpoint.pool.problem or ""))
-        from ._response import Broken, read_response
+        from ._response import read_response
 
         answer = None
         try:
             plan, response = await self._send(client, request)
             answer = self._ANSWER(plan, self.model_name)
             await read_response(response, answer, emit)
-            if not answer.is_complete():
-                raise Broken("the stream ended before its last event")
+            return answer.reply(await self._usage(answer))
         except ServerError as error:
-            failure: ModelError | None = error.as_model_error(self._worded(error.describe()))
+            failure = error.as_model_error(self._worded(error.describe()))
         except Broken as error:
             failure = Outage(self._worded(str(error)))
         except BaseException:
             if answer is not None:
                 note_spent(self._pricing.priced(answer.usage, answer.cache_writes))
             raise
-        else:
-            failure = None
         if answer is not None:
-            if not self._pricing.ready and answer.usage.input_tokens:
-                await self._pricing.load_in_thread()
-            usage = self._pricing.priced(answer.usage, answer.cache_writes)
-            if failure is None:
-                return answer.reply(usage)
-            failure.usage = usage
-        assert failure is not None
+            failure.usage = await self._usage(answer)
         raise failure  # out here, it has no link to the server's own words, which may echo a key
+
+    async def _usage(self, answer: Answer) -> Usage:
+        if not self._pricing.ready and answer.usage.input_tokens:
+            await self._pricing.load_in_thread()
+        return self._pricing.priced(answer.usage, answer.cache_writes)
 
     async def _send(self, client: Any, request: Request) -> tuple[Plan, Any]:
         """Send the request, again without each option that the server turns down. That costs no tokens."""
@@ -175,7 +170,7 @@ class Provider(Askable, Delegating):
             try:
                 response = await self._post(client, body | self._extra_body)
             except ServerError as error:
-                if error.status not in (400, 404, 422, 500, 501) or _TOO_LONG.search(error.text):
+                if not error.may_concern_an_option():
                     raise
                 if plan.mode in _REJECTS_MODE and _REJECTS_MODE[plan.mode].search(error.text):
                     mode = "tool" if plan.mode == "native" else "prompt"
@@ -202,8 +197,6 @@ class Provider(Askable, Delegating):
 
     async def _post(self, client: Any, body: Json) -> Any:
         import httpx2
-
-        from ._response import Broken
 
         sdk = sys.modules[self._SDK]
         try:

@@ -10,7 +10,7 @@ import anyio
 import httpx2
 from pydantic_core import from_json
 
-from ._failures import without_markup
+from ._failures import Broken, without_markup
 from ._sse import EventReader
 from ._types import Emit
 from ._wire import Answer
@@ -18,10 +18,6 @@ from ._wire import Answer
 _FIELDS = (b"data:", b"event:", b":", b"id:", b"retry:", b"error:")
 _LARGEST_BODY = 256 * 2**20
 _GRACE = 0.25
-
-
-class Broken(Exception):
-    """The response is no answer. The text may quote the server, so the provider scrubs it."""
 
 
 async def read_response(response: httpx2.Response, answer: Answer, emit: Emit) -> None:
@@ -39,6 +35,8 @@ async def read_response(response: httpx2.Response, answer: Answer, emit: Emit) -
         with anyio.move_on_after(1, shield=True):
             await pieces.aclose()
             await response.aclose()
+    if not answer.is_complete():
+        raise Broken("the stream ended before its last event")
 
 
 async def _next(pieces: AsyncIterator[bytes]) -> bytes:
@@ -46,7 +44,7 @@ async def _next(pieces: AsyncIterator[bytes]) -> bytes:
         return await pieces.__anext__()
     except StopAsyncIteration:
         return b""
-    except (httpx2.RequestError, OSError) as error:
+    except Exception as error:  # only the transport runs here, and each SDK version wraps its errors anew
         raise Broken(f"the connection broke during the reply: {str(error) or type(error).__name__}") from None
 
 

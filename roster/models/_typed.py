@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from pydantic import AliasChoices, BaseModel, ValidationError
 
-_LANDMARK = re.compile(r'</?think(?:ing)?>|```|\{(?=\s*(?:["\'}]|\w+\s*:))|\[(?=\s*[\[\]{"\d-])')
+_LANDMARK = re.compile(r'</?think(?:ing)?>|```\w*|\{(?=\s*(?:["\'}]|\w+\s*:))|\[(?=\s*[\[\]{"\d-])')
 _END_OF_THOUGHT = re.compile(r"</think(?:ing)?>")
 _STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]|\\.)*+"?|[\[\]{}]', re.DOTALL)
 _WANTS_CONTAINER = {"list_type", "tuple_type", "set_type", "dict_type", "model_type", "dataclass_type"}
@@ -36,7 +36,7 @@ def read_value(text: str, schema: type[BaseModel]) -> BaseModel:
         return validated(whole, schema)
     fenced = [piece for piece in pieces if piece.fenced and _is_attempt(piece, schema)]
     attempts = fenced or [piece for piece in pieces if _is_attempt(piece, schema)]
-    if not attempts and len(pieces) == 1 and (pieces[0].fenced or text.endswith(pieces[0].text)):
+    if not attempts and len(pieces) == 1 and _stands_alone(pieces[0], text):
         attempts = pieces
     if not attempts:
         raise Unreadable("it holds no JSON object of the schema")
@@ -84,19 +84,20 @@ def _read_piece(text: str, schema: type[BaseModel]) -> BaseModel:
 def _pieces(text: str) -> list[_Piece]:
     """The outermost bracketed runs outside the model's thinking. Each is taken whole, strings and all."""
     pieces: list[_Piece] = []
-    fenced, at = False, 0
+    fence: str | None = None
+    at = 0
     while found := _LANDMARK.search(text, at):
         mark, at = found.group(), found.end()
-        if mark == "```":
-            fenced = not fenced
+        if mark.startswith("```"):
+            fence = mark[3:].lower() if fence is None else None
         elif mark.startswith("</"):  # some chat templates put the opening tag in the prompt
-            pieces, fenced = [], False
+            pieces, fence = [], None
         elif mark.startswith("<"):
             end = _END_OF_THOUGHT.search(text, at)
             at = end.end() if end else len(text)
         else:
             at = _end_of_brackets(text, found.start())
-            pieces.append(_Piece(text[found.start() : at], fenced))
+            pieces.append(_Piece(text[found.start() : at], fenced=fence in ("", "json")))
     return pieces
 
 
@@ -114,6 +115,11 @@ def _is_attempt(piece: _Piece, schema: type[BaseModel]) -> bool:
     if schema.__pydantic_root_model__:
         return True
     return any(re.search(rf"""[{{,]\s*["']?{re.escape(key)}["']?\s*:""", piece.text) for key in _keys(schema))
+
+
+def _stands_alone(piece: _Piece, text: str) -> bool:
+    """Whether a piece with none of the schema's keys, such as an empty list, is clearly the answer."""
+    return piece.fenced or _END_OF_THOUGHT.split(text)[-1].strip() == piece.text
 
 
 def _keys(schema: type[BaseModel]) -> set[str]:

@@ -4,7 +4,7 @@
         model = server.model("openai")            # or base_url=server.openai_url, or server.url for Anthropic
 
 Each request takes the next step, and the last one repeats. A step is a ``Say``, ``Fault`` or ``Raw``, text, a
-dict (said as JSON), or a function of the ``Received`` request that returns one. GET answers ``server.health``.
+dict (said as JSON), or a function of the ``Received`` request that returns one. GET answers ``health``.
 """
 
 import json
