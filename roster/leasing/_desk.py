@@ -37,6 +37,9 @@ class Client(Protocol):
 class Desk:
     """Gives the ledger its commands and the time, and the roster the ledger's decisions."""
 
+    #: What a request is allowed beyond its ``timeout`` to learn whether it has to wait at all.
+    answer_time = 0.0
+
     def __init__(self, client: Client) -> None:
         self.client = client
         self.ledger = Ledger()

@@ -160,6 +160,9 @@ class Lease(Askable, Delegating):
         with anyio.move_on_after(timeout):
             await woken.wait()
             return
+        if self._state == _ASKED and not self._announced:
+            with anyio.move_on_after(self._core.desk.answer_time):
+                await woken.wait()
         if self._state == _ASKED:
             claim = self._claim
             who = asker(claim.want.role, claim.label, claim.purpose)

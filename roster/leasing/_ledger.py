@@ -192,6 +192,8 @@ class Ledger:
         in_use = {offer.spec.key for offer in self.directory.offers()}
         for key, standing in list(standings.items()):
             standing.expire(now)
+            if key not in in_use:  # Whoever lists it next tries an outage afresh.
+                standing.exclusions.pop("outage", None)
             if not standing.exclusions and key not in in_use:
                 del standings[key]
         ends = (end_of(out) for standing in standings.values() for out in standing.exclusions.values())

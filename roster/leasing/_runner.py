@@ -96,7 +96,7 @@ class Runner:
 
     def enlist(self, *, watching: bool = False) -> None:
         """Join the roster, in place of any executor with this id."""
-        core, id = self._core, self.spec.id
+        core, id, is_up = self._core, self.spec.id, self.is_up
         if former := core.runners.get(id):
             former._listed = False
 
@@ -104,11 +104,11 @@ class Runner:
             if former := core.runners.get(id):
                 former._retire("replaced")
             core.runners[id] = self
-            if self.is_up:
+            if is_up:
                 self._announce_joined()
 
         self._listed = True
-        status: Status = "watching" if watching else "up" if self.is_up else "starting"
+        status: Status = "watching" if watching else "up" if is_up else "starting"
         core.desk.submit(Join(self.spec, status), then=take_over)
 
     def delist(self) -> None:

@@ -1,0 +1,69 @@
+"""What one process has and wants on a shared roster, by its own reckoning. No I/O.
+
+After any break in its connection, a process does not try to work out which of its writes arrived. It sends
+this whole account as a ``hello``, and every replica makes its books agree.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from . import _ledger_json as codec
+from ._commands import Command, Join, Leave, SetStatus
+from ._records import Claim, Decision, Granted, Spec, Status, Waiting
+from ._replica import Replica
+
+
+class Account:
+    def __init__(self, origin: str, ttl: float) -> None:
+        self.origin = origin
+        self.ttl = ttl
+        self.offers: dict[str, tuple[Spec, Status]] = {}
+        self.held: dict[str, Claim] = {}
+        self.waiting: dict[str, Claim] = {}
+
+    def covers(self, command: Command) -> bool:
+        """Take in a command, and say whether a ``hello`` would stand for it."""
+        if isinstance(command, Join):
+            self.offers[command.spec.id] = command.spec, command.status
+        elif isinstance(command, Leave):
+            self.offers.pop(command.executor, None)
+        elif isinstance(command, SetStatus) and command.executor in self.offers:
+            self.offers[command.executor] = self.offers[command.executor][0], command.status
+        return isinstance(command, Join | Leave | SetStatus)
+
+    def note(self, decisions: list[Decision]) -> None:
+        for decision in decisions:
+            if isinstance(decision, Granted) and self.waiting.pop(decision.claim.id, None):
+                self.held[decision.claim.id] = decision.claim
+            elif isinstance(decision, Waiting) and decision.claim.id in self.waiting:
+                self.waiting[decision.claim.id] = decision.claim  # which has its place in the order
+
+    def forget(self, lease: str) -> None:
+        if self.held.pop(lease, None) is None:
+            self.waiting.pop(lease, None)
+
+    def hello(self, last_known: Replica, *, restarted: bool, now: float, away: float) -> dict[str, Any]:
+        """``now`` is the time on the clock of ``last_known``, which was last in step ``away`` seconds ago."""
+        directory = last_known.ledger.directory
+        hello: dict[str, Any] = {"ttl": self.ttl, "offers": [], "exclusions": [], "awaited": {}}
+        for spec, status in self.offers.values():
+            offer = directory.offer(self.origin, spec.id)
+            unusable = offer.unusable if offer and offer.spec == spec else None
+            hello["offers"].append([codec.dump_spec(spec), status, codec.dump_exclusion(unusable)])
+        hello["held"] = [
+            [codec.dump_spec(claim.post.spec), codec.dump_claim(claim)]
+            for claim in self.held.values()
+            if claim.post
+        ]
+        hello["waiting"] = [codec.dump_request(claim) for claim in self.waiting.values()]
+        if restarted:
+            hello["exclusions"] = [
+                [key, out.kind, out.reason, None if out.until is None else out.until - now]
+                for key, standing in directory.standings.items()
+                for out in standing.exclusions.values()
+            ]
+            spans = {origin: until - now for origin, until in last_known.awaited.items()}
+            spans |= {origin: member.ttl - away for origin, member in last_known.members.items()}
+            hello["awaited"] = {origin: span for origin, span in spans.items() if span > 0}
+        return hello

@@ -1,0 +1,200 @@
+"""One process's copy of a shared ledger. No I/O: equal entries in equal order give equal copies.
+
+It adds to the ledger only what sharing needs: which processes are alive, and a gate that keeps new leases
+back after the server has restarted, until the old ones have been claimed again.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import attrs
+
+from . import _ledger_json as codec
+from ._borrowing import under_holds
+from ._ledger import Ledger
+from ._records import Claim, Decision, Post, Refused, Waiting
+from ._snapshot import Exclusion
+
+GATE_CLOSED = "the store has restarted, and leases in force are being claimed again"
+
+
+@attrs.define
+class Member:
+    """A process. Each of its entries renews its leases and waits until ``expires``."""
+
+    ttl: float
+    expires: float
+    seq: int
+
+
+class Replica:
+    def __init__(self) -> None:
+        self.ledger = Ledger()
+        self.members: dict[str, Member] = {}
+        #: The processes that may still claim leases, and until when. ``"-"`` stands for any unknown one.
+        self.awaited: dict[str, float] = {}
+        self.deferred: dict[str, Claim] = {}
+
+    @property
+    def due(self) -> float:
+        """When time alone will next change something."""
+        expiries = [member.expires for member in self.members.values()]
+        return min(self.ledger.due, *expiries, *self.awaited.values(), math.inf)
+
+    def pass_time(self, now: float) -> tuple[list[Claim], list[Decision]]:
+        """Return the claims of processes that have lapsed, and what follows from all that is due."""
+        if now < self.due:
+            return [], []
+        dead = [origin for origin, member in self.members.items() if member.expires <= now]
+        lapsed = [claim for origin in dead for claim in self._evict(origin)]
+        self.awaited = {origin: until for origin, until in self.awaited.items() if until > now}
+        return lapsed, self._settle(now)
+
+    def accepts(self, origin: str, seq: int, commands: list[list[Any]], now: float) -> bool:
+        """Whether an entry counts. One that was sent twice, or comes from a lapsed process, does not."""
+        member = self.members.get(origin)
+        if member is None:
+            return bool(commands) and commands[0][0] in ("hello", "restart")
+        if seq <= member.seq:
+            return False
+        member.seq, member.expires = seq, now + member.ttl
+        return True
+
+    def apply(self, origin: str, seq: int, command: list[Any], now: float) -> list[Decision]:
+        name, body = command
+        if name == "ask":
+            claim, _ = codec.load_claim(body)
+            return self._defer(claim, now) if self.awaited else self.ledger.ask(claim, now)
+        if name == "drop":
+            self.deferred.pop(body, None)
+            return self.ledger.drop(body, now)
+        if name == "mark":
+            return []
+        if name == "hello":
+            return self._greet(origin, seq, body, now)
+        if name == "bye":
+            self._evict(origin)
+            return self._settle(now)
+        if name == "restart":
+            self.awaited |= {origin: member.expires for origin, member in self.members.items()}
+            self.awaited["-"] = now + body
+            for member in list(self.members):
+                self._evict(member)
+            return []
+        return codec.load_command(name, body).apply(self.ledger, origin, now)
+
+    def _greet(self, origin: str, seq: int, hello: dict[str, Any], now: float) -> list[Decision]:
+        """Make the books agree with all that a process has and wants, whatever they said before."""
+        ledger = self.ledger
+        self.members[origin] = Member(hello["ttl"], now + hello["ttl"], seq)
+        for key, kind, reason, seconds in hello["exclusions"]:
+            until = None if seconds is None else now + seconds
+            ledger.recall(key, Exclusion(kind=kind, reason=reason, until=until), tolerance=1.0)
+        for other, seconds in hello["awaited"].items():
+            if other not in self.members:
+                self.awaited[other] = max(self.awaited.get(other, now), now + seconds)
+        held = {claim[0] for _, claim in hello["held"]}
+        stale = [claim for claim in self._claims_of(origin) if claim.id not in held]
+        for claim in stale:
+            self._strike_off(claim)
+        self._set_offers(origin, hello["offers"])
+        for spec, data in hello["held"]:
+            self._reclaim(spec, data)
+        places = {claim.id: claim.order for claim in stale}
+        for claim, _ in map(codec.load_claim, hello["waiting"]):
+            claim.order, claim.since = places.get(claim.id) or claim.order, now
+            self.deferred[claim.id] = claim
+        self.awaited.pop(origin, None)
+        return self._settle(now)
+
+    def _set_offers(self, origin: str, offers: list[list[Any]]) -> None:
+        ledger, directory = self.ledger, self.ledger.directory
+        former = {offer.spec.key: offer for offer in directory.offers() if offer.origin == origin}
+        for offer in former.values():
+            directory.remove(offer)
+        for data, status, unusable in offers:
+            ledger.counter += 1
+            offer = directory.add(origin, codec.load_spec(data), status, ledger.counter)
+            known = former.get(offer.spec.key)
+            offer.unusable = known.unusable if known else codec.load_exclusion(unusable)
+            offer.refresh()
+        for offer in former.values():
+            directory.forget_if_gone(offer.post)
+
+    def _reclaim(self, spec: dict[str, Any], data: list[Any]) -> None:
+        """Seat a lease again, unless its slot has gone to another. Its process then finds it missing."""
+        claim, _ = codec.load_claim(data)
+        if claim.id in self.ledger.claims:
+            return
+        directory = self.ledger.directory
+        post = directory.posts.setdefault(spec["id"], Post(codec.load_spec(spec), slots=spec["slots"]))
+        stack = post.stacks.get(claim.slot)
+        if stack is None:
+            fits = bool(self.awaited) or len(post.stacks) < post.slots
+        else:
+            shares = claim.borrowed or all(other.borrowed for other in stack)
+            fits = shares and (bool(self.awaited) or stack[0].want.origin == claim.want.origin)
+        if fits:
+            self.ledger.restore(claim, post)
+
+    def _defer(self, claim: Claim, now: float) -> list[Decision]:
+        if not claim.waits:
+            return [Refused(claim, GATE_CLOSED)]
+        claim.since = now
+        self.deferred[claim.id] = claim
+        return [Waiting(claim, GATE_CLOSED)]
+
+    def _settle(self, now: float) -> list[Decision]:
+        """Keep all waiters out of the ledger while the gate is closed, and let them in once it opens."""
+        ledger = self.ledger
+        if self.awaited:
+            for claim in [claim for claim in ledger.claims.values() if claim.post is None]:
+                ledger.strike_off(claim)
+                self.deferred[claim.id] = claim
+            return [*ledger.tick(now), *(Waiting(claim, GATE_CLOSED) for claim in self.deferred.values())]
+        admitted = sorted(self.deferred.values(), key=lambda claim: claim.order or math.inf)
+        self.deferred.clear()
+        for claim in admitted:
+            ledger.counter += 1
+            claim.order, claim.want = claim.order or ledger.counter, under_holds(claim.want, ledger.holds)
+            ledger.restore(claim, None)
+        decided = ledger.tick(now)
+        for claim in admitted:
+            if claim.post is None and claim.id in ledger.claims:
+                decided.append(Waiting(claim, ledger.report(ledger.lines.by_want[claim.want], now)))
+        return decided
+
+    def _claims_of(self, origin: str) -> list[Claim]:
+        claims = (*self.ledger.claims.values(), *self.deferred.values())
+        return [claim for claim in claims if claim.want.origin == origin]
+
+    def _strike_off(self, claim: Claim) -> None:
+        if self.deferred.pop(claim.id, None) is None:
+            self.ledger.strike_off(claim)
+
+    def _evict(self, origin: str) -> list[Claim]:
+        del self.members[origin]
+        claims = self._claims_of(origin)
+        for claim in claims:
+            self._strike_off(claim)
+        self._set_offers(origin, [])
+        return claims
+
+    def dump(self) -> dict[str, Any]:
+        return {
+            "ledger": codec.dump(self.ledger),
+            "members": {origin: attrs.astuple(member) for origin, member in self.members.items()},
+            "awaited": self.awaited,
+            "deferred": [codec.dump_claim(claim) for claim in self.deferred.values()],
+        }
+
+    @classmethod
+    def load(cls, data: dict[str, Any]) -> Replica:
+        replica = cls()
+        replica.ledger = codec.load(data["ledger"])
+        replica.members = {origin: Member(*fields) for origin, fields in data["members"].items()}
+        replica.awaited = data["awaited"]
+        replica.deferred = {claim.id: claim for claim, _ in map(codec.load_claim, data["deferred"])}
+        return replica

@@ -1,0 +1,376 @@
+"""A desk whose ledger is one of many copies, all fed by one stream on a Valkey server.
+
+Nothing is decided here: a request is written to the stream, and is answered when it is read back. The
+client is the synchronous one, on threads, because it works alike under asyncio and trio and no cancellation
+can leave a connection half used.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+import anyio
+import anyio.lowlevel
+import attrs
+from anyio.abc import TaskStatus
+
+from .._valkey import without_password
+from ..actors._tasks import task_group
+from ..events import Event, EventBus
+from . import _ledger_json as codec
+from ._account import Account
+from ._commands import Command
+from ._desk import Client, Desk
+from ._errors import ConfigError
+from ._events import StoreRestored, StoreUnavailable
+from ._records import Claim, Decision, Excluded, Refused, Resumed, Waiting
+from ._relay import Relay, encode
+from ._replica import Replica
+from ._valkey_log import Entry, Log, OutOfStep
+
+T = TypeVar("T")
+
+_RECONNECT = 0.1
+_OPEN_PATIENCE = 2.0
+#: How long a new server keeps its gate closed for processes that it knows nothing of.
+_RESTART_WINDOW = 0.5
+_CHECKPOINT_EVERY = 1000
+#: A process gives up its leases this much before the others would take them, so that its calls have ended.
+_SAFE_PART = 0.9
+
+
+class _Item(NamedTuple):
+    command: list[Any]
+    then: tuple[Callable[[], object], ...] = ()
+    #: Whether it must be sent again after a ``hello``.
+    resend: bool = False
+
+
+class _Batch(NamedTuple):
+    sent_at: float
+    items: list[_Item]
+    events: list[Event]
+
+
+@attrs.define
+class _Session:
+    """One connection, from its ``hello`` to its first error."""
+
+    log: Log
+    replica: Replica
+    epoch: str
+    last: Entry
+    #: Decisions about our claims count from our ``hello`` on. Earlier ones are about what it replaces.
+    greeted: bool = False
+    checkpoint: tuple[Entry, str] | None = None
+
+
+class ValkeyDesk(Desk):
+    answer_time = 0.25
+
+    def __init__(self, client: Client, url: str, ttl: float) -> None:
+        super().__init__(client)
+        self._url = url
+        self._account = Account(self.origin, ttl)
+        self._relay = Relay()
+        self._replica = Replica()
+        self._epoch: str | None = None
+        self._session: _Session | None = None
+        self._session_scope = anyio.CancelScope()
+        self._outbox: list[_Item] = []
+        self._sent: dict[int, _Batch] = {}
+        self._seq = 0
+        self._offset = 0.0
+        self._heard_at = self._wrote_at = self.clock()
+        self._safe_until = math.inf
+        self._has_left = False
+        self._work = anyio.Event()
+        self._progress = anyio.Event()
+        self._threads = anyio.CapacityLimiter(math.inf)  # not the host's pool, which may be full
+        self._thread = threading.get_ident()
+        self._loop: Any = anyio.lowlevel.current_token().native_token
+
+    # The roster's side
+
+    def now(self) -> float:
+        return self.clock() + self._offset
+
+    def ask(self, claim: Claim) -> None:
+        claim.since = self.now()
+        self._account.waiting[claim.id] = claim
+        if self._session is not None:
+            self._send(_Item(["ask", codec.dump_request(claim)]))
+        elif self.problem or not claim.waits:
+            self._turn_away([claim])
+
+    def drop(self, lease: str) -> list[Decision]:
+        self._account.forget(lease)
+        if self._session is not None:
+            self._send(_Item(["drop", lease]))
+        return []
+
+    def submit(self, command: Command, *, then: Callable[[], object] | None = None) -> None:
+        is_covered = self._account.covers(command)
+        self._send(_Item(codec.dump_command(command), (then,) if then else (), resend=not is_covered))
+
+    def is_granting(self) -> bool:
+        return self._session is not None and self._session.greeted and not self._replica.awaited
+
+    def unheard(self) -> list[Claim]:
+        return [claim for claim in self._account.waiting.values() if claim.id not in self.ledger.claims]
+
+    def check(self) -> None:
+        if self.clock() >= self._safe_until:
+            self._lapse()
+
+    async def flush(self) -> None:
+        done = anyio.Event()
+        self._send(_Item(["mark", None], (done.set,), resend=True))
+        while not (done.is_set() or self.problem or self._has_left):
+            await self._progress.wait()
+
+    async def finish(self) -> None:
+        if not self.problem:
+            self._send(_Item(["bye", None], (self._leave,), resend=True))
+        while not (self.problem or self._has_left):
+            await self._progress.wait()
+
+    def _start_relaying(self, shared: EventBus) -> None:
+        self._relay.attach(shared)
+
+    # Staying connected
+
+    async def run(self, *, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED) -> None:
+        self._exits.enter_context(self.client.bus.listen(self._on_event))
+        try:
+            async with task_group() as tasks:
+                tasks.start_soon(self._keep_connected)
+                tasks.start_soon(self._keep_time)
+                while self._epoch is None:
+                    await self._progress.wait()
+                with anyio.move_on_after(2 * _RESTART_WINDOW):
+                    while not self.is_granting():
+                        await self._progress.wait()
+                task_status.started()
+        finally:
+            self._leave()
+
+    async def _keep_connected(self) -> None:
+        give_up_at = self.clock() + _OPEN_PATIENCE
+        while not self._has_left:
+            try:
+                with anyio.CancelScope() as self._session_scope, suppress(OutOfStep):
+                    await self._hold_session()
+            except Exception as error:
+                cause = error.exceptions[0] if isinstance(error, ExceptionGroup) else error
+                problem = f"the store {without_password(self._url)} is unavailable: {cause}"
+                if self._epoch is not None:
+                    self._on_trouble(problem, str(cause))
+                elif isinstance(cause, ValueError) or self.clock() > give_up_at:
+                    is_about_url = str(cause).startswith("the store ")
+                    raise ConfigError(str(cause) if is_about_url else problem) from None
+                await anyio.sleep(_RECONNECT)
+
+    async def _hold_session(self) -> None:
+        log = await self._in_thread(Log, self._url)
+        try:
+            session = await self._attach(log)
+            self._say_hello(session)
+            async with task_group() as tasks:
+                tasks.start_soon(self._keep_writing, session)
+                while not self._has_left:
+                    for entry in await self._in_thread(log.read, session.last.id):
+                        self._follow(session, entry)
+                    self._heard_at = self.clock()
+                tasks.cancel_scope.cancel()
+        finally:
+            self._session = None
+            log.close()
+
+    async def _attach(self, log: Log) -> _Session:
+        restart = json.dumps([["restart", _RESTART_WINDOW]])
+        quick = json.dumps([["restart", 0]]) if self._epoch is None else None
+        epoch, checkpoint, tail, time = await self._in_thread(
+            partial(log.attach, restart=restart, quick_restart=quick)
+        )
+        if self._epoch is None:
+            self._offset = time - self.clock()
+        replica = Replica.load(json.loads(checkpoint)) if checkpoint else Replica()
+        session = _Session(log, replica, epoch, tail[0])
+        for entry in tail[1:] if checkpoint else tail:
+            self._apply(session, entry)
+        return session
+
+    def _say_hello(self, session: _Session) -> None:
+        if self.clock() >= self._safe_until:
+            self._lose_all()
+        unconfirmed = [item for batch in self._sent.values() for item in batch.items] + self._outbox
+        events = [event for batch in self._sent.values() for event in batch.events]
+        self._relay.unsent.extend(events + self._relay.take_unsent())
+        self._sent.clear()
+        self._turn_away([claim for claim in self._account.waiting.values() if not claim.waits])
+        covered = tuple(then for item in unconfirmed if not item.resend for then in item.then)
+        hello = self._account.hello(
+            self._replica,
+            restarted=self._epoch not in (None, session.epoch),
+            now=self.now(),
+            away=self.clock() - self._heard_at,
+        )
+        self._outbox = [_Item(["hello", hello], covered)]
+        self._outbox += [item for item in unconfirmed if item.resend]
+        self._session = session
+
+    def _on_greeted(self, session: _Session) -> None:
+        session.greeted = True
+        self._replica, self.ledger, self._epoch = session.replica, session.replica.ledger, session.epoch
+        if self.problem:
+            self.problem = None
+            self.client.bus.publish(StoreRestored())
+        for lease in [lease for lease in self._account.held if lease not in self.ledger.claims]:
+            self._lose(lease, "its slot went to another while the store was away")
+
+    def _on_trouble(self, problem: str, reason: str) -> None:
+        is_news, self.problem = self.problem is None, problem
+        if is_news:
+            self.client.bus.publish(StoreUnavailable(reason=reason))
+            self._turn_away(list(self._account.waiting.values()))
+            self._made_progress()
+
+    def _turn_away(self, claims: list[Claim]) -> None:
+        why = self.problem or "the store is reconnecting"
+        self.client.act_on([Waiting(claim, why) if claim.waits else Refused(claim, why) for claim in claims])
+
+    def _leave(self) -> None:
+        self._has_left = True
+        self._made_progress()
+
+    # Writing
+
+    def _send(self, item: _Item) -> None:
+        self._outbox.append(item)
+        self._work.set()
+
+    def _on_event(self, event: Event) -> None:
+        self._relay.unsent.append(event)
+        if threading.get_ident() == self._thread:
+            self._work.set()
+        else:
+            call_soon = getattr(self._loop, "call_soon_threadsafe", None) or self._loop.run_sync_soon
+            call_soon(lambda: self._work.set())
+
+    async def _keep_writing(self, session: _Session) -> None:
+        while True:
+            while not (self._outbox or self._relay.unsent or session.checkpoint):
+                self._work = anyio.Event()
+                await self._work.wait()
+            if session.checkpoint:
+                checkpoint, session.checkpoint = session.checkpoint, None
+                await self._in_thread(session.log.checkpoint, *checkpoint)
+                continue
+            self._seq += 1
+            self._wrote_at = self.clock()
+            batch = self._sent[self._seq] = _Batch(self._wrote_at, self._outbox, self._relay.take_unsent())
+            self._outbox = []
+            commands = json.dumps([item.command for item in batch.items])
+            await self._in_thread(session.log.append, self.origin, self._seq, commands, encode(batch.events))
+
+    # Reading
+
+    def _follow(self, session: _Session, entry: Entry) -> None:
+        if entry.epoch != session.epoch or entry.number != session.last.number + 1:
+            raise OutOfStep
+        if self._has_left:
+            return
+        # The server's verdict matters too, since its clock may have jumped.
+        expires = session.replica.members[self.origin].expires if session.greeted else math.inf
+        if self.clock() >= self._safe_until or entry.time >= expires:
+            self._lapse()
+        if session is not self._session:
+            raise OutOfStep
+        self._apply(session, entry)
+        if entry.number % _CHECKPOINT_EVERY == 0 and entry.origin == self.origin:
+            session.checkpoint = entry, json.dumps(session.replica.dump())
+            self._work.set()
+        if session.replica.due < self._alarm.deadline + self._offset:
+            self._alarm.cancel()
+
+    def _apply(self, session: _Session, entry: Entry) -> None:
+        replica, commands = session.replica, json.loads(entry.commands)
+        session.last = entry
+        lapsed, decisions = replica.pass_time(entry.time)
+        accepted = replica.accepts(entry.origin, entry.seq, commands, entry.time)
+        self._relay.receive(entry, lapsed, accepted=accepted)
+        batch = self._sent.pop(entry.seq, None) if accepted and entry.origin == self.origin else None
+        self._act_on(session, decisions, ours=batch is not None)
+        is_live = session is self._session
+        if batch and is_live:
+            self._offset = entry.time - self.clock()
+            self._safe_until = batch.sent_at + self._account.ttl * _SAFE_PART
+        for index, command in enumerate(commands if accepted else ()):
+            decisions = replica.apply(entry.origin, entry.seq, command, entry.time)
+            for then in batch.items[index].then if batch else ():
+                then()
+            if batch and is_live and command[0] == "hello":
+                self._on_greeted(session)
+            self._act_on(session, decisions, ours=batch is not None)
+            if command[0] not in ("ask", "drop"):
+                self._made_progress()
+        if lapsed:
+            self._made_progress()
+
+    def _act_on(self, session: _Session, decisions: list[Decision], *, ours: bool) -> None:
+        """An exclusion is announced by the one process whose entry brought it about."""
+        if not decisions:
+            return
+        heeded = [
+            each for each in decisions if (ours if isinstance(each, Excluded | Resumed) else session.greeted)
+        ]
+        self._account.note(heeded)
+        self.client.act_on(heeded)
+        if len(heeded) < len(decisions):
+            self._made_progress()
+
+    def _made_progress(self) -> None:
+        self._progress.set()
+        self._progress = anyio.Event()
+        self.client.changed()
+
+    # Keeping time
+
+    async def _keep_time(self) -> None:
+        """Renew our leases, give them up if that fails, and write an entry when something falls due."""
+        beat = self._account.ttl / 3
+        while True:
+            self.check()
+            now = self.clock()
+            due = min(self._wrote_at + beat, self._replica.due - self._offset)
+            if due <= now and self._session and not self._outbox and not self._sent:
+                self._send(_Item(["mark", None]))
+            wake_at = min(
+                max(due, now + min(beat / 4, 0.01 if self._session else _RECONNECT)), self._safe_until
+            )
+            with anyio.CancelScope(deadline=wake_at) as self._alarm:
+                await anyio.sleep_forever()
+
+    def _lapse(self) -> None:
+        self._session = None
+        self._session_scope.cancel()
+        self._lose_all()
+
+    def _lose_all(self) -> None:
+        self._safe_until = math.inf
+        for lease in list(self._account.held):
+            self._lose(lease, f"it could not be renewed within lease_ttl ({self._account.ttl:g} s)")
+
+    def _lose(self, lease: str, reason: str) -> None:
+        self._account.forget(lease)
+        self.client.lose(lease, reason)
+
+    async def _in_thread(self, function: Callable[..., T], *args: object) -> T:
+        return await anyio.to_thread.run_sync(function, *args, abandon_on_cancel=True, limiter=self._threads)
