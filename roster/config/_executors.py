@@ -186,6 +186,7 @@ class CommandTable(ExecutorTable):
         default=None, repr=False
     )
     inherit_env: bool = True
+    files: Annotated[tuple[Name, ...], Field(min_length=1), BeforeValidator(one_or_more)] = ()
     cwd: FilePath | None = None
     exit_codes: Annotated[tuple[Integer, ...], Field(min_length=1), BeforeValidator(one_or_more)] = (0,)
     errors: dict[Annotated[str, one_of(*KINDS)], Signs] | None = None
@@ -202,6 +203,7 @@ class CommandTable(ExecutorTable):
             name=self.model,
             exit_codes=self.exit_codes,
             errors=self.errors,
+            files=self.files,
             settings=Settings(idle_timeout=self.idle_timeout),
         )
 

@@ -43,7 +43,7 @@ class CommandModel:
     ``argv`` is a list, and no shell reads it. ``env`` is added to this process's environment, or with
     ``inherit_env=False`` to the bare minimum; its values are masked in errors. ``name`` is the model behind
     the program, if there is one, and so the executor's default family. Of ``settings``, only
-    ``idle_timeout`` applies.
+    ``idle_timeout`` applies. ``files`` has the globs of the files that an analyzer reads, if not all.
 
     An exit status outside ``exit_codes`` is a failure. ``errors`` maps a kind of failure (``usage_limit``,
     ``rate_limit``, ``authentication``, ``bad_request``, ``refusal``, ``bad_output``, ``outage``) to exit
@@ -62,6 +62,7 @@ class CommandModel:
         exit_codes: Iterable[int] = (0,),
         errors: Signs | None = None,
         settings: Settings | None = None,
+        files: str | Iterable[str] = (),
     ) -> None:
         if isinstance(argv, str | bytes):
             raise TypeError('argv is a list such as ["program", "--flag"], never a shell string')
@@ -76,6 +77,7 @@ class CommandModel:
         self._inherit_env = inherit_env
         self._cwd = None if cwd is None else Path(cwd)
         self.model_name = name
+        self.files = (files,) if isinstance(files, str) else tuple(files)
         self.settings = settings or NO_SETTINGS
         self._exit_codes = frozenset(exit_codes)
         self._failures = FailureRules(errors or {})

@@ -1,4 +1,5 @@
 import codecs
+import json
 import sys
 
 import anyio
@@ -266,3 +267,17 @@ def test_choosing_an_unknown_or_disabled_executor_is_refused(project):
         ConfigError, match=r'no executor "cluade" \(did you mean "claude"\?\)\n.*"off" is disabled'
     ):
         for_review(project, only=["cluade", "off"])
+
+
+def test_an_analyzer_reviews_only_the_files_that_its_globs_name(project):
+    sarif = '{"version": "2.1.0", "runs": [{"tool": {"driver": {"name": "lint"}}, "results": []}]}'
+    project.write_user(f"""[executors.lint]
+        provider = "command"
+        command = ["echo", '{sarif}']
+        roles = ["analyzer"]
+        files = "*.js"
+    """)
+    for name in ("a.js", "b.go"):
+        (project.root / name).write_text("x\n")
+    report = json.loads(project.run("review", "--format", "json").out)
+    assert {file["path"]: file["reviewed"] for file in report["files"]} == {"a.js": True, "b.go": False}
