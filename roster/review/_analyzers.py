@@ -16,6 +16,7 @@ from ._analyzer_sources import Source, copy_of, load_sources
 from ._change import Change
 from ._diff_types import FileDiff
 from ._git_files import is_plain_path
+from ._lenses import matcher
 from ._ruff import RuffModel, RuffTask, is_python
 from ._ruff_rules import LENSES
 
@@ -36,6 +37,10 @@ def analyzer_lenses(model: Model, files: Sequence[FileDiff]) -> dict[str, tuple[
     """The lenses of an analyzer that have something to look at, each with its files."""
     readable = tuple(file for file in files if not (file.binary or file.symlink or file.submodule))
     if not _is_ruff(model):
+        # SARIF does not say which files a tool understood, so the executor has to.
+        if globs := getattr(model, "files", ()):
+            matches = matcher(globs)
+            readable = tuple(file for file in readable if matches(file.path))
         return {"analysis": readable} if readable else {}
     python = tuple(filter(is_python, readable))
     return dict.fromkeys(LENSES, python) if python else {}

@@ -23,7 +23,7 @@ _EXTENDED_HEADER = re.compile(
 _SUBMODULE_LOG = re.compile(rb"Submodule (.+) [0-9a-f]{7,64}\.{2,3}[0-9a-f]{7,64}(?: \([a-z ]+\))?:?")
 _COLOUR = re.compile(rb"\x1b\[[0-9;]*[mK]")
 # Inside a plain diff every line starts with a marker, so escape codes that a file holds are kept.
-_COLOURED_HEADER = re.compile(rb"^(?:\x1b\[[0-9;]*m){1,4}(?:diff |--- |@@ )", re.MULTILINE)
+_COLOURED_LINE = re.compile(rb"^\x1b\[[0-9;]*m", re.MULTILINE)
 _OPENINGS = (b"diff --", b"--- ", b"@@ -", b"* Unmerged", b"Submodule ", b"Binary files ", b"Only in ")
 _MAIL_SIGNATURE = (b"-- ", b"--")
 
@@ -68,7 +68,7 @@ def _clean(diff: bytes) -> bytes:
     if b"\n" not in data:
         data = data.replace(b"\r", b"\n")
     _check_limit(data.count(b"\n"), MAX_LINES, f"{MAX_LINES:,} lines")
-    if b"\x1b" in data and _COLOURED_HEADER.search(data):
+    if b"\x1b" in data and _COLOURED_LINE.search(data):
         data = _COLOUR.sub(b"", data)
     return data
 
@@ -226,8 +226,8 @@ def _described(path: str, status: Status, headers: dict[str, bytes]) -> FileDiff
         path=path,
         old_path=old_path,
         status=status,
-        old_mode=path_text(old_mode) or None,
-        new_mode=path_text(new_mode) or None,
+        old_mode=path_text(old_mode).strip() or None,
+        new_mode=path_text(new_mode).strip() or None,
     )
 
 

@@ -48,14 +48,15 @@ def side(field: bytes) -> tuple[str, bool]:
     name, tab, stamp = field.partition(b"\t")
     if not tab and (spaced := _STAMP_AFTER_SPACES.search(field)):
         name, stamp = field[: spaced.start()].rstrip(), spaced[1]
-    path = unquote(name)
+    # A tab follows a name that really ends in a space. Other spaces come from copying out of a terminal.
+    path = unquote(name if tab else name.rstrip(b" "))
     return path, path != NULL_DEVICE and not _NO_SUCH_FILE.match(stamp)
 
 
 def split_names(field: bytes, separator: bytes = b" ") -> tuple[str, str] | None:
     """The two names in ``a/x y b/x y``, either of which may hold the separator."""
     if quoted := _QUOTED.match(field):
-        return unquote(quoted[0]), unquote(field[quoted.end() + len(separator) :])
+        return unquote(quoted[0]), unquote(field[quoted.end() + len(separator) :].rstrip(b" "))
     middle = (len(field) - len(separator)) // 2
     near = range(max(0, middle - _PREFIX_SLACK), middle + _PREFIX_SLACK)
     cuts = sorted(
@@ -66,7 +67,7 @@ def split_names(field: bytes, separator: bytes = b" ") -> tuple[str, str] | None
         if old == new or old.partition(b"/")[2] == new.partition(b"/")[2] != b"":
             return unquote(old), unquote(new)
     for marker in (b'"', b"b/", b""):
-        old, found, new = field.partition(separator + marker)
+        old, found, new = field.rstrip(b" ").partition(separator + marker)
         if found:
             return unquote(old), unquote(marker + new)
     return None

@@ -75,6 +75,11 @@ def test_a_mark_in_a_string_and_a_lost_last_newline_change_nothing():
     assert parse_diff(codecs.BOM_UTF8.decode() + EDIT.rstrip()) == parse_diff(EDIT)
 
 
+def test_padding_and_stray_colour_from_a_terminal_change_no_path():
+    [file] = parse_diff(new_files({"a b.py": "x"}).replace("\n", "  \n").replace("+x", "\x1b[32m+x\x1b[m"))
+    assert (file.path, file.new_mode, file.hunks[0].lines) == ("a b.py", "100644", ("+x  ",))
+
+
 def test_each_file_keeps_its_own_encoding():
     words = {
         "utf-8": "naïve 日本",
