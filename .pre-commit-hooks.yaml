@@ -1,0 +1,19 @@
+- id: roster-review
+  name: roster review
+  description: Review all of the staged change, with the executors that roster.toml or --model names.
+  entry: roster review --staged
+  language: python
+  pass_filenames: false
+  always_run: true
+  stages: [pre-commit, pre-merge-commit, manual]
+  minimum_pre_commit_version: "3.2.0"
+
+- id: roster-review-python
+  name: roster review (Python)
+  description: Review the staged Python files and skip the rest. This needs no key and no config.
+  entry: roster review --staged --ignore '*' --ignore '!*.py' --ignore '!*.pyi'
+  language: python
+  pass_filenames: false
+  files: \.pyi?$
+  stages: [pre-commit, pre-merge-commit, manual]
+  minimum_pre_commit_version: "3.2.0"
