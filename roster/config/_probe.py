@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from contextlib import AbstractAsyncContextManager, suppress
 
 import anyio
@@ -16,7 +17,6 @@ from ..models._errors import CutShort
 
 _QUESTION = Request((Message("user", "This is a connection test. Do nothing, and answer with the word OK."),))
 _TINY = Settings(max_tokens=256, max_tokens_cap=256)
-_DIFF = "--- /dev/null\n+++ b/example.py\n@@ -0,0 +1 @@\n+answer = 42\n"
 
 
 @attrs.frozen
@@ -71,6 +71,13 @@ async def _analyze(model: Model) -> None:
     from ..review._analyzers import analyze, analyzer_lenses
     from ..review._change import Change
 
-    change = Change.from_diff(_DIFF)
-    lens, files = next(iter(analyzer_lenses(model, change.files).items()))
-    await analyze(model, model, lens, change, files)
+    name = _example_name(getattr(model, "files", ()))
+    change = Change.from_diff(f"--- /dev/null\n+++ b/{name}\n@@ -0,0 +1 @@\n+\n")
+    lens = next(iter(analyzer_lenses(model, change.files)), "analysis")
+    await analyze(model, model, lens, change, change.files)
+
+
+def _example_name(globs: tuple[str, ...]) -> str:
+    """A file of a kind that the analyzer reads: some fail when they find none."""
+    suffixes = (re.search(r"\.\{?(\w+)(,[\w,]*\})?$", glob) for glob in globs if not glob.startswith("!"))
+    return f"example.{next((found[1] for found in suffixes if found), 'py')}"

@@ -109,3 +109,9 @@ def test_the_names_of_lenses_and_executors_are_checked_as_a_review_would(project
             'roster: review.executors cannot have "ruf" (did you mean "ruff"?)',
         ],
     )
+
+
+def test_an_analyzer_is_tried_on_a_file_of_its_own_kind(project):
+    lint = command("lint", "sh", "-c", 'test -f example.js && echo "$0"', SARIF, role="analyzer")
+    project.write_user(lint + 'files = ["src/**/*.{js,ts}"]')
+    assert verdicts(project.run("check").out) == {"lint": "ok"}
