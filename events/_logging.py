@@ -15,7 +15,12 @@ _LEVELS = {
     "executor.released": logging.DEBUG,
     "executor.excluded": logging.WARNING,
     "executor.handed_over": logging.WARNING,
+    "actor.started": logging.DEBUG,
+    "actor.stopped": logging.DEBUG,
+    "actor.restarting": logging.WARNING,
+    "message.undelivered": logging.WARNING,
     "actor.crashed": logging.ERROR,
+    "supervisor.gave_up": logging.ERROR,
     "store.unavailable": logging.ERROR,
 }
 
@@ -25,9 +30,9 @@ def log_events(
 ) -> AbstractContextManager[None]:
     """For a ``with`` block, log each event of ``bus`` as its one line.
 
-    Failures and self-reviews are logged at ``WARNING`` or above, routine endings at ``DEBUG``, and
-    the rest at ``INFO``; ``levels`` overrides that by an event's ``type``. Each record has the event's
-    JSON as its ``event`` attribute, for structured handlers.
+    Failures and self-reviews are logged at ``WARNING`` or above, releases and good calls at ``DEBUG``,
+    and the rest at ``INFO``; ``levels`` overrides that by an event's ``type``. Each record has the
+    event's JSON as its ``event`` attribute, for structured handlers.
     """
     log = logging.getLogger(logger) if isinstance(logger, str) else logger
     chosen = dict(levels or {})

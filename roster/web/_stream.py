@@ -19,7 +19,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from ..actors._tasks import task_group
-from ..events import Event, Subscription, to_json
+from ..events import Event, Lagged, Subscription, to_json
 from ..leasing._events import Relayed
 from ._access import Refusal
 from ._watch import Watch
@@ -47,6 +47,8 @@ class Filter:
 
     def apply(self, relayed: Relayed) -> dict[str, Any] | None:
         """The event's JSON, if it is wanted."""
+        if isinstance(relayed.event, Lagged):
+            return to_json(relayed.event)
         if self._types and not any(fnmatchcase(relayed.event.type, kind) for kind in self._types):
             return None
         data = {**to_json(relayed.event), "origin": relayed.origin}
@@ -155,6 +157,6 @@ class EventStream(Response):
 
 
 def _uvicorn() -> Any:
-    """The uvicorn server that runs this process, if one does: it has SIGTERM handled by a method of its own."""
+    """The uvicorn server that runs this process, if one does. Its method is the handler of SIGTERM."""
     server = getattr(signal.getsignal(signal.SIGTERM), "__self__", None)
     return server if hasattr(server, "should_exit") else None

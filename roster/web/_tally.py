@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from typing import Any
@@ -99,5 +100,7 @@ class Tally:
         usage.input_tokens += event.input_tokens
         usage.cached_tokens += event.cached_tokens
         usage.output_tokens += event.output_tokens
-        usage.cost += event.cost or 0.0
-        usage.unpriced_calls += event.cost is None and bool(event.input_tokens or event.output_tokens)
+        if event.cost is not None and math.isfinite(event.cost):
+            usage.cost += event.cost
+        elif event.input_tokens or event.output_tokens:
+            usage.unpriced_calls += 1

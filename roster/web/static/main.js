@@ -8,6 +8,7 @@ const timeline = byId("timeline");
 const view = { span: 0, end: null };
 let pointer = null;
 let dragged = null;
+let frame = null;
 let scheduled = false;
 
 function goHome() {
@@ -53,7 +54,7 @@ function draw() {
   const to = viewEnd();
   const width = Math.max(byId("axis").clientWidth, 1);
   const find = byId("find").value.trim().toLowerCase();
-  const frame = new Frame({ record, status, zero, now: source.now(), from: to - view.span, to, width, find });
+  frame = new Frame({ record, status, zero, now: source.now(), from: to - view.span, to, width, find });
   drawTimeline(frame);
   drawPanels(frame);
   drawTip(frame, ...pointedAt());
@@ -88,7 +89,10 @@ timeline.onpointermove = (event) => {
   }
 };
 timeline.onpointerdown = timeline.onpointerup = (event) => ([pointer, dragged] = [{ x: event.clientX, y: event.clientY }, null]);
-timeline.onpointerleave = () => (pointer = dragged = null);
+timeline.onpointerleave = () => {
+  pointer = dragged = null;
+  byId("tip").hidden = true;
+};
 timeline.addEventListener("wheel", (event) => {
   const box = byId("axis").getBoundingClientRect();
   if (event.ctrlKey || event.metaKey) zoom(Math.exp(event.deltaY / 300), (event.clientX - box.left) / box.width);
@@ -101,8 +105,9 @@ byId("zoom-in").onclick = () => zoom(0.5);
 byId("zoom-out").onclick = () => zoom(2);
 byId("home").onclick = goHome;
 byId("usage").onclick = (event) => event.target.order && source.order(event.target.order);
-for (const name of ["click", "input", "keydown", "focusin", "focusout", "pointermove", "pointerout", "resize"]) {
-  addEventListener(name, redraw);
+for (const name of ["click", "input", "keydown", "resize"]) addEventListener(name, redraw);
+for (const name of ["focusin", "focusout", "pointermove", "pointerup", "scroll"]) {
+  addEventListener(name, () => frame && drawTip(frame, ...pointedAt()));
 }
 
 setText(byId("home"), run ? "Fit" : "Follow");

@@ -66,7 +66,6 @@ class Stretches {
 
 class Record {
   gaps = [];
-  first = null;
   last = 0;
   missed = 0;
 
@@ -85,7 +84,6 @@ class Record {
       this.gaps = [...this.gaps.slice(-50), { start: this.last, end: event.time, missed: this.missed }];
       this.missed = 0;
     }
-    this.first ??= event.time;
     this.last = Math.max(this.last, event.time);
     this.apply(event);
   }

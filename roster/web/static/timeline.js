@@ -3,6 +3,7 @@
 const USUAL_ROLES = ["coder", "reviewer", "verifier", "analyzer", "planner", "judge"];
 const TICK_STEPS = [0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600,
   900, 1800, 3600, 7200, 21600, 43200, 86400];
+const TICK_PIXELS = 90; // at least, between two ticks
 const IDLE_LANES = 16; // further slots get a lane once they are used
 const WAIT_LANES = 3;
 const THINNEST_BAR = 5; // pixels; thinner neighbours are drawn as one
@@ -54,13 +55,14 @@ class Frame {
   }
 
   ticks() {
-    const least = ((this.to - this.from) / this.width) * 90;
+    const least = ((this.to - this.from) / this.width) * TICK_PIXELS;
     const step = TICK_STEPS.find((s) => s >= least) ?? Math.ceil(least / 86400) * 86400;
     const zero = this.zero ?? 0;
     const ticks = [];
-    for (let n = Math.max(Math.ceil((this.from - zero) / step), 0); zero + n * step <= this.to; n++) {
-      const time = zero + n * step;
-      ticks.push({ key: n, left: this.x(time), text: this.moment(time, step) });
+    const first = Math.max(Math.ceil((this.from - zero) / step), 0);
+    for (let n = 0; n <= this.width / TICK_PIXELS; n++) {
+      const time = zero + (first + n) * step;
+      ticks.push({ key: first + n, left: this.x(time), text: this.moment(time, step) });
     }
     return { ticks, pixels: this.x(this.from + step) };
   }
@@ -71,7 +73,7 @@ class Frame {
       const { left, right } = this.place(stretch.start, this.endOf(stretch));
       const thin = right - left < THINNEST_BAR && stretch.end !== null;
       const marked = kind === "lease" && isSelfReview(stretch);
-      const dim = !joined(stretch.label, stretch.purpose, stretch.role).toLowerCase().includes(this.find);
+      const dim = this.find !== "" && !joined(stretch.label, stretch.purpose, stretch.role).toLowerCase().includes(this.find);
       const last = bars.at(-1);
       if (thin && last?.thin && last.marked === marked && last.dim === dim && left - last.right < THINNEST_BAR) {
         Object.assign(last, { right: Math.max(last.right, right), count: last.count + 1 });
