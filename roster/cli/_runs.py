@@ -26,17 +26,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(dest="action", required=True, metavar="ACTION")
 
     def action(name: str, summary: str, *positionals: str) -> argparse.ArgumentParser:
-        own = actions.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        # With no defaults of its own, an action keeps a --store or --config that came before it.
+        own = actions.add_parser(
+            name, help=summary, description=summary, allow_abbrev=False, argument_default=argparse.SUPPRESS
+        )
         for positional in positionals:
             own.add_argument(positional.lower(), metavar=positional)
-        # Suppressed, so that it may also come before the action.
-        own.add_argument("--store", metavar="URL", default=argparse.SUPPRESS, help=_STORE_HELP)
-        add_config_argument(own)
+        _add_store_arguments(own)
         return own
 
-    parser.add_argument("--store", metavar="URL", help=_STORE_HELP)
+    _add_store_arguments(parser)
     listing = action("list", "list the runs, the most recently saved first")
-    listing.add_argument("--status", type=str.lower, choices=(*get_args(Status), "unreadable"))
+    listing.add_argument("--status", type=str.lower, choices=(*get_args(Status), "unreadable"), default=None)
     for own in (listing, action("show", "show a run's status, messages and questions", "RUN")):
         own.add_argument("--format", type=str.lower, choices=("text", "json"), default="text")
     action("approve", "let a tool call run", "RUN", "QUESTION")
@@ -45,7 +46,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     action("answer", "give the input that a run asked for", "RUN", "QUESTION", "TEXT")
 
 
-_STORE_HELP = "sqlite:///FILE or valkey://HOST (default: the config's store, else the state folder's)"
+def _add_store_arguments(parser: argparse.ArgumentParser) -> None:
+    about = "sqlite:///FILE or valkey://HOST (default: the config's store, else the state folder's)"
+    parser.add_argument("--store", metavar="URL", help=about)
+    add_config_argument(parser)
 
 
 def run(args: argparse.Namespace) -> int:

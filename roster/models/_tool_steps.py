@@ -145,3 +145,5 @@ async def run_in_parallel(calls: Sequence[C], run: Callable[[C], Awaitable[None]
     finally:
         if errors:  # also when a deadline ended the wait, because a real error says more
             raise errors[0]
+    if tasks.cancel_scope.cancel_called:  # or the loop would find the call open, and make it again
+        raise RuntimeError("a tool raised CancelledError, though nothing had cancelled the loop")

@@ -10,7 +10,7 @@ from ..models._combinators import resolved
 from ..models._tool import by_name
 from ..models._tool_steps import describe_error
 from ..models._types import Message, Model
-from ._errors import RunStoreError
+from ._errors import RunError, RunStoreError
 from ._plan import ONCE, Plan, Retry
 from ._recorder import Recorder
 from ._slice import Slice
@@ -78,4 +78,6 @@ async def in_own_task(work: Callable[[], Awaitable[RunState]]) -> RunState:
 
     async with task_group() as tasks:
         tasks.start_soon(keep_result)
+    if not results:
+        raise RunError("a model or callback raised CancelledError, though nothing had cancelled the run")
     return results[0]

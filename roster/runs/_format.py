@@ -97,7 +97,8 @@ class Head(_Stored):
     outcome: Outcome | None = None
     error: str | None = None
     updated: float
-    scope: dict[str, Any]
+    scope: dict[str, Any] = {}
+    holders: dict[str, list[str]] = {}  # by role, of the holds that the run has been inside
     executor: str | None = None
     spent: _StoredUsage = _StoredUsage.of(Usage())
     length: NonNegativeInt

@@ -91,6 +91,9 @@ class Recorder:
                     await self._save(self, messages, events, last)
                 except RunError as error:
                     return self.stop(error)
+                except BaseException:  # a later save would lack what this one held
+                    self.stop(RunError("a save was interrupted"))
+                    raise
                 self._undelivered.extend(events)
                 self._deliverable.set()
 

@@ -14,7 +14,7 @@ from collections.abc import Awaitable, Callable, Sequence
 import anyio
 import attrs
 
-from .._scope import NO_SETTINGS, Scope, Settings, scope
+from .._scope import NO_SETTINGS, Settings, scope
 from ..actors._tasks import task_group
 from ..models._attempts import answer
 from ..models._combinators import resolved
@@ -22,10 +22,11 @@ from ..models._errors import CutShort, ModelError
 from ..models._tool_steps import describe_error, open_calls, reply_message, run_in_parallel, run_turns
 from ..models._types import Chunk, Message, Reply, Request, ToolCall
 from ._batch import Batch
-from ._errors import RunStoreError
+from ._errors import RunError, RunStoreError
 from ._format import ENDED, CallProgress, Outcome, Status, write_message
 from ._plan import Plan, Retry, retry_delay
 from ._recorder import Recorder
+from ._run_scope import RunScope
 from ._state import RunState
 from ._stream import Stream
 
@@ -61,7 +62,7 @@ class Slice:
         self._head = recorder.head
         self._stream = Stream(self._head, recorder.add_event)
         self._batch = Batch(recorder, self._stream, plan.tools, self._keep)
-        self._scope = Scope.from_json(self._head.scope)
+        self._scope = RunScope(self._head, plan.model)
         self._settings = NO_SETTINGS
         self._steps = 0
         self._progressed = False
@@ -93,17 +94,21 @@ class Slice:
     async def _work_and_save(self) -> None:
         status: Status = "running"
         try:
-            with self._recorder.alive, scope(base=self._scope) as restored:
-                self._remember(restored)
+            with self._recorder.alive, self._scope.restored():
                 async with task_group() as tasks:
                     tasks.start_soon(self._recorder.commit_in_background)
                     await self._work()
                     tasks.cancel_scope.cancel()
         except _Paused as pause:
             status = pause.status
+        except BaseException:
+            if anyio.current_effective_deadline() > -math.inf:
+                # No cancellation, so it may have struck halfway through a change: leave it as a crash would.
+                self._recorder.stop(RunError("the slice was interrupted"))
+            raise
         finally:
             self._head.crashes = 0
-            self._head.scope = self._scope.to_json()
+            self._scope.note()
             if self._head.status not in ENDED:
                 self._head.status = status
                 self._stream.abandon_attempt("the slice was cancelled")
@@ -126,12 +131,6 @@ class Slice:
                 head.outcome, head.error = failure.outcome, failure.text
             head.pending, head.failures, head.crashes = [], 0, 0
         await self._close()
-
-    def _remember(self, restored: Scope) -> None:
-        """Keep the label and authors of the block that advances the run too, but not its budgets."""
-        kept = attrs.evolve(restored, budgets=self._scope.budgets, prefer=self._scope.prefer)
-        self._head.scope = kept.to_json()
-        self._scope = attrs.evolve(kept, holds=(), authors=tuple(self._head.scope["authors"]))
 
     async def model_step(self) -> None:
         await self._step("model_step_failed", self._plan.model_retry, self._ask_model)
@@ -165,20 +164,16 @@ class Slice:
         try:
             with scope(prefer=self._head.executor):
                 reply = await answer(self._plan.model, request, emit)
-            self._head.spend(reply.usage)
-            self._head.executor = reply.executor
-            if reply.independent is None and reply.executor in self._scope.authors:
-                # The run's own hold, which a later slice must prefer and not avoid.
-                others = tuple(author for author in self._scope.authors if author != reply.executor)
-                self._scope = attrs.evolve(self._scope, authors=others)
-            return reply
         except ModelError as error:
             self._head.spend(error.usage)
+            self._scope.note()
             if isinstance(error, CutShort) and error.next_limit:
                 self._settings = Settings(max_tokens=error.next_limit)
             raise
-        finally:
-            self._head.scope = self._scope.to_json()
+        self._head.spend(reply.usage)
+        self._head.executor = reply.executor
+        self._scope.note(reply)
+        return reply
 
     async def _run_tools(self) -> None:
         ready = self._batch.triage(open_calls(self.messages))

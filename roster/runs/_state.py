@@ -25,6 +25,7 @@ from ._format import (
     write_head,
     write_message,
 )
+from ._run_scope import remember
 
 MAX_ID_LENGTH = 200
 
@@ -49,13 +50,9 @@ class RunState:
         if system is not None:
             messages.insert(0, Message("system", system))
         key = uuid.uuid4().hex
-        head = Head(
-            id=key[:16] if id is None else checked_id(id),
-            key=key,
-            updated=time.time(),
-            scope=current_scope().to_json(),
-            length=len(messages),
-        )
+        run_id = key[:16] if id is None else checked_id(id)
+        head = Head(id=run_id, key=key, updated=time.time(), length=len(messages))
+        remember(head, current_scope())
         return cls(head, tuple(messages))
 
     @classmethod

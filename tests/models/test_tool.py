@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import asyncio
 import datetime
 import functools
 import threading
@@ -13,8 +14,8 @@ from roster.models import (
     BadRequest,
     Message,
     Outage,
-    TooManyTurns,
     ToolCall,
+    TooManyTurns,
     Usage,
     idempotency_key,
     retry,
@@ -196,3 +197,11 @@ async def test_a_retry_inside_the_loop_repeats_no_tool():
 async def test_tools_that_the_loop_cannot_run_are_refused():
     with pytest.raises(BadRequest, match="pass weather to tool_loop"):
         await tool_loop(ScriptedModel(), []).ask("go", tools=[weather.spec])
+
+
+def test_a_tool_that_raises_a_stray_cancellation_is_not_called_for_ever():
+    async def stray() -> None:
+        raise asyncio.CancelledError
+
+    with pytest.raises(RuntimeError, match="nothing had cancelled"):
+        asyncio.run(result_of(stray, "{}"))

@@ -12,7 +12,7 @@ def call(tool, id=None, /, **arguments):
 
 
 def by_turn(*steps, **options):
-    """Plays the step that the transcript has reached, so a repeated attempt or a new process gets the same."""
+    """Plays the step that the transcript has reached, so that a repeated attempt gets the same one."""
 
     def step(request):
         return steps[min(sum(message.role == "assistant" for message in request.messages), len(steps) - 1)]

@@ -418,3 +418,27 @@ async def test_a_server_that_goes_away_stops_the_slice_and_no_error_shows_the_pa
             with pytest.raises(UnknownRun):
                 await runs.get("r1")
     assert "hunter2" not in f"{refused.value} {away.value}"
+
+
+def test_a_loop_that_cancels_every_task_in_the_middle_of_a_save_damages_nothing(store):
+    saving, go_on = threading.Event(), threading.Event()
+
+    def lose_the_result(method, arguments):
+        if method == "save" and "built" in str(arguments[4]):
+            saving.set()
+            go_on.wait()
+            raise OSError
+
+    async def main():
+        model, tools = by_turn(call("build"), "Done"), Tools()
+        async with open_runs(Wrapped(store, lose_the_result)) as runs:
+            await runs.create("Ship", id="r1")
+            task = asyncio.create_task(runs.advance("r1", model, tools=tools))
+            await asyncio.to_thread(saving.wait)
+            for each in asyncio.all_tasks() - {asyncio.current_task()}:
+                each.cancel()
+            await asyncio.wait([task])
+            go_on.set()
+            assert [ask.kind for ask in (await runs.advance("r1", model, tools=tools)).pending] == ["repeat"]
+
+    asyncio.run(main())

@@ -1,6 +1,6 @@
 BEGIN TRANSACTION;
 CREATE TABLE run_answers (run TEXT, id TEXT, body TEXT NOT NULL, PRIMARY KEY (run, id));
-INSERT INTO "run_answers" VALUES('r1','q1','{"granted":true,"text":"","nonce":"1fca6f56c58041468046d08c4e12ac74"}');
+INSERT INTO "run_answers" VALUES('r1','q1','{"granted":true,"text":"","nonce":"1d681fa3579a45be87f18d26308a642a"}');
 CREATE TABLE run_events (run TEXT, number INTEGER, body TEXT NOT NULL, PRIMARY KEY (run, number));
 INSERT INTO "run_events" VALUES('r1',1,'{"seq":1,"type":"start","id":"r1-1"}');
 INSERT INTO "run_events" VALUES('r1',2,'{"seq":2,"type":"step_start"}');
@@ -23,5 +23,5 @@ INSERT INTO "run_messages" VALUES('r1',3,'{"role":"tool","text":"build done","to
 CREATE TABLE runs (
         id TEXT PRIMARY KEY, revision INTEGER NOT NULL, worker TEXT, expires REAL NOT NULL, saved_by TEXT,
         head TEXT NOT NULL);
-INSERT INTO "runs" VALUES('r1',5,NULL,0.0,'e0d1de7dd35a4b039e2531a60a987731','{"version":1,"id":"r1","key":"7a918725b997473fb942d77d8d210821","status":"awaiting_approval","outcome":null,"error":null,"updated":1798187934.4838874,"scope":{"version":1,"label":"release","purpose":null,"prefer":null,"effort":null,"phase":null,"authors":["claude"],"path":[],"completed":[],"cursor":null,"data":{},"policy":null,"settings":{},"budgets":[]},"executor":null,"spent":{"input_tokens":40,"output_tokens":12,"cached_tokens":0,"cost":null},"length":3,"seq":12,"streaming":true,"turns":1,"attempt":null,"calls":{"deploy":{"cleared":false,"started":false,"answer":null}},"asked":1,"pending":[{"id":"q1","kind":"approval","question":"Run gated?","tool":"gated","arguments":"{\"name\": \"deploy\", \"seconds\": 0}","call_id":"deploy"}],"failures":0,"cuts":0,"crashes":0}');
+INSERT INTO "runs" VALUES('r1',5,NULL,0.0,'3d2040cadc9e462d9f7f400abe0ed828','{"version":1,"id":"r1","key":"2622f427a1f940d991f9c207811810ae","status":"awaiting_approval","outcome":null,"error":null,"updated":1798188312.2264233,"scope":{"version":1,"label":"release","purpose":null,"prefer":null,"effort":null,"phase":null,"authors":["claude"],"path":[],"completed":[],"cursor":null,"data":{},"policy":null,"settings":{},"budgets":[]},"holders":{},"executor":null,"spent":{"input_tokens":40,"output_tokens":12,"cached_tokens":0,"cost":null},"length":3,"seq":12,"streaming":true,"turns":1,"attempt":null,"calls":{"deploy":{"cleared":false,"started":false,"answer":null}},"asked":1,"pending":[{"id":"q1","kind":"approval","question":"Run gated?","tool":"gated","arguments":"{\"name\": \"deploy\", \"seconds\": 0}","call_id":"deploy"}],"failures":0,"cuts":0,"crashes":0}');
 COMMIT;
