@@ -34,7 +34,8 @@ class Account:
 
     def note(self, decisions: list[Decision]) -> None:
         for decision in decisions:
-            if isinstance(decision, Granted) and self.waiting.pop(decision.claim.id, None):
+            if isinstance(decision, Granted) and decision.claim.id in self.waiting:
+                del self.waiting[decision.claim.id]
                 self.held[decision.claim.id] = decision.claim
             elif isinstance(decision, Waiting) and decision.claim.id in self.waiting:
                 self.waiting[decision.claim.id] = decision.claim  # which has its place in the order

@@ -43,6 +43,11 @@ class Seat(Askable, Delegating):
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of the role {self._terms.role}>"
 
+    @property
+    def role(self) -> str:
+        """The role that it asks for."""
+        return self._terms.role
+
     async def __call__(self, request: Request, emit: Emit) -> Reply[Any]:
         """Answer the request, with as many attempts as the seat allows."""
         route = _Route(self._core, self._terms, self._tenure_in(CURRENT.get()), self._escalate)
