@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import textwrap
 from collections.abc import Sequence
 
@@ -22,6 +23,7 @@ _STYLES = {
 _INDENT = " " * len("critical  ")
 _QUOTED_LINES = 6
 _LONGEST_TEXT = 4000
+_CODE_SPAN = re.compile(r"`[^`]{1,40}`")
 
 
 def render_text(report: Report, *, color: bool, width: int) -> str:
@@ -86,7 +88,11 @@ class _Page:
             break_on_hyphens=False,
         )
         paragraphs = words.safe_lines(words.clip(text, _LONGEST_TEXT))
-        return [words.without_commands(line) for paragraph in paragraphs for line in wrapper.wrap(paragraph)]
+        # A NUL, which safe text cannot hold, stands in for the spaces of code that should stay on one line.
+        glued = (_CODE_SPAN.sub(lambda span: span[0].replace(" ", "\0"), each) for each in paragraphs)
+        return [
+            words.without_commands(line.replace("\0", " ")) for each in glued for line in wrapper.wrap(each)
+        ]
 
     def _paint(self, text: str, style: str) -> str:
         return f"\x1b[{_STYLES[style]}m{text}\x1b[0m" if self._color else text

@@ -166,6 +166,12 @@ async def test_a_command_sees_a_copy_of_the_change_and_no_keys(tmp_path, monkeyp
     assert not Path(folder).exists()
 
 
+def test_a_command_covers_only_the_files_that_it_is_said_to_understand():
+    files = Change.from_diff(new_files({"src/a.js": "1", "main.go": "1"})).files
+    assert analyzer_lenses(CommandModel(["lint"], files=["*.js"]), files) == {"analysis": files[:1]}
+    assert analyzer_lenses(CommandModel(["lint"], files=["*.rs"]), files) == {}
+
+
 def at(uri="src/a b.js", line=2, **artifact):
     place = {"artifactLocation": {"uri": uri, **artifact}, "region": {"startLine": line}}
     return {"locations": [{"physicalLocation": place}], "message": {"text": "Bad"}}

@@ -89,6 +89,10 @@ def test_the_text_report_leads_with_what_blocks_and_ends_with_the_verdict():
     ]
 
 
+def test_a_command_to_copy_is_not_wrapped():
+    assert "`roster init`" in render(Report(notes=("x" * 28 + " `roster init`",)), width=40)
+
+
 def test_colour_adds_nothing_but_colour():
     coloured = render(REPORT, color=True, width=60)
     assert "\x1b[1;31mFAIL" in coloured
