@@ -129,6 +129,7 @@ class Branch(Node):
             raise
         if not scope.cancel_called:
             del self._recoveries[only]
+            self._awaiting = None
 
     def _to_restart(self, only: Node | None) -> list[Node]:
         if only is not None:
@@ -165,7 +166,8 @@ class Branch(Node):
             self._awaiting = child
 
     def holding_up(self) -> Cell | None:
-        return None if self._awaiting is None else self._awaiting.holding_up()
+        child = next(reversed(self.children.values()), None) if self.stopping else self._awaiting
+        return None if child is None else child.holding_up()
 
     async def pause(self, deadline: float) -> None:
         if not self.stopping:
@@ -224,6 +226,8 @@ class Branch(Node):
         while self.children:
             last = next(reversed(self.children.values()))
             last.begin_stop(self.deadline, self.cause)
+            if cell := last.holding_up():
+                cell.halt_if_stuck()
             if not last.closed:
                 break
         self._advancing = False

@@ -65,7 +65,7 @@ class Incarnation:
 
     @property
     def in_transition(self) -> bool:
-        return self._ready is not None or self._halted
+        return self._ready is not None or self._halted or self.cell.stopping
 
     def quit(self) -> None:
         """Take no more messages."""

@@ -102,7 +102,7 @@ class Node(abc.ABC):
 
     @abc.abstractmethod
     def holding_up(self) -> Cell | None:
-        """The actor whose turn a ``start`` or ``pause`` of this node is waiting for."""
+        """The actor whose turn a start, pause or stop of this node is waiting for."""
 
     def restart_blockers(self) -> Iterator[Cell]:
         """The actors that must finish a turn before this node can be started again."""

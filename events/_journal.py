@@ -238,7 +238,17 @@ def _load(line: str) -> Any:
 
 
 def _may_be_torn(line: str) -> bool:
-    return _LINE_START.startswith(line.strip("\0\ufeff")[: len(_LINE_START)])
+    """Whether ``line`` could be the beginning of a line that we write."""
+    line = line.strip("\0\ufeff")
+    if line.endswith(("}", "},")):  # it may be whole, and spoilt by an edit
+        try:
+            json.loads(line)
+        except json.JSONDecodeError as error:
+            if error.pos < len(line) and not error.msg.startswith("Unterminated"):
+                return False
+        except (ValueError, RecursionError):
+            return False
+    return _LINE_START.startswith(line[: len(_LINE_START)])
 
 
 def _may_be_header(line: str) -> bool:

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import math
 import random
 from collections import Counter
 from contextlib import suppress
@@ -50,7 +51,7 @@ class Storm:
             "strategy": pick(["one_for_one", "one_for_all", "rest_for_one"]),
             "max_restarts": pick([0, 2, 10, 50]),
             "backoff": pick([0, 0, 0.5]),
-            "drain": pick([0, 1, 50]),
+            "drain": pick([0, 1, math.inf, math.inf]),
         }
 
     async def grow(self):

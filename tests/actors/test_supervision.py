@@ -80,16 +80,18 @@ async def test_a_sibling_finishes_its_message_and_keeps_its_queue():
         assert log == ["start b", "stop b", "start b", "queued"]
 
 
-async def test_a_sibling_that_waits_for_the_crashed_actor_does_not_hold_up_the_restart():
+@pytest.mark.parametrize("nested", [None, "permanent", "temporary"])
+async def test_a_sibling_that_waits_for_the_crashed_actor_does_not_hold_up_the_restart(nested):
     async def crash_and_ask(_):
         await a.tell(Boom())
         await a.ask(1)
 
     async with open_supervisor(strategy="one_for_all", drain=math.inf) as supervisor:
-        a, b = await spawn(supervisor, name="a"), await spawn(supervisor, name="b")
+        a = await spawn(supervisor, name="a")
+        b = await spawn(await supervisor.spawn_supervisor(restart=nested) if nested else supervisor)
         with pytest.raises(ActorStopped, match="before it could reply"):
-            await b.ask(crash_and_ask)
-        assert await b.ask(lambda _: a.ask(2)) == 2
+            await b.ask(crash_and_ask, timeout=1)
+        assert await a.ask(2, timeout=1) == 2
 
 
 async def test_a_sibling_whose_start_waits_for_an_actor_that_crashes_again_does_not_hold_up_the_restart():

@@ -55,7 +55,7 @@ def test_the_version_1_sample_opens():
 
 
 def test_a_journal_cut_at_any_byte_reads_and_can_be_added_to(path):
-    written = write(path, "a", "b")
+    written = write(path, "a},", "é")
     whole = path.read_bytes()
     for size in range(len(whole)):
         path.write_bytes(whole[:size])
@@ -64,6 +64,14 @@ def test_a_journal_cut_at_any_byte_reads_and_can_be_added_to(path):
         added = write(path, "c")
         assert list(read_journal(path)) == kept + added
         assert path.read_bytes().startswith(whole[:size])
+
+
+@pytest.mark.parametrize("ending", [",}", "},", ",}\n"])
+def test_a_last_line_spoilt_by_an_edit_is_not_taken_for_torn(path, ending):
+    write(path, "a")
+    path.write_text(path.read_text().removesuffix("}\n") + ending)
+    with pytest.raises(JournalError, match="line 2 is not an event"):
+        list(read_journal(path))
 
 
 def test_zeros_left_by_a_power_cut_are_skipped(path):
