@@ -9,10 +9,10 @@ from contextlib import ExitStack
 from typing import Protocol
 
 import anyio
-import anyio.lowlevel
 from anyio.abc import TaskStatus
 
 from ..events import Event, EventBus
+from ._backend import running_backend
 from ._commands import Command
 from ._events import Relayed
 from ._ledger import Ledger
@@ -47,7 +47,7 @@ class Desk:
         self.origin = f"{os.getpid()}.{os.urandom(4).hex()}"
         #: What is wrong with the store, if anything.
         self.problem: str | None = None
-        self.clock = anyio.lowlevel.current_token().backend_class.current_time
+        self.clock = running_backend().clock
         self._alarm = anyio.CancelScope()
         self._shared_bus: EventBus | None = None
         self._exits = ExitStack()

@@ -23,7 +23,8 @@ def asker(role: str, label: str | None, purpose: str | None) -> str:
     return role + (f" for {label}" if label else "") + (f" ({purpose})" if purpose else "")
 
 
-@attrs.frozen(kw_only=True)
+# Each lease makes two or three of the first three, and a frozen class is quicker to build without slots.
+@attrs.frozen(kw_only=True, slots=False)
 class ExecutorLeased(Event):
     """An executor took a role. ``waited`` is in seconds."""
 
@@ -48,7 +49,7 @@ class ExecutorLeased(Event):
         return printable(line)
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, slots=False)
 class ExecutorReleased(Event):
     """A lease ended, after ``duration`` seconds."""
 
@@ -67,7 +68,7 @@ class ExecutorReleased(Event):
         return printable(f"{self.executor} releases {self.role}{who} after {self.duration:.1f} s")
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, slots=False)
 class LeaseWaiting(Event):
     """A request found nothing free. ``report`` says why each candidate is unavailable."""
 

@@ -16,7 +16,6 @@ from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import anyio
-import anyio.lowlevel
 import attrs
 from anyio.abc import TaskStatus
 
@@ -25,6 +24,7 @@ from ..actors._tasks import task_group
 from ..events import Event, EventBus
 from . import _ledger_json as codec
 from ._account import Account
+from ._backend import running_backend
 from ._commands import Command
 from ._desk import Client, Desk
 from ._errors import ConfigError
@@ -94,7 +94,7 @@ class ValkeyDesk(Desk):
         self._progress = anyio.Event()
         self._threads = anyio.CapacityLimiter(math.inf)  # not the host's pool, which may be full
         self._thread = threading.get_ident()
-        self._loop: Any = anyio.lowlevel.current_token().native_token
+        self._call_soon = running_backend().call_soon
 
     # The roster's side
 
@@ -261,8 +261,7 @@ class ValkeyDesk(Desk):
         if threading.get_ident() == self._thread:
             self._work.set()
         else:
-            call_soon = getattr(self._loop, "call_soon_threadsafe", None) or self._loop.run_sync_soon
-            call_soon(lambda: self._work.set())
+            self._call_soon(lambda: self._work.set())
 
     async def _keep_writing(self, session: _Session) -> None:
         while True:

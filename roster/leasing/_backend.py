@@ -1,0 +1,34 @@
+"""The running backend's clock and task, found once.
+
+anyio looks its backend up on each call, and builds a record for each ``get_current_task``. Together that
+would cost a lease more than the ledger does.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Awaitable, Callable
+from typing import Any, NamedTuple
+
+import anyio
+import anyio.lowlevel
+
+
+class Backend(NamedTuple):
+    clock: Callable[[], float]
+    current_task: Callable[[], object]
+    checkpoint: Callable[[], Awaitable[None]]
+    new_event: Callable[[], anyio.Event]
+    #: Runs a function in the event loop. Any thread may call it, and it does not wait.
+    call_soon: Callable[[Callable[[], object]], object]
+
+
+def running_backend() -> Backend:
+    token = anyio.lowlevel.current_token()
+    loop: Any = token.native_token
+    portable = token.backend_class.checkpoint, token.backend_class.create_event
+    if hasattr(loop, "run_sync_soon"):
+        trio = sys.modules["trio"]
+        return Backend(trio.current_time, trio.lowlevel.current_task, *portable, loop.run_sync_soon)
+    current_task = sys.modules["asyncio"].current_task
+    return Backend(loop.time, lambda: current_task(loop), *portable, loop.call_soon_threadsafe)
