@@ -8,7 +8,7 @@ from typing import Any
 
 import attrs
 
-from ._errors import BadOutput, CutShort, Refused, Rejected
+from ._errors import BadOutput, CutShort, ModelError, Refused, Rejected
 from ._types import Reply, Request
 
 
@@ -77,6 +77,9 @@ class Check:
                 verdict = await verdict
         except BadOutput as error:
             verdict = str(error) or False
+        except ModelError as error:  # of a model that the check asked
+            error.usage = reply.usage + error.usage
+            raise
         if (not verdict) if isinstance(verdict, str) else (verdict is None or verdict):
             self._passed = reply
             return

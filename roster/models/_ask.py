@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import TYPE_CHECKING, Any, Generic, TypeAlias
@@ -11,6 +12,7 @@ from typing_extensions import TypeVar
 
 from .._scope import NO_SETTINGS, Settings
 from ._attempts import answer
+from ._call import waiting_for_reader
 from ._emit import discard
 from ._types import Chunk, Emit, Message, Model, Reply, Request, ToolSpec
 
@@ -20,7 +22,7 @@ if TYPE_CHECKING:
 S = TypeVar("S", bound="BaseModel", default=Any)
 Prompt: TypeAlias = str | Iterable[Message]
 
-_READ_AHEAD = 32
+_READ_AHEAD = 64
 
 
 def as_messages(prompt: Prompt) -> tuple[Message, ...]:
@@ -74,8 +76,11 @@ async def ask(
 class Stream(Generic[S]):
     """The chunks of a call in progress. Iterating raises the call's error after the chunks before it."""
 
+    # Not a memory object stream, which costs several times as much for each chunk.
     def __init__(self) -> None:
-        self._send, self._receive = anyio.create_memory_object_stream[Chunk](_READ_AHEAD)
+        self._chunks: deque[Chunk] = deque()
+        self._change: anyio.Event | None = None
+        self._ended = False
         self._reply: Reply[S] | None = None
         self._error: Exception | None = None
 
@@ -90,29 +95,45 @@ class Stream(Generic[S]):
         return self
 
     async def __anext__(self) -> Chunk:
-        try:
-            try:
-                return self._receive.receive_nowait()
-            except anyio.WouldBlock:
-                pass
-            return await self._receive.receive()
-        except anyio.EndOfStream:
-            pass
-        raise self._error or StopAsyncIteration
-
-    async def _emit(self, chunk: Chunk) -> None:
-        try:
-            return self._send.send_nowait(chunk)
-        except anyio.WouldBlock:
-            pass
-        await self._send.send(chunk)
+        while not self._chunks:
+            if self._ended:
+                await anyio.lowlevel.checkpoint_if_cancelled()
+                raise self._error or StopAsyncIteration
+            await self._changed()
+        chunk = self._chunks.popleft()
+        if self._change is not None and not self._chunks:
+            self._wake()
+        return chunk
 
     async def _fill(self, model: Model, request: Request) -> None:
-        with self._send:
-            try:
-                self._reply = await answer(model, request, self._emit)
-            except Exception as error:
-                self._error = error
+        async def emit(chunk: Chunk) -> None:
+            self._chunks.append(chunk)
+            if self._change is not None:
+                self._wake()
+            if len(self._chunks) >= _READ_AHEAD:
+                with waiting_for_reader():
+                    while self._chunks:
+                        await self._changed()
+
+        vars(emit)["never_waits"] = True
+        try:
+            self._reply = await answer(model, request, emit)
+        except Exception as error:
+            self._error = error
+        finally:
+            if self._reply is None and self._error is None:
+                self._error = RuntimeError("the call was cancelled, so the stream has no end and no reply")
+            self._ended = True
+            self._wake()
+
+    async def _changed(self) -> None:
+        self._change = self._change or anyio.Event()
+        await self._change.wait()
+
+    def _wake(self) -> None:
+        if self._change is not None:
+            self._change.set()
+            self._change = None
 
 
 @asynccontextmanager
@@ -133,16 +154,15 @@ async def stream(
     request = _request(prompt, schema, check, tools, task, settings)
     chunks: Stream[S] = Stream()
     failure: BaseException | None = None
-    with chunks._send, chunks._receive:
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(chunks._fill, model, request)
-            try:
-                yield chunks
-            except anyio.get_cancelled_exc_class():
-                raise
-            except BaseException as error:
-                failure = error  # raised outside the task group, which would wrap it
-            tasks.cancel_scope.cancel()
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(chunks._fill, model, request)
+        try:
+            yield chunks
+        except anyio.get_cancelled_exc_class():
+            raise
+        except BaseException as error:
+            failure = error  # raised outside the task group, which would wrap it
+        tasks.cancel_scope.cancel()
     if failure is not None:
         raise failure
 

@@ -53,6 +53,7 @@ def counting(limit: float) -> Iterator[Tally]:
         yield tally
     finally:
         TALLY.reset(token)
+        tally.limit = math.inf  # a task that was started in the block may live on, with its context
 
 
 async def run_attempts(

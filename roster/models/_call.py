@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Awaitable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
@@ -18,7 +19,7 @@ import attrs
 from .._scope import CURRENT, NO_SETTINGS, Publisher, Scope, Settings
 from ._accept import accepted
 from ._describe import model_name
-from ._emit import discard, standing_for
+from ._emit import may_wait, standing_for
 from ._errors import (
     AuthenticationFailed,
     BadOutput,
@@ -80,6 +81,7 @@ class _Frame:
     bus: Publisher | None = None
     #: The idle deadline, until the call turns out to be made of other calls.
     idle: anyio.CancelScope | None = None
+    timeout: float = math.inf
     first_chunk: float | None = None
     #: What a provider knows to be spent so far, for a call that is cut off.
     spent: Usage = attrs.field(default=Usage())
@@ -167,10 +169,11 @@ async def _watched(model: Model, request: Request, emit: Emit, frame: _Frame) ->
     own = getattr(model, "settings", None)
     settings = effective_settings(request, own=own if isinstance(own, Settings) else None)
     assert settings.idle_timeout and settings.max_tokens and settings.max_tokens_cap
+    frame.timeout = settings.idle_timeout
     started, outcome = anyio.current_time(), "ok"
     try:
         with anyio.CancelScope(deadline=started + settings.idle_timeout) as frame.idle:
-            reply = await model(request, _rearming(emit, frame, settings.idle_timeout))
+            reply = await model(request, _rearming(emit, frame))
             reply = accepted(reply, request, limit=settings.max_tokens, cap=settings.max_tokens_cap)
             frame.spent = reply.usage
             return reply
@@ -186,11 +189,12 @@ async def _watched(model: Model, request: Request, emit: Emit, frame: _Frame) ->
             _record(model, frame, scope, started, outcome)
 
 
-def _rearming(emit: Emit, frame: _Frame, timeout: float) -> Emit:
+def _rearming(emit: Emit, frame: _Frame) -> Emit:
+    timeout = frame.timeout
     now = anyio.lowlevel.current_token().backend_class.current_time
     stale_at = -math.inf
 
-    async def unheard(chunk: Chunk) -> None:
+    def quick(chunk: Chunk) -> Awaitable[None]:
         nonlocal stale_at
         # Moving a timer costs more than reading a chunk, so a burst of chunks moves it once.
         if (time := now()) >= stale_at and frame.idle is not None:
@@ -198,17 +202,28 @@ def _rearming(emit: Emit, frame: _Frame, timeout: float) -> Emit:
                 frame.first_chunk = time
             frame.idle.deadline = time + timeout
             stale_at = time + min(timeout / 1000, 0.1)
+        return emit(chunk)
 
-    async def heard(chunk: Chunk) -> None:
-        if frame.idle is not None:
-            if frame.first_chunk is None:
-                frame.first_chunk = now()
-            frame.idle.deadline = math.inf  # a slow reader is not a silent model
-        await emit(chunk)
-        if frame.idle is not None:
-            frame.idle.deadline = now() + timeout
+    async def patient(chunk: Chunk) -> None:
+        if frame.first_chunk is None:
+            frame.first_chunk = now()
+        with waiting_for_reader(frame):
+            await emit(chunk)
 
-    return standing_for(emit, unheard if emit is discard else heard)
+    return standing_for(emit, patient if may_wait(emit) else quick)
+
+
+@contextmanager
+def waiting_for_reader(frame: _Frame | None = None) -> Iterator[None]:
+    """Hold off the running call's idle deadline: a slow reader is not a silent model."""
+    frame = frame or _FRAME.get()
+    if frame.idle is not None:
+        frame.idle.deadline = math.inf
+    try:
+        yield
+    finally:
+        if frame.idle is not None:
+            frame.idle.deadline = anyio.current_time() + frame.timeout
 
 
 def _record(model: Model, frame: _Frame, scope: Scope, started: float, outcome: str) -> None:

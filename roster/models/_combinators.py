@@ -196,7 +196,7 @@ class _Observe(Combinator):
             await _notify(self._observer, chunk)
             await emit(chunk)
 
-        output = Output(standing_for(emit, forward))
+        output = Output(standing_for(emit, forward, waits=True))
         reply = await call_once(self.inner[0], request, output.emit)
         if reply.text and not output.had_text:
             await _notify(self._observer, Chunk(reply.text))

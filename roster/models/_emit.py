@@ -6,6 +6,8 @@ so its ``emit`` is marked as unheard, and each wrapper of an ``emit`` keeps that
 
 from __future__ import annotations
 
+from collections.abc import Awaitable
+
 import attrs
 
 from ._types import Chunk, Emit
@@ -19,9 +21,14 @@ def is_heard(emit: Emit) -> bool:
     return emit is not discard and not getattr(emit, "unheard", False)
 
 
-def standing_for(emit: Emit, wrapper: Emit) -> Emit:
-    """Mark a function that passes chunks on to ``emit`` as heard or unheard, like ``emit`` itself."""
-    vars(wrapper)["unheard"] = not is_heard(emit)
+def may_wait(emit: Emit) -> bool:
+    """Whether ``emit`` may keep a model waiting, without itself holding off the idle deadline."""
+    return emit is not discard and not getattr(emit, "never_waits", False)
+
+
+def standing_for(emit: Emit, wrapper: Emit, *, waits: bool = False) -> Emit:
+    """Give the marks of ``emit`` to a function that passes chunks on to it, and perhaps ``waits`` too."""
+    vars(wrapper).update(unheard=not is_heard(emit), never_waits=not (waits or may_wait(emit)))
     return wrapper
 
 
@@ -44,10 +51,10 @@ class Output:
         self.had_text = False
         heard = is_heard(emit)
 
-        async def forward(chunk: Chunk) -> None:
+        def forward(chunk: Chunk) -> Awaitable[None]:  # not async, to spare each chunk a coroutine
             self.reached_caller = heard
             if chunk.kind == "text":
                 self.had_text = True
-            await emit(chunk)
+            return emit(chunk)
 
         self.emit = emit if emit is discard else standing_for(emit, forward)

@@ -62,10 +62,13 @@ class _Answer(Answer):
         self.read_event(body)
 
     def _read_delta(self, delta: Json) -> None:
+        if len(delta) == 1 and type(text := delta.get("content")) is str and text:  # nearly every delta
+            self.add_text(text)
+            return
         if thought := delta.get("reasoning_content"):
-            self._reasoning.append(thought)
+            self._reasoning.append(str(thought))
         if thought := thought or delta.get("reasoning"):
-            self.pending.append(Chunk("" + thought, kind="reasoning"))
+            self.pending.append(Chunk(str(thought), kind="reasoning"))
         if text := delta.get("content"):
             self.add_text("".join(part.get("text", "") for part in text) if type(text) is list else text)
         if refusal := delta.get("refusal"):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+_NEWLINE, _RETURN = b"\n\r"
+
 
 class EventReader:
     """Takes a body in pieces, and gives each event's data. Comments and other fields are dropped."""
@@ -12,6 +14,14 @@ class EventReader:
         self._after_return = False
 
     def feed(self, piece: bytes) -> list[bytes]:
+        # Nearly every piece is one whole event.
+        if (
+            piece.startswith(b"data: ")
+            and piece.find(b"\n") == len(piece) - 2
+            and piece[-1] == _NEWLINE
+            and not (self._unfinished or self._data or self._after_return or _RETURN in piece)
+        ):
+            return [piece[6:-2].strip()]
         if self._after_return:
             piece = piece.removeprefix(b"\n")
         self._after_return = piece.endswith(b"\r")

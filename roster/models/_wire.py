@@ -118,7 +118,7 @@ class Answer:
         self.pending.append(Chunk(text))
 
     def add_arguments(self, call: PartialCall, text: str) -> None:
-        call.arguments.append(text := "" + text)
+        call.arguments.append(str(text))
         if call.name == self._answer_tool:
             self.pending.append(Chunk(text))
         else:

@@ -122,6 +122,11 @@ async def test_the_idle_deadline_is_rearmed_by_each_chunk(streamed):
     assert anyio.current_time() - start == pytest.approx(898)
 
 
+async def test_a_slow_observer_is_not_taken_for_a_silent_model():
+    model = observe(retry(ScriptedModel("a b"), attempts=1), lambda chunk: anyio.sleep(400))
+    assert (await model.ask("?")).text == "a b"
+
+
 async def test_a_wrapper_is_not_idle_while_its_inner_calls_back_off():
     model = passing_on(retry(ScriptedModel(RateLimited(retry_after=400), "ok")))
     assert (await ask(model, "?")).text == "ok"

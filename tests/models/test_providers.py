@@ -1,6 +1,7 @@
 """Both real SDKs against a loopback server that plays each fault."""
 
 import asyncio
+import gzip
 import socket
 import subprocess
 import sys
@@ -33,7 +34,11 @@ from roster.models import (
 from roster.models._prices import estimate
 from tests.support.provider import Fault, Raw, Say
 
-pytestmark = pytest.mark.anyio
+pytestmark = [
+    pytest.mark.anyio,
+    pytest.mark.filterwarnings("error:Async generator:ResourceWarning"),
+    pytest.mark.filterwarnings("error:.*async_generator:pytest.PytestUnraisableExceptionWarning"),
+]
 CLASSES = {"openai": OpenAIModel, "anthropic": AnthropicModel}
 KEY = "hunter2-hunter2"
 SOON = {"retry-after-ms": "1"}
@@ -118,14 +123,15 @@ async def test_the_idle_deadline_ends_a_silent_call_and_closes_its_connection(se
             await server.client_hung_up()
 
 
-async def test_leaving_a_stream_closes_the_connection(server, provider, recwarn):
-    server.play(Say("a b", then="stall"), "next")
+@pytest.mark.parametrize("words", [2, 500], ids=["while it reads", "while it waits for the reader"])
+async def test_leaving_a_stream_closes_the_connection(server, provider, words):
+    server.play(Say("a " * words, then="stall"), "next")
     async with server.model(provider) as model:
         async with model.stream("hi") as chunks:
-            await anext(chunks)
+            for _ in range(words // 2):
+                await anext(chunks)
         await server.client_hung_up()
         assert (await model.ask("hi")).text == "next"
-    assert not [warning for warning in recwarn if "generator" in str(warning.message)]
 
 
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
@@ -202,6 +208,12 @@ async def test_tool_calls_stream_and_go_back_with_their_results_and_thinking(ser
         ]
     await server.model(provider, "another-model").ask(history, tools=[ADD])
     assert "hm" not in str(server.requests[2].body)
+
+
+async def test_a_compressed_stream_is_read(server):
+    body = b'data: {"choices": [{"delta": {"content": "hi"}, "finish_reason": "stop"}]}\n\n'
+    server.play(Raw(gzip.compress(body), headers={"content-encoding": "gzip"}))
+    assert (await server.model().ask("hi")).text == "hi"
 
 
 async def test_calls_that_share_an_index_or_lack_an_id_stay_apart(server):

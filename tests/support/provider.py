@@ -64,6 +64,7 @@ class Raw:
     body: bytes
     status: int = 200
     content_type: str = "text/event-stream"
+    headers: dict = field(default_factory=dict)
 
 
 @dataclass
@@ -237,7 +238,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _play(self, step, received):
         if isinstance(step, Raw):
-            return [self._head(step.status, step.content_type, len(step.body)), step.body]
+            return [self._head(step.status, step.content_type, len(step.body), step.headers), step.body]
         if isinstance(step, Fault):
             body = json.dumps(step.body).encode()
             return [self._head(step.status, "application/json", len(body), step.headers), body]
