@@ -35,17 +35,18 @@ class ActorRef(Generic[M_contra, R_co]):
         return self._cell.name
 
     async def tell(self, message: M_contra) -> None:
-        """Queue a message, waiting while the mailbox is full. Raises ``ActorStopped`` after a stop."""
-        cell = self._cell
-        tree = cell.tree
+        """Queue a message, waiting while the mailbox is full. Raises ``ActorStopped`` after a stop.
+
+        If there is room the message is queued at once, even by a task that is being cancelled.
+        """
+        mailbox, tree = self._cell.mailbox, self._cell.tree
+        if mailbox.closed or not mailbox.offer(Envelope(message)):
+            await self._send(message, asks=False)
+            return
         tree.sends_left -= 1
-        if tree.sends_left > 0:
-            await tree.backend.checkpoint_if_cancelled()
-        else:
+        if not tree.sends_left:
             tree.sends_left = BATCH
             await tree.backend.checkpoint()
-        if cell.mailbox.closed or not cell.mailbox.offer(Envelope(message)):
-            await self._send(message, asks=False)
 
     def tell_nowait(self, message: M_contra) -> None:
         """Queue a message from synchronous code. Raises ``anyio.WouldBlock`` if the mailbox is full."""

@@ -100,16 +100,17 @@ async def test_an_ask_that_times_out_while_handled_does_not_disturb_the_actor():
         assert await ref.ask(lambda actor: actor.log) == ["start puppet", "done"]
 
 
-async def test_nothing_is_sent_from_a_cancelled_scope():
+async def test_from_a_cancelled_scope_a_tell_with_room_is_handled_and_an_ask_is_not():
     log = []
     async with open_supervisor() as supervisor:
         ref = await spawn(supervisor, log)
-        for send in (ref.tell, ref.ask):
+        for n in range(100):
             with anyio.CancelScope() as scope:
                 scope.cancel()
-                await send("unwanted")
+                await ref.tell(n)
+                await ref.ask("unwanted")
             assert scope.cancelled_caught
-    assert "unwanted" not in log
+    assert log[1:-1] == list(range(100))
 
 
 async def test_a_stopped_actor_refuses_messages_and_says_so_on_the_bus():
