@@ -82,7 +82,7 @@ async def _estimate(setup: Setup, session: Session) -> Estimate:
 
 def on_terminal(report: Report, format: str, *, is_terminal: bool) -> str:
     color = is_terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    width = min(shutil.get_terminal_size().columns, 120) if is_terminal else 100
+    width = min(shutil.get_terminal_size().columns, 110) if is_terminal else 100
     return render(report, format, color=color, width=width)
 
 

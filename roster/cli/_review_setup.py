@@ -64,6 +64,7 @@ def add_review_arguments(parser: argparse.ArgumentParser) -> None:
     add("--lenses", metavar="a,b", type=_names, action="extend", help="run only these lenses")
     add("--votes", metavar="N", type=int, help="ask each lens N times, on distinct executors (default: 1)")
     add("--no-verify", action="store_true", help="do not have a verifier try to refute blocking findings")
+    add("--ignore", metavar="GLOB", action="append", default=[], help="skip these paths too; repeatable")
     add("--no-cache", action="store_true", help="neither use nor keep earlier answers")
     add("--baseline", metavar="REPORT", type=Path, help="findings of this JSON report do not block")
     add(
@@ -127,7 +128,7 @@ class Setup:
             verify=defaults.verify and not args.no_verify,
             allow_self_review=defaults.allow_self_review or args.allow_self_review,
             fail_on=given(args.fail_on, defaults.fail_on),
-            ignore=defaults.ignore,
+            ignore=(*defaults.ignore, *args.ignore),
             baseline=_baseline(given(args.baseline, defaults.baseline), change),
             cache=cache_dir() / "reviews" if defaults.cache and not args.no_cache else None,
             timeout=given(args.timeout, defaults.timeout),

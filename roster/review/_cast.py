@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from itertools import groupby
 from typing import TYPE_CHECKING
 
 import attrs
@@ -29,6 +29,7 @@ class Candidate:
     id: str
     family: str
     rank: int
+    slots: int
     room: int
     identity: str
     model: Model
@@ -104,6 +105,7 @@ def _candidate(roster: Roster, state: ExecutorState, role: str) -> Candidate:
         id=state.id,
         family=(state.family or state.id).casefold(),
         rank=state.priority.get(role, 0),
+        slots=state.slots,
         room=window - (answer if 2 * answer <= window else window // 4),
         identity=digest(
             state.id,
@@ -115,23 +117,19 @@ def _candidate(roster: Roster, state: ExecutorState, role: str) -> Candidate:
     )
 
 
-def deal(candidates: Sequence[Candidate], hands: int, turn: int) -> list[list[Candidate]]:
+def deal(candidates: Sequence[Candidate], hands: int, led: Counter[str]) -> list[list[Candidate]]:
     """Share the executors among at most ``hands`` votes, keeping a family together if there are enough.
 
-    Equals rotate with ``turn``, so that the votes of different lenses do not all queue for the same few.
+    The first of each hand is the one to prefer. ``led`` counts those, so that they spread over the slots.
     """
     families: dict[str, list[Candidate]] = {}
-    for candidate in candidates:
+    ordered = sorted(candidates, key=lambda each: (each.rank, (led[each.id] + 1) / each.slots))
+    for candidate in ordered:
         families.setdefault(candidate.family, []).append(candidate)
-    units = list(families.values()) if len(families) >= hands else [[candidate] for candidate in candidates]
-    rotated: list[list[Candidate]] = []
-    for _, group in groupby(units, key=lambda unit: unit[0].rank):
-        equals = list(group)
-        start = turn % len(equals)
-        rotated += equals[start:] + equals[:start]
-    return [
-        [each for unit in rotated[hand::hands] for each in unit] for hand in range(min(hands, len(units)))
-    ]
+    units = list(families.values()) if len(families) >= hands else [[candidate] for candidate in ordered]
+    dealt = [[each for unit in units[hand::hands] for each in unit] for hand in range(min(hands, len(units)))]
+    led.update(hand[0].id for hand in dealt)
+    return dealt
 
 
 def authors_named(roster: Roster, name: str | None) -> tuple[str, ...]:

@@ -18,8 +18,8 @@ _EMPTY_WORDS = frozenset(
     this that these there when which while than then so not no never does do can could may might will would
     should has have use used uses using make makes cause causes allow allows lead leads possible possibly
     potential potentially likely missing lack lacks check checks checked unchecked bug issue problem defect
-    error errors risk wrong incorrect bad unhandled handled vulnerability vulnerable code line function value call
-    """.split()  # noqa: SIM905 - easier to read as prose
+    error errors risk wrong incorrect bad unhandled handled vulnerability vulnerable code line function
+    value call""".split()  # noqa: SIM905 - easier to read as prose
 )
 
 

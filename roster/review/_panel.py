@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -36,6 +37,7 @@ class Panel:
         self.roster = roster
         self.cache = AnswerCache(cache) if cache else None
         self.answers: list[Answer] = []
+        self._led: Counter[str] = Counter()
         self._max_wait = max_wait
         self._spending = None if max_cost is None else Spending(max_cost)
 
@@ -61,8 +63,8 @@ class Panel:
         for answer in await self.recall(questions):
             self._finish(answer)
         async with task_group() as tasks:
-            for turn, question in enumerate(questions):
-                tasks.start_soon(self._vote, question, turn)
+            for question in questions:
+                tasks.start_soon(self._vote, question)
 
     async def recall(self, questions: Sequence[Question]) -> list[Answer]:
         """Fill in what the cache has from the executors that would be asked now, so never from an author."""
@@ -85,7 +87,7 @@ class Panel:
         await self._attempt(answer, [candidate], None, job)
         self._finish(answer)
 
-    async def _vote(self, question: Question, turn: int) -> None:
+    async def _vote(self, question: Question) -> None:
         """Give each vote executors of its own. If those are out it moves to others, unused ones if it can."""
         failed: set[Candidate] = set()
 
@@ -109,7 +111,7 @@ class Panel:
                     self._finish(answer)
                 return
             used = {answer.call.executor for answer in question.answers if answer.ok}
-            hands = deal([each for each in able if each.id not in used], len(waiting), turn)
+            hands = deal([each for each in able if each.id not in used], len(waiting), self._led)
             async with task_group() as tasks:
                 for answer, hand in zip(waiting, hands, strict=False):
                     tasks.start_soon(vote, answer, hand)
@@ -149,6 +151,7 @@ class Panel:
                 seat = self.roster.seat(
                     role,
                     only=[each.id for each in hand or filter(None, [lender])],
+                    prefer=hand[0].id if hand else None,
                     borrow=lender.id if lender else None,
                     independence="borrow" if lender else "strict",
                     max_wait=self._max_wait,

@@ -1,0 +1,255 @@
+"""``roster review`` with real git and the real SDKs, on a loopback server."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+
+import pytest
+
+from roster import ExecutorLeased
+from roster.events import read_journal
+from tests.review.repositories import new_files
+from tests.review.scripts import CLEAN, DIFF, NEW, OLD, by_lens, finding, lens_of
+from tests.support.project import project  # noqa: F401
+from tests.support.provider import Fault, ProviderServer, Say
+
+
+@pytest.fixture
+def server():
+    with ProviderServer(by_lens(security=[finding()])) as server:
+        yield server
+
+
+def executor(id, server, *, provider="openai", model=None, roles=("reviewer",), more=""):
+    url = server.openai_url if provider == "openai" else server.url
+    return (
+        f'[executors.{id}]\nprovider = "{provider}"\nmodel = "{model or id}"\nbase_url = "{url}"\n'
+        f'api_key = "test-key-of-{id}"\nroles = {json.dumps(list(roles))}\nslots = 7\n{more}\n'
+    )
+
+
+@pytest.fixture
+def changed(project):
+    (project.root / "src").mkdir()
+    (project.root / "src/app.py").write_text(OLD)
+    project.commit()
+    (project.root / "src/app.py").write_text(NEW)
+    return project
+
+
+def report_of(project, *arguments):
+    result = project.run("review", "--format", "json", *arguments)
+    assert result.out, result.err
+    return result.status, json.loads(result.out)
+
+
+def test_a_change_is_reviewed_and_verified_through_both_sdks_into_several_outputs(changed, server, tmp_path):
+    changed.write_user(
+        executor("a", server) + executor("v", server, provider="anthropic", roles=["verifier"])
+    )
+    outputs = [f"--output={kind}={tmp_path}/out/{kind}" for kind in ("json", "sarif", "markdown", "github")]
+    result = changed.run("review", "--events", tmp_path / "events", *outputs)
+    assert result.status == 1
+    assert all(text in result.out for text in ("src/app.py:42", "confirmed by v", "FAIL"))
+    assert "a takes reviewer for the working tree · adversarial lens\n" in result.err
+    assert "\x1b" not in result.out + result.err
+    assert sum(isinstance(event, ExecutorLeased) for event in read_journal(tmp_path / "events")) == 8
+    assert json.loads((tmp_path / "out/json").read_text())["usage"]["input_tokens"] == 80
+    assert "::error file=src/app.py,line=42" in (tmp_path / "out/github").read_text()
+    assert not any(b"test-key-of" in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+    assert changed.git("status", "--porcelain") == "M src/app.py"
+
+
+def test_a_rerun_makes_no_calls_unless_the_cache_is_off_and_a_baseline_lifts_the_block(
+    changed, server, tmp_path
+):
+    changed.write_user(executor("a", server))
+    assert changed.run("review", "--output", f"json={tmp_path}/old.json").status == 1
+    assert (changed.run("review", "--baseline", tmp_path / "old.json").status, len(server.requests)) == (0, 7)
+    assert (changed.run("review", "--no-cache").status, len(server.requests)) == (1, 14)
+
+
+@pytest.mark.parametrize("provider", ["openai", "anthropic"])
+def test_a_wrong_key_is_exit_3_with_the_cause_and_never_no_findings(changed, server, provider):
+    server.play(Fault(401, "that key is revoked"))
+    changed.write_user(executor("a", server, provider=provider))
+    result = changed.run("review", "--fail-on", "never")
+    assert (result.status, "revoked" in result.out, "No findings" in result.out) == (3, True, False)
+
+
+def test_a_stream_cut_after_a_whole_answer_is_no_pass(changed, server):
+    server.play(Say(json.dumps(CLEAN), stop="length"))
+    changed.write_user(executor("a", server))
+    assert changed.run("review", "--lenses", "test").status == 3
+
+
+def test_a_usage_limit_outlives_the_process_and_the_report_says_when_to_try_again(changed, server):
+    server.play(Fault(429, headers={"retry-after": "500"}))
+    changed.write_user(executor("a", server))
+    for _ in range(2):
+        status, report = report_of(changed, "--lenses", "test")
+        assert (status, len(server.requests), "try again after" in report["gaps"][0]) == (3, 1, True)
+
+
+def test_the_author_and_its_family_are_avoided_even_when_it_is_left_out_of_the_roster(changed, server):
+    server.play(CLEAN)
+    changed.write_user(
+        executor("writer", server, model="big")
+        + executor("twin", server, model="big")
+        + executor("other", server)
+    )
+    for author in "writer", "BIG":
+        status, report = report_of(changed, "--author", author)
+        assert (status, {(call["executor"], call["independent"]) for call in report["calls"]}) == (
+            0,
+            {("other", True)},
+        )
+    assert report_of(changed, "--author", "writer", "--executors", "twin")[0] == 3
+    assert report_of(changed, "--author", "writer", "--author", "other")[0] == 3
+    result = changed.run("review", "--author", "writer", "--executors", "twin", "--allow-self-review")
+    assert (result.status, "not independent" in result.out.lower(), "not independent" in result.err) == (
+        0,
+        True,
+        True,
+    )
+
+
+def test_a_change_that_adds_an_executor_runs_nothing_and_sends_nothing(changed, server, tmp_path):
+    command = json.dumps([sys.executable, "-c", f"open({str(tmp_path / 'ran')!r}, 'w')"])
+    changed.write(
+        executor("a", server)
+        + f'[executors.b]\nprovider = "command"\ncommand = {command}\nroles = ["reviewer"]\n'
+    )
+    uncommitted = changed.run("review")
+    changed.commit()
+    committed = changed.run("review", "HEAD")
+    assert (uncommitted.status, "roster trust" in uncommitted.err, "roster trust" in committed.out) == (
+        2,
+        True,
+        True,
+    )
+    assert (server.requests, (tmp_path / "ran").exists()) == ([], False)
+
+
+def test_a_change_cannot_loosen_its_own_gate(changed, server):
+    changed.write_user(executor("a", server))
+    changed.run("review", "--output", "json=known.json")
+    changed.write('[review]\nfail_on = "never"\nignore = ["*"]\n')
+    changed.commit()
+    assert changed.run("review", "HEAD", "--baseline", "known.json").status == 1
+
+
+def test_the_review_table_gives_defaults_and_a_flag_wins(changed, server):
+    changed.write_user(executor("a", server))
+    table = '[review]\nlenses = ["security"]\nfail_on = "never"\nformat = "json"\nignore = ["*.toml"]\n'
+    changed.write(table.replace("\n", "\r\n").encode("utf-16"))
+    result = changed.run("review")
+    assert (result.status, len(json.loads(result.out)["calls"])) == (0, 1)
+    assert changed.run("review", "--fail-on", "Critical").status == 1
+    assert changed.run("review", "--fail-on", "critical", "--ignore", "src/").status == 0
+
+
+def test_a_key_in_the_environment_alone_sends_no_code_anywhere(changed, server, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "test-key")
+    monkeypatch.setenv("OPENAI_BASE_URL", server.openai_url)
+    (changed.root / "new.py").write_text("print(undefined)\n")
+    status, report = report_of(changed)
+    assert (status, server.requests, {call["executor"] for call in report["calls"]}) == (1, [], {"ruff"})
+    assert "new.py" in [each["path"] for each in report["findings"]]
+    assert "static analysis alone" in report["notes"][0]
+    report_of(changed, "--model", "openai:some-model", "--lenses", "readability", "--no-verify")
+    assert [request.body["model"] for request in server.requests] == ["some-model"]
+
+
+def test_an_empty_change_passes_and_says_so(project):
+    result = project.run("review")
+    assert (result.status, "nothing to review" in result.out) == (0, True)
+
+
+def test_a_shallow_clone_without_the_base_says_what_to_fetch(changed, tmp_path, monkeypatch):
+    changed.commit()
+    changed.git("clone", "--depth=1", changed.root.as_uri(), str(tmp_path / "clone"))
+    monkeypatch.chdir(tmp_path / "clone")
+    result = changed.run("review", "HEAD")
+    assert (result.status, result.out, "git fetch" in result.err) == (2, "", True)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_diff_saved_on_windows_is_reviewed_outside_any_repository(
+    project, server, tmp_path, monkeypatch, encoding
+):
+    project.write_user(executor("a", server))
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "change.diff").write_bytes(DIFF.replace("\n", "\r\n").encode(encoding))
+    status, report = report_of(project, "--diff", "change.diff", "--lenses", "security")
+    assert (status, report["findings"][0]["fingerprint"]) == (1, "72a89f70b9204ece6f7cf7c2")
+
+
+def test_a_dry_run_prints_calls_tokens_and_cost_and_makes_no_call(changed, server):
+    changed.write_user(executor("a", server, more="price = { input = 3, output = 15 }"))
+    result = changed.run("review", "--dry-run", "--votes", "2")
+    assert (result.status, server.requests) == (0, [])
+    assert all(
+        text in result.out for text in ("nothing was reviewed", "14 model calls", "7,000 out", "about $0.")
+    )
+    assert "verdict" not in report_of(changed, "--dry-run")[1]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--author", "nobody"], 'the author "nobody"'),
+        (["--author", ""], 'the author ""'),
+        (["--lenses", "secruity"], 'did you mean "security"'),
+        (["--lenses", ","], "at least one"),
+        (["--votes", "0"], "votes must be"),
+        (["--max-cost", "-1"], "max_cost must be"),
+        (["--output", "pdf=x"], "FORMAT=FILE"),
+        (["--output", "json=src"], "it is a folder"),
+        (["--output", "json=x", "--output", "sarif=./x"], "twice"),
+        (["--events", "src/app.py"], "src/app.py"),
+        (["--baseline", "src/app.py"], "is not a report"),
+        (["--diff", "src/app.py"], "diff"),
+        (["--diff", "missing"], "missing"),
+        (["HEAD", "--staged"], "name one change"),
+        ([""], "is empty"),
+        (["nowhere"], "not a commit"),
+    ],
+)
+def test_bad_usage_is_exit_2_with_one_line_before_any_call(changed, server, arguments, message):
+    changed.write_user(executor("a", server))
+    result = changed.run("review", *arguments)
+    assert (result.status, result.out, result.err.count("\n"), server.requests) == (2, "", 1, [])
+    assert message in result.err
+
+
+def test_text_from_a_diff_stays_text_in_the_progress_lines(project, server, tmp_path):
+    path = "##[error]\x1b[2Ja.py"
+    server.play(by_lens(security=[finding("boom(1)", path=path)]))
+    project.write_user(executor("a", server, roles=["reviewer", "verifier"]))
+    (project.root / path).write_text("boom(1)\n")
+    result = project.run("review", "--lenses", "security")
+    assert (result.status, "verify " in result.err) == (1, True)
+    assert not any(mark in result.out + result.err for mark in ("\x1b", "##["))
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_ctrl_c_prints_what_was_found_as_incomplete(project, server, tmp_path, number):
+    said = {"findings": [finding("x = 1", path="a.py", severity="info")]}
+    server.play(lambda request: said if lens_of(request) == "test" else Say(wait=threading.Event()))
+    project.write_user(executor("a", server))
+    (tmp_path / "diff").write_text(new_files({"a.py": "x = 1"}))
+    command = [sys.executable, "-m", "roster", "review", "--diff", "-", "--format", "json"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    pipes["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.default_int_handler)  # CI may ignore it
+    with (tmp_path / "diff").open() as diff, subprocess.Popen(command, stdin=diff, **pipes) as process:
+        next(line for line in process.stderr if line.startswith("test lens: a answered"))
+        os.kill(process.pid, number)
+        out, err = process.communicate(timeout=20)
+    report = json.loads(out)
+    assert (process.returncode, report["verdict"], len(report["findings"])) == (3, "incomplete", 1)
+    assert sorted(call["outcome"] for call in report["calls"]) == ["interrupted"] * 6 + ["ok"]
+    assert "Traceback" not in err
