@@ -98,4 +98,9 @@ class FileDiff:
 
     def added_lines(self) -> frozenset[int]:
         """The numbers, in the new file, of the lines that the change wrote."""
-        return frozenset(line.new for hunk in self.hunks for line in hunk.numbered() if line.kind == "+")
+        return frozenset(
+            number
+            for hunk in self.hunks
+            for number, line in enumerate([each for each in hunk.lines if each[0] != "-"], hunk.new_start)
+            if line[0] == "+"
+        )
