@@ -142,7 +142,8 @@ class Endpoint:
         )
         return getattr(sdk, self._client_class)(
             api_key=key,
-            base_url=self._url,
+            base_url=parts._replace(query="", fragment="").geturl(),
+            default_query=dict(parse_qsl(parts.query)),  # the SDKs would append their path to the query
             max_retries=0,
             timeout=timeout,
             default_headers=headers | self._headers,

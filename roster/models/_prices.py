@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import threading
 from typing import Any
 
 import anyio
@@ -11,6 +12,7 @@ import attrs
 from ._types import Model, Usage
 
 _HOSTED_NAME = re.compile(r"claude|(chat)?gpt-\d|o\d|codex")
+_LOADING = threading.Lock()  # a burst of first calls asks for the list at once
 
 
 @attrs.define
@@ -34,13 +36,16 @@ class Pricing:
         return _HOSTED_NAME.match(self.name) is not None
 
     def load(self) -> None:
-        if self.ready:
-            return
+        with _LOADING:
+            if not self.ready:
+                self._listing = self._find_listing()
+                self.ready = True
+
+    def _find_listing(self) -> dict[str, str] | None:
         places = [] if self.url is None else [{"provider_api_url": self.url}]
         if self.url is None or self._hosted_name:  # a gateway passes the maker's price on
             places.append({"provider_id": "anthropic" if self.name.startswith("claude") else self.provider})
-        self._listing = next((at for at in places if self._listed_cost(at, Usage(), 0) is not None), None)
-        self.ready = True
+        return next((at for at in places if self._listed_cost(at, Usage(), 0) is not None), None)
 
     async def load_in_thread(self, after: float = 0.0) -> None:
         await anyio.sleep(after)

@@ -143,7 +143,7 @@ class Provider(Askable, Delegating):
             await read_response(response, answer, emit)
             return answer.reply(await self._usage(answer))
         except ServerError as error:
-            failure = error.as_model_error(self._worded(error.describe()))
+            failure = error.as_model_error(self._worded(error.describe()) + self._hint(error))
         except Broken as error:
             failure = Outage(self._worded(str(error)))
         except BaseException:
@@ -208,6 +208,12 @@ class Provider(Askable, Delegating):
             raise Broken(f"cannot reach the server: {str(cause) or type(cause).__name__}") from None
         except UnicodeEncodeError:
             raise BadRequest(self._worded("the prompt holds a lone surrogate, which is not text")) from None
+
+    def _hint(self, error: ServerError) -> str:
+        """The two SDKs disagree on whether ``/v1`` is part of the base URL, so people often get it wrong."""
+        if error.status == 404 and (self._endpoint.address + self._PATH).count("/v1/") != 1:
+            return f" (base_url usually {'leaves out' if '/v1/' in self._PATH else 'ends in'} /v1)"
+        return ""
 
     def _worded(self, problem: str) -> str:
         line = " ".join(self._endpoint.scrubbed(problem).split())

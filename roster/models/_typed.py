@@ -11,7 +11,7 @@ from pydantic import AliasChoices, BaseModel, ValidationError
 
 _LANDMARK = re.compile(r'</?think(?:ing)?>|```\w*|\{(?=\s*(?:["\'}]|\w+\s*:))|\[(?=\s*[\[\]{"\d-])')
 _END_OF_THOUGHT = re.compile(r"</think(?:ing)?>")
-_STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]|\\.)*+"?|[\[\]{}]', re.DOTALL)
+_STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]|\\.)*+"?|[\[\]{}`]', re.DOTALL)
 _WANTS_CONTAINER = {"list_type", "tuple_type", "set_type", "dict_type", "model_type", "dataclass_type"}
 _MOST_PROBLEMS = 10
 
@@ -104,6 +104,8 @@ def _pieces(text: str) -> list[_Piece]:
 def _end_of_brackets(text: str, start: int) -> int:
     depth = 0
     for token in _STRING_OR_BRACKET.finditer(text, start):
+        if token.group() == "`":  # never in JSON outside a string, so this was unbalanced code in prose
+            return token.start()
         depth += {"{": 1, "[": 1, "}": -1, "]": -1}.get(token.group(), 0)
         if not depth:
             return token.end()

@@ -91,6 +91,19 @@ async def test_each_fault_is_one_attempt_and_a_precise_error(server, provider, s
     assert len(server.requests) == 1
 
 
+async def test_a_404_at_a_likely_wrong_url_says_how_to_mend_it(server):
+    server.play(Fault(404))
+    with pytest.raises(AuthenticationFailed, match="ends in /v1"):
+        await OpenAIModel("m", base_url=server.url).ask("hi")
+    with pytest.raises(AuthenticationFailed, match="leaves out /v1"):
+        await AnthropicModel("m", base_url=server.openai_url).ask("hi")
+
+
+async def test_a_query_in_the_base_url_follows_the_path(server):
+    await OpenAIModel("m", base_url=f"{server.openai_url}/?api-version=1").ask("hi")
+    assert server.requests[0].path == "/v1/chat/completions?api-version=1"
+
+
 async def test_a_server_that_is_down_is_an_outage(provider):
     with socket.socket() as unanswered:
         unanswered.bind(("127.0.0.1", 0))

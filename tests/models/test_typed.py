@@ -36,6 +36,7 @@ ONE = '{"notes": [{"line": 3, "text": "a"}]}'
         f"```python\nd = {{'k': 1}}\n```\n```json\n{ONE}\n```",
         f'<think>perhaps {{"notes": []}} or {{"broken</think>{ONE}',
         f'perhaps {{"notes": []}}</think>\n{ONE}',
+        f'`x = {{"a": [1` is never closed.\n```json\n{ONE}\n```',
         f"{ONE}\nOnce more: {ONE}",
         f'{{"result": {ONE}}}',
         f'```json\n{{"Notes": {ONE}}}\n```',
