@@ -17,7 +17,7 @@ from ._free_list import admits
 from ._lease import Lease
 from ._records import Want
 from ._seat import Seat
-from ._terms import Block, Terms
+from ._terms import Block, Terms, blocks_of
 
 if TYPE_CHECKING:
     from ._core import Core
@@ -104,8 +104,8 @@ class Hold(Seat):
             )
         return self._tenure
 
-    def _tenure_in(self, scope: Scope) -> Tenure:
-        return self._entered()
+    def _tenure_in(self, scope: Scope) -> tuple[Tenure, None]:
+        return self._entered(), None
 
 
 class Tenure:
@@ -151,9 +151,12 @@ class Tenure:
     def add_author(self, lease: Lease) -> None:
         self.block.add_author(lease._runner)
 
-    async def call(self, request: Request, emit: Emit, terms: Terms) -> Reply[Any]:
+    async def call(self, request: Request, emit: Emit, terms: Terms, want: Want | None) -> Reply[Any] | None:
+        """Make one attempt, unless the hold has moved to an executor that a seat's ``want`` rules out."""
         async with self._turn:
             await self._be_ready()
+            if want and not self.suits(want):
+                return None
             try:
                 with scope(label=terms.label, purpose=terms.purpose):
                     reply = await self.lease(_told(request) if self._must_tell else request, emit)
@@ -161,6 +164,8 @@ class Tenure:
                 await self._core.desk.flush()  # so that the next attempt sees what this one reported
                 raise
             self._must_tell = False
+            if want and want.avoid and reply.independent is None:
+                return attrs.evolve(reply, independent=True)
             return reply
 
     async def _be_ready(self) -> None:
@@ -178,6 +183,8 @@ class Tenure:
                 await self._move(self._why_moving or "its lease was lost")
             elif offer is None or lease._runner.retired:
                 await self._move("it left the roster")
+            elif lease.independent and lease._is_author(self._outer):
+                await self._move("it has become an author of the work")
             elif offer.exclusion and not offer.back_within(self._patience(), core.desk.now()):
                 await self._move(offer.exclusion.reason)
             elif offer.open and lease._runner.is_up:
@@ -224,8 +231,13 @@ class Tenure:
             self._core.publish(event)
 
     async def _take(self) -> None:
-        self._pending = lease = Lease(self._core, self._terms)
-        claim = lease._claim_in(self._outer, self._outer_leases)
+        core, outer = self._core, self._outer
+        # A move is asked for from inside the block, where the caller may have leases and holds of its own.
+        leases = dict.fromkeys((*self._outer_leases, *core.open_leases.get(core.current_task(), ())))
+        holds = dict.fromkeys((*outer.holds, *self._inner_holds()))
+        self._pending = lease = Lease(core, self._terms)
+        claim = lease._claim_in(attrs.evolve(outer, holds=tuple(holds)), tuple(leases))
+        lease._scope = outer
         claim.pinned, claim.hold = True, self.block.id
         try:
             await lease._acquire(claim)
@@ -235,6 +247,16 @@ class Tenure:
         self.add_author(lease)
         if lease._in_force:
             self.block.holder = lease.executor
+
+    def _inner_holds(self) -> list[Block]:
+        """The caller's holds, but for those that borrow: avoiding them would protect no independence."""
+        core = self._core
+        tenures = [core.tenures.get(block.id) for block in blocks_of(CURRENT.get(), core.origin)]
+        return [
+            each.block
+            for each in tenures
+            if each and each is not self and each.lease.independent is not False
+        ]
 
     def _released(self) -> RosterError:
         return RosterError(f"this hold of the role {self._terms.role} has been released")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextvars import Context, copy_context
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any, Self
 
 import anyio
@@ -16,7 +17,7 @@ from ._call import Call
 from ._errors import LeaseLost, LeaseTimeout, RosterClosed, RosterError, RosterExhausted
 from ._events import ExecutorLeased, ExecutorReleased, LeaseAbandoned, LeaseWaiting, asker
 from ._records import Claim, Offer, Refused
-from ._terms import Terms, want_of
+from ._terms import Terms, blocks_of, want_of
 
 if TYPE_CHECKING:
     from ._core import Core
@@ -36,7 +37,7 @@ class Lease(Askable, Delegating):
     __slots__ = (
         *("because", "borrowed", "executor", "id", "independent", "label", "purpose", "role", "slot"),
         *("_announced", "_call", "_claim", "_context", "_core", "_error", "_owner", "_runner", "_since"),
-        *("_state", "_strikes_seen", "_terms", "_turn", "_waits", "_woken"),
+        *("_scope", "_state", "_strikes_seen", "_terms", "_turn", "_waits", "_woken"),
     )
 
     id: str
@@ -51,6 +52,7 @@ class Lease(Askable, Delegating):
 
     _claim: Claim
     _runner: Runner
+    _scope: Scope
     _since: float
     _strikes_seen: int
 
@@ -106,12 +108,17 @@ class Lease(Askable, Delegating):
             await self._runner.ready()
             self._core.desk.check()
             self._check_usable()
+            is_author = self.independent is not False and self._is_author(CURRENT.get())
+            if is_author and self._terms.role == "verifier":
+                raise RosterExhausted(f"{self.executor} cannot be the verifier of its own work")
             self._note_strikes()
             self._call = call = self._start_call(request, emit)
         except BaseException:
             self._turn.release()
             raise
         reply = await call.result()
+        if is_author:
+            return attrs.evolve(reply, executor=self.executor, independent=False, because="held")
         return attrs.evolve(reply, executor=self.executor, independent=self.independent, because=self.because)
 
     # Getting it
@@ -123,6 +130,7 @@ class Lease(Askable, Delegating):
         if core.refusal:
             raise RosterClosed(core.refusal)
         core.count += 1
+        self._scope = scope
         return Claim(
             f"{core.origin}-{core.count}",
             want_of(terms, scope, core.origin, core.borrow_after, own_leases),
@@ -305,6 +313,17 @@ class Lease(Askable, Delegating):
         if self._state != _GRANTED:
             how = "has not been entered with `async with`" if self._state == _NEW else "has been released"
             raise self._error or RosterError(f"this lease of the role {self._terms.role} {how}")
+
+    def _is_author(self, scope: Scope) -> bool:
+        """Whether its executor wrote the work in ``scope``, as it may have come to since the grant."""
+        if not (scope.authors or scope.holds or self._scope.holds):
+            return False
+        core, spec = self._core, self._runner.spec
+        around = takewhile(lambda block: block.id != self._claim.hold, blocks_of(scope, core.origin))
+        blocks = [*blocks_of(self._scope, core.origin), *around]
+        holders = [name for block in blocks if block.role != self._terms.role for name in block.authors]
+        shunned = core.desk.ledger.directory.shunned((*scope.authors, *holders))
+        return any(name.casefold() in shunned for name in (spec.id, *spec.families))
 
     def _start_call(self, request: Request, emit: Emit) -> Call:
         core, runner = self._core, self._runner

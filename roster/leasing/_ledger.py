@@ -119,8 +119,20 @@ class Ledger:
         if former := self.directory.offer(origin, spec.id):
             self.directory.remove(former)
         self.counter += 1
+        name, families = spec.id.casefold(), self.directory.families
+        before = families.get(name, ())
         self.directory.add(origin, spec, status, self.counter)
+        if given_up := set(before).difference(families[name]):
+            self._keep_avoiding(name, given_up)
         return self.tick(now) if now >= self.due else self._settle(now, [])
+
+    def _keep_avoiding(self, name: str, families: set[str]) -> None:
+        """The work that waiters are to review was written by the model that the id has just given up."""
+        lines = [line for line in self.lines.in_order if name in map(str.casefold, line.want.avoid)]
+        for waiter in [waiter for line in lines for waiter in line.claims.values()]:
+            self.lines.remove(waiter)
+            waiter.want = waiter.want._replace(avoid=tuple(sorted({*waiter.want.avoid, *families})))
+            self.lines.add(waiter)
 
     def leave(self, origin: str, executor: str, now: float) -> list[Decision]:
         """Give no more leases on an executor. Those in force go on."""

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any
 
-from .._scope import CURRENT, Scope
-from ..models import Emit, ModelError, Outage, RateLimited, Reply, Request
-from ..models._ask import Askable
+from .._scope import CURRENT, Scope, Settings
+from ..models import Emit, ModelError, Outage, RateLimited, Reply, Request, ToolSpec
+from ..models._ask import Askable, Prompt, S, Stream, stream
 from ..models._attempts import ESCALATE_AFTER, run_attempts
 from ..models._call import Delegating, outcome_of
 from ._errors import RosterExhausted
 from ._events import ExecutorHandedOver
 from ._lease import Lease
-from ._records import Claim
+from ._records import Claim, Want
 from ._signals import ExecutorCrashed, puts_out_at_once
 from ._terms import Terms, blocks_of, want_of
 
@@ -50,27 +52,59 @@ class Seat(Askable, Delegating):
 
     async def __call__(self, request: Request, emit: Emit) -> Reply[Any]:
         """Answer the request, with as many attempts as the seat allows."""
-        route = _Route(self._core, self._terms, self._tenure_in(CURRENT.get()), self._escalate)
+        route = _Route(self._core, self._terms, *self._tenure_in(CURRENT.get()), self._escalate)
         return await run_attempts(route, request, emit, attempts=self._attempts)
 
-    def _tenure_in(self, scope: Scope) -> Tenure | None:
+    def stream(
+        self,
+        prompt: Prompt,
+        *,
+        schema: type[S] | None = None,
+        check: Callable[[Reply[S]], object] | None = None,
+        tools: Sequence[ToolSpec] = (),
+        task: object = None,
+        settings: Settings | None = None,
+    ) -> AbstractAsyncContextManager[Stream[S]]:
+        """Stream from this seat; see ``roster.models.stream``."""
+        core = self._core
+        readers_leases = core.open_leases.get(core.current_task(), ())
+
+        # The call runs in a task of its own, which must not wait for a slot that its reader has.
+        async def for_reader(request: Request, emit: Emit) -> Reply[Any]:
+            caller = core.current_task()
+            core.open_leases[caller] = readers_leases
+            try:
+                return await self(request, emit)
+            finally:
+                del core.open_leases[caller]
+
+        model = for_reader if readers_leases else self
+        return stream(model, prompt, schema=schema, check=check, tools=tools, task=task, settings=settings)
+
+    def _tenure_in(self, scope: Scope) -> tuple[Tenure | None, Want | None]:
+        """The hold that a call can use, and what its holder must go on suiting."""
         core, terms = self._core, self._terms
         blocks = [
             block for block in blocks_of(scope, core.origin) if block.role == terms.role and block.holder
         ]
         tenure = core.tenures.get(blocks[-1].id) if blocks else None
-        if tenure and tenure.suits(want_of(terms, scope, core.origin, core.borrow_after, ())):
-            return tenure
-        return None
+        # A model that runs in the hold cannot wait for the hold's next turn.
+        if tenure is None or tenure.block.id in core.open_leases.get(core.current_task(), ()):
+            return None, None
+        want = want_of(terms, scope, core.origin, core.borrow_after, ())
+        return (tenure, want) if tenure.suits(want) else (None, None)
 
 
 class _Route:
     """The attempts of one call: lease, call, report, release."""
 
-    def __init__(self, core: Core, terms: Terms, tenure: Tenure | None, escalate: str | None) -> None:
+    def __init__(
+        self, core: Core, terms: Terms, tenure: Tenure | None, want: Want | None, escalate: str | None
+    ) -> None:
         self._core = core
         self._terms = terms
         self._tenure = tenure
+        self._want = want
         self._escalate = escalate
         self._claim: Claim | None = None
         self._error: ModelError | None = None
@@ -82,7 +116,9 @@ class _Route:
             lease = await self._escalated() if failures >= ESCALATE_AFTER else None
             if lease is None and self._tenure:
                 self._claim = None
-                return await self._tenure.call(request, emit, self._terms)
+                if (reply := await self._tenure.call(request, emit, self._terms, self._want)) is not None:
+                    return reply
+                self._tenure = None
             lease = lease or await self._lease(None)
         except RosterExhausted as exhausted:
             raise exhausted from (exhausted.__cause__ or self._error)

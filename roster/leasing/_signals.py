@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import math
 
-from ..models import AuthenticationFailed, Outage, RateLimited, UsageLimited
+from ..models import AuthenticationFailed, BadOutput, BadRequest, Outage, RateLimited, Refused, UsageLimited
 from ._commands import Note
 
+#: Failures that show the provider to be up, and so end a row of outages as a success does.
+ANSWERS = (BadOutput, BadRequest, Refused)
 _LONGEST_DETAIL = 200
 
 

@@ -65,9 +65,11 @@ class Standing:
         cooldowns: Mapping[str, float],
     ) -> None:
         """Take in how one call ended."""
-        if signal == "success":
+        if signal != "outage":
             self.outages = 0
-        elif signal == "usage_limit" or (signal == "rate_limit" and retry_after):
+        if signal == "success":
+            return
+        if signal == "usage_limit" or (signal == "rate_limit" and retry_after):
             self.extend(
                 Exclusion(kind="limit", reason=reason, until=now + (retry_after or cooldowns[signal]))
             )
