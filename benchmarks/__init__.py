@@ -1,0 +1,1 @@
+"""Measurements of roster. ``python -m benchmarks`` runs it beside its peers; see docs/benchmarks.md."""
