@@ -211,7 +211,7 @@ class Provider(Askable, Delegating):
 
     def _hint(self, error: ServerError) -> str:
         """The two SDKs disagree on whether ``/v1`` is part of the base URL, so people often get it wrong."""
-        if error.status == 404 and (self._endpoint.address + self._PATH).count("/v1/") != 1:
+        if error.status == 404 and (self._endpoint.address + self._PATH).split("/").count("v1") != 1:
             return f" (base_url usually {'leaves out' if '/v1/' in self._PATH else 'ends in'} /v1)"
         return ""
 
