@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from ..events import printable
+from ._events import count
 from ._report import SEVERITY_RANK, Call, Finding, Report, ReviewedFile
 
 _NAMED_FILES = 10
@@ -27,10 +28,6 @@ def safe_lines(text: str) -> list[str]:
 
 def clip(text: str, length: int) -> str:
     return text if len(text) <= length else text[: length - 1] + "…"
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def shown_findings(report: Report) -> list[Finding]:
