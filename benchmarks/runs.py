@@ -2,9 +2,9 @@
 
     python benchmarks/runs.py [--store URL] [--repeats N]
 
-A turn is an instant scripted model step with 200 characters of text, and one tool call with a result of 1,000.
-So all that is measured is the loop and its saves. Each figure is the mean of the 40 turns that end at that
-turn, in the best of the repeats.
+A turn is an instant scripted model step with 200 characters of text, and one tool call with a result of
+1,000. So all that is measured is the loop and its saves. Each figure is the mean of the 40 turns that end at
+that turn, in the best of the repeats.
 """
 
 import argparse

@@ -12,6 +12,7 @@ import signal
 import sys
 import time
 import traceback
+from collections import Counter
 from pathlib import Path
 
 import anyio
@@ -28,23 +29,24 @@ CLAIM_TTL = 2.0
 
 
 class Worker:
-    """Takes one scripted run to its end, approving what it asks. Dies at its ``die_at``-th boundary."""
+    """Takes a scripted run to its end, approving all. ``die_at`` is a kind of boundary and a count."""
 
     current = None
 
     def __init__(self, name, die_at=None):
         Worker.current = self
         self.name, self.die_at = name, die_at
-        self.boundaries = itertools.count(1)
+        self.passed = Counter()
         self.store = open_store(URL)
 
     def log(self, *entry):
         with open(FOLDER / self.name, "ab", buffering=0) as file:
             file.write(json.dumps(entry).encode() + b"\n")
 
-    def boundary(self, *entry):
-        self.log(*entry)
-        if next(self.boundaries) == self.die_at:
+    def boundary(self, kind, *details):
+        self.log(kind, *details)
+        self.passed[kind] += 1
+        if (kind, self.passed[kind]) == self.die_at:
             os.kill(os.getpid(), signal.SIGKILL)
 
     def __getattr__(self, name):
@@ -166,10 +168,11 @@ def main(random_kills):
     backends = itertools.cycle(["asyncio", "trio"])
     start("unbroken", "asyncio")
     names = ["unbroken"]
-    for boundary in itertools.count(1):
-        if not start(f"boundary-{boundary}", next(backends), die_at=boundary):
-            break
-        names.append(f"boundary-{boundary}")
+    for kind in ("saving", "saved", "model", "begin", "end", "close"):
+        for count in itertools.count(1):
+            if not start(f"{kind}-{count}", next(backends), die_at=(kind, count)):
+                break
+            names.append(f"{kind}-{count}")
     began, ended = (entry[1] for entry in read_log("unbroken") if entry[0] in ("began", "ended"))
     seeded, attempts, wanted, span = (
         random.Random(6),

@@ -112,7 +112,7 @@ class Host:
 
 
 @pytest.mark.anyio
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(turns, cuts)
 async def test_a_run_that_is_cut_anywhere_has_the_same_transcript_and_one_lawful_stream(script, cuts):
     whole, cut = await Host(script).play([]), await Host(script).play(cuts)

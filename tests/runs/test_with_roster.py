@@ -55,10 +55,11 @@ async def test_a_run_on_a_hold_does_not_come_to_avoid_its_own_executor(way):
     assert (state.status, state.executor) == ("finished", coder.executor)
 
 
-async def test_nor_does_one_that_was_cut_before_its_first_reply():
+@pytest.mark.parametrize("on_seat", [True, False])
+async def test_a_run_that_is_cut_before_its_first_reply_does_not_avoid_its_own_holder(on_seat):
     async with open_roster(executors("a")) as roster:
         async with roster.hold("coder") as coder:
-            state = await go(RunState.new("Ship"), coder, budget=1e-9)
+            state = await go(RunState.new("Ship"), roster.seat("coder") if on_seat else coder, budget=1e-9)
         assert (state.status, state.turns) == ("timed_out", 0)
         assert (await go(state, roster.seat("coder"))).status == "awaiting_approval"
 
