@@ -95,6 +95,7 @@ class Desk:
         while True:
             with anyio.CancelScope(deadline=self.ledger.due) as self._alarm:
                 await anyio.sleep_forever()
+            self.refresh()
             self._pass_on(self.ledger.tick(self.clock()))
 
     async def finish(self) -> None:

@@ -16,7 +16,7 @@ from ._errors import ConfigError
 from ._events import StoreRestored, StoreUnavailable
 from ._records import Claim, Decision
 from ._snapshot import Exclusion
-from ._sqlite_file import ExclusionFile, Rows
+from ._sqlite_file import ExclusionFile, Rows, is_busy
 from ._standing import LASTING, end_of
 
 _POLL = 1.0
@@ -37,6 +37,7 @@ class SqliteDesk(Desk):
         self._unsaved: list[tuple[str, Exclusion | None]] = []
         self._rows: Rows = {}
         self._is_open = False
+        self._is_unreadable = False
         self._wake = anyio.Event()
         self._saved = anyio.Event()
 
@@ -53,18 +54,24 @@ class SqliteDesk(Desk):
         self._take_in()
 
     def submit(self, command: Command, *, then: Callable[[], object] | None = None) -> None:
+        # Or the command could give a waiter an executor that has been paused elsewhere.
+        self._take_in()
         offer = (
             None if isinstance(command, Join) else self.ledger.directory.offer(self.origin, command.executor)
         )
         before = dict(offer.standing.exclusions) if offer else {}
         if isinstance(command, Join):
-            self._take_in()
             # Before the join, or a waiter could be given an executor that the file says is out.
             self._restore(command.spec.key)
         decisions = command.apply(self.ledger, self.origin, self.clock())
         if offer and isinstance(command, Resume) and command.kind is None:
             self._unsaved.append((offer.spec.key, None))
-        elif offer and isinstance(command, Note | Exclude):
+        elif offer and isinstance(command, Exclude):
+            # Even if it changes nothing here, since a resume elsewhere may not have reached us yet.
+            until = None if command.seconds is None else time.time() + command.seconds
+            pause = Exclusion(kind=command.kind, reason=command.reason, until=until)
+            self._unsaved.append((offer.spec.key, pause))
+        elif offer and isinstance(command, Note):
             for kind, out in offer.standing.exclusions.items():
                 if kind in LASTING and out != before.get(kind):
                     until = None if out.until is None else self.epoch_time(out.until)
@@ -113,7 +120,7 @@ class SqliteDesk(Desk):
                 # So that a resume from elsewhere is seen as a change, even if it comes before we next read.
                 self._rows.update({(key, out.kind): out for key, out in changes if out})
                 if self.problem:
-                    self.problem = None
+                    self._is_unreadable, self.problem = False, None
                     self.client.bus.publish(StoreRestored())
             self._saved.set()
             self._saved = anyio.Event()
@@ -124,9 +131,15 @@ class SqliteDesk(Desk):
         if self._unsaved or not self._is_open:
             return
         try:
-            rows = self._file.read_if_changed(again=again)
-        except sqlite3.Error:  # Busy, most likely. The next lease looks again.
+            rows = self._file.read_if_changed(again=again or self._is_unreadable)
+        except sqlite3.Error as error:  # The next lease looks again.
+            if not is_busy(error) and not self.problem:
+                self._is_unreadable, self.problem = True, f"cannot read the store {self._path}: {error}"
+                self.client.bus.publish(StoreUnavailable(reason=f"cannot read {self._path}: {error}"))
             return
+        if self._is_unreadable:
+            self._is_unreadable, self.problem = False, None
+            self.client.bus.publish(StoreRestored())
         if rows is None or rows == self._rows:
             return
         known, self._rows = self._rows, rows

@@ -39,16 +39,21 @@ class ExclusionFile:
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             self._prepare()
+            with closing(self._connect()) as db:
+                _read(db)
             self._reader = sqlite3.connect(
                 self.path, timeout=0, isolation_level=None, check_same_thread=False
             )
         except (OSError, ValueError, sqlite3.Error) as error:
-            raise ConfigError(f"cannot use {self.path} as the store: {error}") from None
+            advice = "; the file is damaged, so move it away to start afresh" if _is_damage(error) else ""
+            raise ConfigError(f"cannot use {self.path} as the store: {error}{advice}") from None
 
     def _prepare(self) -> None:
         with closing(self._connect()) as db:
             if db.execute("SELECT 1 FROM sqlite_master WHERE name = 'exclusions_format'").fetchone():
                 (version,) = db.execute("SELECT max(version) FROM exclusions_format").fetchone()
+                if not isinstance(version, int):
+                    raise sqlite3.DatabaseError("it names no format")
                 if version != VERSION:
                     raise ValueError(
                         f"it has format {version}, and this roster reads {VERSION}; upgrade roster"
@@ -72,12 +77,9 @@ class ExclusionFile:
         (version,) = self._reader.execute("PRAGMA data_version").fetchone()
         if version == self._seen and not again:
             return None
-        query = "SELECT key, kind, reason, until FROM exclusions WHERE until IS NULL OR until > ?"
-        rows = self._reader.execute(query, (time.time(),)).fetchall()
+        rows = _read(self._reader)
         self._seen = version
-        return {
-            (key, kind): Exclusion(kind=kind, reason=reason, until=until) for key, kind, reason, until in rows
-        }
+        return rows
 
     def write(self, changes: list[tuple[str, Exclusion | None]]) -> None:
         """Lengthen each key's exclusion, or with ``None`` clear them all."""
@@ -101,6 +103,25 @@ class ExclusionFile:
             db.execute("BEGIN IMMEDIATE")
             yield db
             db.execute("COMMIT")
+
+
+def _read(db: sqlite3.Connection) -> Rows:
+    query = "SELECT key, kind, reason, until FROM exclusions WHERE until IS NULL OR until > ?"
+    rows = {}
+    for key, kind, reason, until in db.execute(query, (time.time(),)).fetchall():
+        if not (isinstance(reason, str) and isinstance(until, float | None)):
+            raise sqlite3.DatabaseError(f"the row of {key!r} has no proper reason or time")
+        rows[key, kind] = Exclusion(kind=kind, reason=reason, until=until)
+    return rows
+
+
+def is_busy(error: sqlite3.Error) -> bool:
+    return getattr(error, "sqlite_errorname", "").startswith(("SQLITE_BUSY", "SQLITE_LOCKED"))
+
+
+def _is_damage(error: Exception) -> bool:
+    """As opposed to a file that is locked, read-only or out of reach. A missing table is a plain error."""
+    return type(error) is sqlite3.DatabaseError or getattr(error, "sqlite_errorname", "") == "SQLITE_ERROR"
 
 
 def _text(value: str) -> str:
