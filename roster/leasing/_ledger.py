@@ -335,5 +335,6 @@ class Ledger:
         if line.report_version != self._version:
             line.report = report(line.want, reasons(line.want, self.directory, now))
             counts_down = any(offer.exclusion for offer in candidates(line.want, self.directory))
-            line.report_version = -1 if counts_down else self._version
+            # Whether a request may borrow turns on coders' leases too, which do not move the version.
+            line.report_version = -1 if counts_down or line.want.borrow else self._version
         return line.report

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from ._borrowing import why_borrow
 from ._directory import Directory
 from ._records import Offer, Want
 
@@ -18,7 +19,12 @@ def candidates(want: Want, directory: Directory) -> list[Offer]:
 
 def reasons(want: Want, directory: Directory, now: float) -> dict[str, str]:
     shunned = directory.shunned(want.avoid)
-    return {offer.spec.id: _reason(offer, want, shunned, now) for offer in candidates(want, directory)}
+    why = {offer.spec.id: _reason(offer, want, shunned, now) for offer in candidates(want, directory)}
+    lender = directory.offer(want.origin, want.borrow)
+    if lender and lender.open and why_borrow(want, directory, now):
+        is_pinned = any(claim.pinned for stack in lender.post.stacks.values() for claim in stack)
+        why[lender.spec.id] = "lent already" if is_pinned else "to be borrowed once it has a free slot"
+    return why
 
 
 def report(want: Want, why: Mapping[str, str]) -> str:

@@ -265,6 +265,19 @@ async def test_with_no_free_slot_a_borrower_shares_its_blocks_own(stage):
             assert (await second.granted()).slot == 1
 
 
+async def test_a_waiters_report_says_whether_the_author_is_avoided_or_lent_already(stage):
+    async with stage(executor("a", "coder"), executor("b", BOTH)) as s:
+        busy = await s.occupy(s.roster.lease("reviewer"))
+        await s.queue(s.roster.lease("coder", only="b"))
+        async with s.roster.hold("coder"):
+            for _ in range(2):
+                await s.queue(s.roster.lease("reviewer"))
+            assert s.events.of(LeaseWaiting)[-1].report == "b is busy; a is avoided"
+            await busy.leave()
+            await s.queue(s.roster.lease("reviewer"))
+            assert s.events.of(LeaseWaiting)[-1].report == "b is busy; a is lent already"
+
+
 async def test_parallel_lenses_borrow_one_at_a_time(stage):
     model = ScriptedModel("ok", delay=0.005)
     async with stage(executor("a", "coder", model)) as s, s.roster.hold("coder"):
@@ -284,6 +297,7 @@ async def test_with_no_slot_pinned_a_borrower_waits_for_a_free_one(stage):
     async with stage(executor("a", "judge")) as s:
         busy = await s.occupy(s.roster.lease("judge"))
         review = await s.queue(s.roster.lease("reviewer", avoid="a", borrow="a"))
+        assert s.events.of(LeaseWaiting)[0].report == "a is to be borrowed once it has a free slot"
         await busy.leave()
         lease = await review.granted()
         assert (*verdict(lease), lease.borrowed) == ("a", False, "nobody", False)
