@@ -1,0 +1,300 @@
+"""The ledger against the reference model, over sequences of steps that Hypothesis makes up.
+
+Both take each step and must make the same grants in the same order, which covers picking, arrival order,
+borrowing and that nobody waits who could be served. The rules do not say who is refused to end a deadlock,
+so the ledger chooses, and the reference confirms that this waiter was stuck.
+"""
+
+import copy
+import json
+import pickle
+import re
+from dataclasses import replace
+
+from hypothesis import Phase, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+
+from roster.leasing._commands import Exclude, Join, Leave, Note, Resume, SetStatus
+from roster.leasing._ledger import Ledger
+from roster.leasing._ledger_json import dump, load
+from roster.leasing._records import Claim, Granted, Refused, Spec, Waiting, Want
+from tests.leasing.reference import Ask, Listing, Reference
+
+IDS = ("a", "b", "c")
+ROLES = ("coder", "reviewer", "verifier")
+
+
+def mostly(usual, *others, odds=3):
+    return st.sampled_from([usual] * odds * len(others) + list(others))
+
+
+ids, roles = st.sampled_from(IDS), st.sampled_from(ROLES)
+origins = mostly("here", "there")
+places = st.integers(0, 11)
+listings = st.builds(
+    Listing,
+    origin=origins,
+    id=ids,
+    priority=mostly(
+        dict.fromkeys(ROLES, 1),
+        {"coder": 1},
+        {"reviewer": 0, "verifier": 2},
+        {"coder": 0, "reviewer": 2},
+        odds=1,
+    ),
+    slots=st.sampled_from([1, 1, 1, 2, 2, 3]),
+    caps=mostly({}, {"coder": 1}, {"reviewer": 1}, odds=1),
+    family=mostly(None, "big", "small", odds=1),
+    status=mostly("up", "starting", "watching", odds=6),
+)
+# One draw from a list, since a draw for each term would take most of the test's time.
+terms = st.sampled_from(
+    [{}] * 8
+    + [{"strict": True}] * 4
+    + [{"avoid": frozenset([name])} for name in (*IDS, "big")]
+    + [{"avoid": frozenset([id]), "named_lender": id} for id in IDS]
+    + [{"prefer": id} for id in IDS]
+    + [{"failed": ("a",), "prefer": "a"}, {"failed": ("b",), "prefer": "c"}]
+    + [{"only": ("a",)}, {"only": ("b", "c")}, {"max_wait": 10}, {"max_wait": 100}]
+)
+kinds = st.sampled_from(["hold", "hold", "hold", "lease", "lease", "call", "call", "try"])
+
+
+def nth(things, place):
+    return things[place % len(things)]
+
+
+class LedgerMachine(RuleBasedStateMachine):
+    def __init__(self):
+        super().__init__()
+        self.ledger, self.reference = Ledger(), Reference()
+        self.stories = {}
+
+    # Executors
+
+    @initialize(first=st.lists(listings, min_size=2, max_size=3))
+    def open(self, first):
+        for id, listing in zip(IDS, first, strict=False):
+            self.join(replace(listing, id=id, origin="here", status="up"))
+
+    @rule(listing=listings)
+    def join(self, listing):
+        spec = Spec(
+            id=listing.id,
+            key=listing.id,
+            priority=listing.priority,
+            slots=listing.slots,
+            caps=listing.caps,
+            families=(listing.family,) if listing.family else (),
+        )
+        self.reference.join(replace(listing))
+        self.command(listing.origin, Join(spec, listing.status))
+
+    @precondition(lambda self: self.reference.listings)
+    @rule(place=places, change=st.sampled_from(["leave", "starting", "up", "bad key", "resume", "probe"]))
+    def change_executor(self, place, change):
+        reference = self.reference
+        listing = nth(reference.listings, place)
+        if change == "leave":
+            reference.leave(listing)
+            command = Leave(listing.id)
+        elif change == "bad key":
+            listing.unusable = True
+            command = Note(listing.id, "unusable")
+        elif change == "resume":
+            reference.resume(listing.id)
+            command = Resume(listing.id, "resumed")
+        elif change == "probe":
+            reference.exclusions.pop((listing.id, "outage"), None)
+            command = Resume(listing.id, "healthy", "outage")
+        else:
+            listing.status = change
+            command = SetStatus(listing.id, change)
+        self.command(listing.origin, command)
+
+    @precondition(lambda self: self.reference.listings)
+    @rule(
+        place=places,
+        out=st.sampled_from([("pause", None), ("pause", 20), ("limit", 5), ("limit", 50), ("outage", 300)]),
+    )
+    def exclude(self, place, out):
+        listing, (kind, seconds) = nth(self.reference.listings, place), out
+        if kind == "outage":
+            command = Note(listing.id, "outage")
+            for _ in range(2):
+                self.command(listing.origin, command)
+        elif kind == "limit":
+            command = Note(listing.id, "rate_limit", retry_after=seconds)
+        else:
+            command = Exclude(listing.id, kind, "paused", seconds)
+        self.reference.exclude(listing.id, kind, seconds)
+        self.command(listing.origin, command)
+
+    @rule(seconds=st.sampled_from([5, 20, 45, 280]))
+    def pass_time(self, seconds):
+        self.reference.now += seconds
+        now = self.reference.now
+        self.compare(self.ledger.tick(now) if now >= self.ledger.due else [])
+
+    # Requests
+
+    @rule(origin=origins, role=roles, kind=kinds, terms=terms)
+    def ask(self, origin, role, kind, terms):
+        name = f"r{len(self.stories)}"
+        self.submit(Ask(name, origin, role, f"hold-{name}" if kind == "hold" else name, kind, **terms))
+
+    @rule(origin=origins)
+    def hold_a_coder(self, origin):
+        self.ask(origin, "coder", "hold", {})
+
+    @precondition(lambda self: self.reference.leases)
+    @rule(inner=st.lists(st.tuples(places, roles, kinds, terms), min_size=1, max_size=3))
+    def ask_inside_blocks(self, inner):
+        for place, role, kind, terms in inner:
+            outer, name = nth(self.reference.leases, place), f"r{len(self.stories)}"
+            block = f"hold-{name}" if kind == "hold" else name
+            self.submit(Ask(name, outer.origin, role, block, kind, (*outer.within, outer.block), **terms))
+
+    @precondition(lambda self: self.reference.leases)
+    @rule(place=places, moves=st.booleans())
+    def release(self, place, moves):
+        lease = nth(self.reference.leases, place)
+        self.drop(lease)
+        if moves and lease.kind == "hold":
+            self.submit(replace(lease, id=f"r{len(self.stories)}", executor=None))
+
+    @precondition(lambda self: self.reference.waiters)
+    @rule(place=places)
+    def cancel(self, place):
+        self.drop(nth(self.reference.waiters, place))
+
+    @rule()
+    def store_and_load(self):
+        self.ledger = load(json.loads(json.dumps(dump(self.ledger))))
+
+    # Taking a step on both
+
+    def command(self, origin, command):
+        self.compare(command.apply(self.ledger, origin, self.reference.now))
+
+    def submit(self, ask):
+        want = Want(
+            origin=ask.origin,
+            role=ask.role,
+            avoid=tuple(sorted(ask.avoid)),
+            within=ask.within,
+            only=ask.only,
+            borrow=ask.named_lender,
+            follows_hold=ask.named_lender is None,
+            strict=ask.strict,
+            max_wait=ask.max_wait,
+        )
+        hold = ask.block if ask.kind == "hold" else None
+        claim = Claim(
+            ask.id,
+            want,
+            prefer=ask.prefer,
+            failed=ask.failed,
+            pinned=ask.pins,
+            hold=hold,
+            waits=ask.kind != "try",
+        )
+        self.stories[ask.id] = ""
+        self.reference.arrive(ask)
+        self.compare(self.ledger.ask(claim, self.reference.now))
+
+    def drop(self, ask):
+        self.reference.end(ask)
+        self.stories[ask.id] += "d"
+        self.compare(self.ledger.drop(ask.id, self.reference.now))
+
+    def compare(self, decisions):
+        reference = self.reference
+        for decision in decisions:
+            if letter := {Waiting: "w", Granted: "g", Refused: "r"}.get(type(decision)):
+                self.stories[decision.claim.id] += letter
+        granted = [decision for decision in decisions if isinstance(decision, Granted)]
+        assert [outcome(grant) for grant in granted] == reference.serve()
+        self.check_grants(granted)
+        hopeless = {ask.id for ask in reference.refuse()}
+        refused = {decision.claim.id for decision in decisions if isinstance(decision, Refused)}
+        assert hopeless <= refused
+        if victims := refused - hopeless:
+            assert victims <= copy.deepcopy(reference).play_out(), "refused, though it was not stuck"
+            reference.waiters = [waiter for waiter in reference.waiters if waiter.id not in victims]
+
+    def check_grants(self, granted):
+        """What must hold of a grant even if the ledger and the reference share a mistake."""
+        for grant in granted:
+            claim, spec = grant.claim, grant.offer.spec
+            if {spec.id, *spec.families} & set(claim.want.avoid):
+                assert claim.independent is False and claim.because, "avoid is broken in silence"
+                assert not claim.want.strict and claim.want.role != "verifier"
+            assert not self.reference.time_out(spec.id), "an excluded executor is leased"
+            assert claim.borrowed or len(claim.post.stacks) <= self.reference.limit(spec.id), "over its slots"
+
+    # After every step
+
+    @invariant()
+    def the_books_agree(self):
+        posts = self.ledger.directory.posts.items()
+        seated = {
+            (id, slot): [c.id for c in stack] for id, post in posts for slot, stack in post.stacks.items()
+        }
+        expected = {}
+        for lease in self.reference.leases:
+            expected.setdefault((lease.executor, lease.slot), []).append(lease.id)
+        assert seated == expected
+        queued = [claim for line in self.ledger.lines.in_order for claim in line.claims.values()]
+        in_order = [claim.id for claim in sorted(queued, key=lambda claim: claim.order)]
+        assert in_order == [waiter.id for waiter in self.reference.waiters]
+
+    @invariant()
+    def the_same_executors_are_in(self):
+        offers = {(offer.origin, offer.spec.id): offer.open for offer in self.ledger.directory.offers()}
+        assert offers == {
+            (each.origin, each.id): self.reference.is_in(each) for each in self.reference.listings
+        }
+
+    @invariant()
+    def decisions_pair_up(self):
+        waiting = {waiter.id for waiter in self.reference.waiters}
+        for id, story in self.stories.items():
+            assert re.fullmatch("w" if id in waiting else "w?gd?|w?r|wd", story)
+
+    @invariant()
+    def no_state_is_a_deadlock(self):
+        """If every block that waits for nothing ends, and whoever is out returns, nobody is left."""
+        if not self.reference.waiters:
+            return
+        ledger, now = pickle.loads(pickle.dumps(self.ledger)), self.reference.now
+        end_all_that_can(ledger, now)
+        for offer in list(ledger.directory.offers()):
+            if offer.status == "starting":
+                ledger.set_status(offer.origin, offer.spec.id, "up", now)
+            for kind in list(offer.standing.exclusions):
+                ledger.resume(offer.spec.id, "back", now, kind=kind)
+        end_all_that_can(ledger, now)
+        assert not ledger.claims
+
+
+def outcome(grant):
+    claim = grant.claim
+    return claim.id, grant.offer.spec.id, claim.slot, claim.borrowed, claim.because, claim.independent
+
+
+def end_all_that_can(ledger, now):
+    while True:
+        claims = list(ledger.claims.values())
+        waiting = {block for claim in claims if claim.post is None for block in claim.want.within}
+        free_to_end = [claim for claim in claims if claim.post and claim.block not in waiting]
+        if not free_to_end:
+            return
+        ledger.drop(free_to_end[0].id, now)
+
+
+TestLedger = LedgerMachine.TestCase
+TestLedger.settings = settings(
+    max_examples=120, stateful_step_count=40, phases=[Phase.generate, Phase.shrink]
+)
