@@ -191,7 +191,9 @@ async def _watched(model: Model, request: Request, emit: Emit, frame: _Frame) ->
 
 def _rearming(emit: Emit, frame: _Frame) -> Emit:
     timeout = frame.timeout
-    now = anyio.lowlevel.current_token().backend_class.current_time
+    # asyncio's loop is asked directly, because finding it anew for each chunk costs a system call.
+    loop = anyio.lowlevel.current_token()
+    now = getattr(loop.native_token, "time", loop.backend_class.current_time)
     stale_at = -math.inf
 
     def quick(chunk: Chunk) -> Awaitable[None]:

@@ -46,7 +46,10 @@ class _Answer(Answer):
         if choices := event.get("choices"):
             choice = choices[0]
             if delta := choice.get("delta"):
-                self._read_delta(delta)
+                if len(delta) == 1 and type(text := delta.get("content")) is str and text:  # nearly every one
+                    self.add_text(text)
+                else:
+                    self._read_delta(delta)
             if finish := choice.get("finish_reason"):
                 if finish in _FAILED:
                     raise ServerError(200, choice.get("error") or f"the reply stopped with reason {finish}")
@@ -62,9 +65,6 @@ class _Answer(Answer):
         self.read_event(body)
 
     def _read_delta(self, delta: Json) -> None:
-        if len(delta) == 1 and type(text := delta.get("content")) is str and text:  # nearly every delta
-            self.add_text(text)
-            return
         if thought := delta.get("reasoning_content"):
             self._reasoning.append(str(thought))
         if thought := thought or delta.get("reasoning"):

@@ -55,7 +55,11 @@ async def _next(pieces: AsyncIterator[bytes]) -> bytes | None:
     except StopAsyncIteration:
         return None
     except Exception as error:  # only the transport runs here, and each SDK version wraps its errors anew
-        raise Broken(f"the connection broke during the reply: {str(error) or type(error).__name__}") from None
+        raise _broke(error) from None
+
+
+def _broke(error: Exception) -> Broken:
+    return Broken(f"the connection broke during the reply: {str(error) or type(error).__name__}")
 
 
 async def _drain(pieces: AsyncIterator[bytes]) -> None:
@@ -88,7 +92,12 @@ async def _read_events(start: bytes, pieces: AsyncIterator[bytes], answer: Answe
             return
         if (size := size + len(piece)) > _LARGEST_BODY:
             raise Broken(_TOO_LARGE)
-        piece = await _next(pieces)
+        try:  # `_next`, without a coroutine for each chunk
+            piece = await pieces.__anext__()
+        except StopAsyncIteration:
+            piece = None
+        except Exception as error:
+            raise _broke(error) from None
 
 
 async def _read_body(
