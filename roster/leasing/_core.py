@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import anyio
-import anyio.lowlevel
 
 from ..events import EventBus
+from ._backend import running_backend
 from ._commands import Note
 from ._desk import Desk
 from ._events import ExecutorExcluded, ExecutorResumed
 from ._records import Claim, Decision, Excluded, Granted, Offer, Refused, Resumed, Waiting
-from ._signals import note_for
+from ._signals import ANSWERS, note_for
 
 if TYPE_CHECKING:
     from ._hold import Tenure
@@ -29,12 +28,7 @@ class Core:
         self.bus = bus
         self.publish = bus.publish
         self.borrow_after = borrow_after
-        # anyio looks its backend up on each call, which would cost a lease more than the ledger does.
-        token = anyio.lowlevel.current_token()
-        self.clock = token.backend_class.current_time
-        self.checkpoint = token.backend_class.checkpoint
-        self.new_event = token.backend_class.create_event
-        self.current_task = _task_getter(token.native_token)
+        self.clock, self.current_task, self.checkpoint, self.new_event, _ = running_backend()
         #: Why no lease or call may start, if that is so.
         self.refusal: str | None = None
         self.count = 0
@@ -56,7 +50,7 @@ class Core:
                 claim = decision.claim
                 if lease := self.leases.get(claim.id):
                     lease._on_granted(claim, decision.offer)
-            elif isinstance(decision, Waiting):
+            elif type(decision) is Waiting:
                 if lease := self.leases.get(decision.claim.id):
                     lease._on_waiting(decision.report)
             elif isinstance(decision, Refused):
@@ -81,7 +75,7 @@ class Core:
         await self._change.wait()
 
     def report(self, executor: str, error: BaseException | None, strikes_seen: int | None) -> None:
-        if error is not None:
+        if error is not None and not isinstance(error, ANSWERS):
             if note := note_for(executor, error, strikes_seen):
                 self.desk.submit(note)
         elif (offer := self.offer(executor)) and offer.standing.outages:
@@ -103,10 +97,3 @@ class Core:
         else:
             self.publish(ExecutorResumed(executor=executor, reason=decision.reason, until=until))
         self.changed()
-
-
-def _task_getter(loop: object) -> Callable[[], object]:
-    """The backend's own ``current_task``. anyio's builds a record each time, and only identity is needed."""
-    module = "trio.lowlevel" if type(loop).__module__.startswith("trio") else "asyncio"
-    getter: Callable[[], object] = sys.modules[module].current_task
-    return getter
