@@ -145,6 +145,7 @@ class Ledger:
         if offer := self.directory.offer(origin, executor):
             offer.status = status
             offer.refresh()
+            offer.post.agree()
             self.directory.relist(offer.post)
         return self.tick(now) if now >= self.due else self._settle(now, [])
 
@@ -253,7 +254,8 @@ class Ledger:
             self.lines.remove(claim)
         post.seat(claim)
         claim.since = now
-        post.last_leased = self.counter = self.counter + 1
+        # From here on its order is that of its grant, which is what puts a restored slot's borrowers in line.
+        claim.order = post.last_leased = self.counter = self.counter + 1
         decided.append(Granted(claim, post.offers[want.origin]))
         if claim.hold:
             self.holds[claim.hold] = claim

@@ -43,8 +43,8 @@ listings = st.builds(
         {"coder": 0, "reviewer": 2},
         odds=1,
     ),
-    slots=st.sampled_from([1, 1, 1, 2, 2, 3]),
-    caps=mostly({}, {"coder": 1}, {"reviewer": 1}, odds=1),
+    slots=st.sampled_from([2, 1, 1, 3]),
+    caps=st.sampled_from([{"coder": 1}, {}, {"reviewer": 1}]),
     family=mostly(None, "big", "small", odds=1),
     status=mostly("up", "starting", "watching", odds=6),
 )
@@ -144,9 +144,15 @@ class LedgerMachine(RuleBasedStateMachine):
         name = f"r{len(self.stories)}"
         self.submit(Ask(name, origin, role, f"hold-{name}" if kind == "hold" else name, kind, **terms))
 
-    @rule(origin=origins)
-    def hold_a_coder(self, origin):
+    @rule(origin=origins, terms=terms, lenses=st.integers(0, 3))
+    def code_and_review(self, origin, terms, lenses):
+        """The usual shape of work, which single steps seldom build."""
+        name = f"r{len(self.stories)}"
         self.ask(origin, "coder", "hold", {})
+        if name in (lease.id for lease in self.reference.leases):
+            for _ in range(lenses):
+                lens = f"r{len(self.stories)}"
+                self.submit(Ask(lens, origin, "reviewer", lens, "call", (f"hold-{name}",), **terms))
 
     @precondition(lambda self: self.reference.leases)
     @rule(inner=st.lists(st.tuples(places, roles, kinds, terms), min_size=1, max_size=3))
@@ -157,12 +163,21 @@ class LedgerMachine(RuleBasedStateMachine):
             self.submit(Ask(name, outer.origin, role, block, kind, (*outer.within, outer.block), **terms))
 
     @precondition(lambda self: self.reference.leases)
-    @rule(place=places, moves=st.booleans())
-    def release(self, place, moves):
-        lease = nth(self.reference.leases, place)
-        self.drop(lease)
-        if moves and lease.kind == "hold":
-            self.submit(replace(lease, id=f"r{len(self.stories)}", executor=None))
+    @rule(place=places)
+    def release(self, place):
+        self.drop(nth(self.reference.leases, place))
+
+    def holds(self):
+        """Those with waiters inside, if there are any."""
+        holds = [lease for lease in self.reference.leases if lease.kind == "hold"]
+        return [hold for hold in holds if hold not in self.reference.could_end()] or holds
+
+    @precondition(holds)
+    @rule(place=places)
+    def move_a_hold(self, place):
+        hold = nth(self.holds(), place)
+        self.drop(hold)
+        self.submit(replace(hold, id=f"r{len(self.stories)}", failed=(hold.executor,), executor=None))
 
     @precondition(lambda self: self.reference.waiters)
     @rule(place=places)
@@ -296,5 +311,19 @@ def end_all_that_can(ledger, now):
 
 TestLedger = LedgerMachine.TestCase
 TestLedger.settings = settings(
-    max_examples=120, stateful_step_count=40, phases=[Phase.generate, Phase.shrink]
+    max_examples=200, stateful_step_count=40, phases=[Phase.generate, Phase.shrink]
 )
+
+
+def test_a_stored_slot_keeps_its_borrowers_in_the_order_of_their_grants():
+    machine = LedgerMachine()
+    machine.join(Listing("here", "a", {"coder": 1}, slots=1, caps={}, family=None, status="up"))
+    machine.ask("here", "coder", "hold", {})
+    machine.ask_inside_blocks([(0, "judge", "hold", {})])
+    machine.ask("here", "reviewer", "call", {"named_lender": "a"})
+    machine.ask_inside_blocks([(1, "planner", "hold", {})])
+    machine.release(0)
+    machine.release(0)
+    assert [lease.role for lease in machine.reference.leases] == ["planner", "reviewer"]
+    machine.store_and_load()
+    machine.the_books_agree()
