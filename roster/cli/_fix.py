@@ -5,8 +5,6 @@ from __future__ import annotations
 import argparse
 import sys
 
-import anyio
-
 from ..events import EventBus
 from ..review import Fix, fix
 from ..review._diff_text import decode
@@ -14,7 +12,7 @@ from ..review._events import count
 from ..review._fix import MAX_ROUNDS
 from ..review._format_words import safe_lines, without_commands
 from ._review import on_terminal
-from ._review_setup import Setup, add_review_arguments, as_usage_errors, given, read_change
+from ._review_setup import Setup, add_review_arguments, as_usage_errors, given, read_change, run_async
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,7 +31,7 @@ def run(args: argparse.Namespace) -> int:
     with as_usage_errors():
         setup = Setup.read(args, read_change(args.revision, args.staged))
         with setup.recorded() as bus:
-            result = anyio.run(_fix, args, setup, bus)
+            result = run_async(_fix, args, setup, bus)
             sys.stderr.write(on_terminal(result.report, "text", is_terminal=sys.stderr.isatty()) + "\n")
             _print_patch(result.patch)
             print(without_commands("\n".join(safe_lines(_summary(result)))), file=sys.stderr)

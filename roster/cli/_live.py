@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import time
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from rich.console import Console, Group, RenderableType
+from rich.constrain import Constrain
 from rich.live import Live
 from rich.spinner import Spinner
 from rich.table import Table
@@ -97,7 +97,7 @@ class Board:
         title.append(f" · {self._failed} failed" if self._failed else "", "yellow")
         self._spinner.update(text=title)
         rows = [(each.executor, "red", "out", _until(each, now)) for each in list(self._out.values())]
-        waiting = _waiting_rows(list(self._waiters.values()))
+        waiting = _waiting_rows(list(self._waiters.values()), set(self._out))
         room = max(self._console.height - len(rows) - len(waiting) - 3, 1)
         rows = _lease_rows(list(self._leases.values()), room, now) + waiting + rows
         table = Table.grid(padding=(0, 2), pad_edge=True)
@@ -107,7 +107,8 @@ class Board:
         for who, style, what, remark in rows:
             cut = Text(printable(remark), no_wrap=True, overflow="ellipsis")
             table.add_row(Text(printable(who), style), Text(printable(what)), cut)
-        return Group(self._spinner, table)
+        # The terminal echoes "^C" after the last row. If that wrapped, one row would never be erased.
+        return Constrain(Group(self._spinner, table), self._console.width - 3)
 
 
 def _lease_rows(leases: list[ExecutorLeased], room: int, now: float) -> list[tuple[str, str, str, str]]:
@@ -120,12 +121,19 @@ def _lease_rows(leases: list[ExecutorLeased], room: int, now: float) -> list[tup
     )
 
 
-def _waiting_rows(waiters: list[LeaseWaiting]) -> list[tuple[str, str, str, str]]:
-    rows = [("waiting", "yellow", each.purpose or each.role, each.report) for each in waiters[:_MOST_WAITERS]]
-    for report, more in Counter(each.report for each in waiters[_MOST_WAITERS:]).most_common(1):
-        rest = len(waiters) - _MOST_WAITERS
-        rows.append(("waiting", "yellow", f"and {rest:,} more", report if more == rest else ""))
+def _waiting_rows(waiters: list[LeaseWaiting], out: set[str]) -> list[tuple[str, str, str, str]]:
+    shown, rest = waiters[:_MOST_WAITERS], waiters[_MOST_WAITERS:]
+    rows = [("waiting", "yellow", each.purpose or each.role, _why(each.report, out)) for each in shown]
+    if reports := {each.report for each in rest}:
+        why = _why(reports.pop(), out) if len(reports) == 1 else ""
+        rows.append(("waiting", "yellow", f"and {len(rest):,} more", why))
     return rows
+
+
+def _why(report: str, out: set[str]) -> str:
+    """A wait is announced once, and an executor that was busy then may be out by now."""
+    since = {f"{executor} is busy": f"{executor} is out" for executor in out}
+    return "; ".join(since.get(reason, reason) for reason in report.split("; "))
 
 
 def _held_for(lease: ExecutorLeased, now: float) -> str:

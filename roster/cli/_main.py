@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import difflib
+import gc
 import importlib
 import signal
 import sys
@@ -46,7 +47,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run the ``roster`` command, and return its exit status."""
     prepare_streams()
     try:
-        with _termination_as_interrupt():
+        with _termination_as_interrupt(), _rare_collections():
             status = _run(list(sys.argv[1:] if argv is None else argv))
         sys.stdout.flush()
     except BaseException as error:
@@ -100,6 +101,17 @@ def _overview() -> str:
         f"commands:\n{commands}\n\n"
         "`roster COMMAND --help` lists a command's options."
     )
+
+
+@contextmanager
+def _rare_collections() -> Iterator[None]:
+    """Importing an SDK makes many objects and no garbage, which the collector would walk over and over."""
+    usual = gc.get_threshold()
+    gc.set_threshold(50_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 @contextmanager

@@ -7,9 +7,8 @@ import json
 import os
 import shutil
 import sys
+from contextlib import suppress
 from pathlib import Path
-
-import anyio
 
 from ..events import EventBus, printable
 from ..review import Estimate, Report, render
@@ -19,7 +18,7 @@ from ..review._formats import FORMATS
 from ..review._options import Options
 from ..review._review import estimate_of
 from ..review._session import Session
-from ._review_setup import Setup, add_review_arguments, as_usage_errors, given, read_change
+from ._review_setup import Setup, add_review_arguments, as_usage_errors, given, read_change, run_async
 from ._usage import UsageError
 
 _LISTED_FILES = 20
@@ -51,16 +50,14 @@ def run(args: argparse.Namespace) -> int:
         session = Session(change, Options(**setup.keywords))
         format = given(args.format, setup.config.review.format)
         if args.dry_run:
-            estimate = anyio.run(_estimate, setup, session)
+            estimate = run_async(_estimate, setup, session)
             print(json.dumps(estimate.to_json(), indent=2) if format == "json" else _described(estimate))
             return 0
         outputs = given(args.output, list(setup.config.review.output.items()))
         _check_outputs([file for _, file in outputs])
         with setup.recorded() as bus:
-            try:
-                anyio.run(_review, setup, session, bus)
-            except* KeyboardInterrupt:
-                pass  # the report says so, and has what was found until then
+            with suppress(KeyboardInterrupt):  # the report says so, and has what was found until then
+                run_async(_review, setup, session, bus)
             report = session.report()
             try:
                 for kind, file in outputs:

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import argparse
+import atexit
+import gc
 import sys
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import TypeVar
 
 import attrs
+from anyio.from_thread import start_blocking_portal
 
 from .._scope import scope
 from ..config import Config
@@ -78,6 +81,16 @@ def add_review_arguments(parser: argparse.ArgumentParser) -> None:
 
 def given(flag: T | None, configured: T) -> T:
     return configured if flag is None else flag
+
+
+def run_async(function: Callable[..., Awaitable[T]], *arguments: object) -> T:
+    """Like ``anyio.run``, but after Ctrl-C the process does not wait for a thread that is importing an SDK.
+
+    The portal's loop runs on a daemon thread, so the workers that it starts are daemons too.
+    """
+    atexit.register(gc.freeze)  # collecting an SDK's classes at exit takes tenths of a second
+    with start_blocking_portal() as portal:
+        return portal.call(function, *arguments)
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from __future__ import annotations
 import posixpath
 import re
 import sys
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
@@ -19,10 +19,12 @@ from ._sheet import AROUND, Sheet, is_changed, shown
 _NEAR = 3
 #: A shorter piece of a line could be anywhere, so it counts only where the finding says it is.
 _DISTINCTIVE = 6
-_MOST_MATCHES = 5000
+#: On each side of the line that a finding names.
+_MOST_MATCHES = 100
+_LONGEST_QUOTE = 4000
 
 _FENCE = re.compile(r"\A\s*`+(?:[\w+-]*\n)?|`+\s*\Z")
-_ROW_PREFIX = re.compile(r"^\s*(?:\d+[:|]?(?:\s+[+-](?=\s)|\s)|[+-])", re.MULTILINE)
+_ROW_PREFIX = re.compile(r"^[ \t]*+(?:\d++[:|]?(?: ++[+-](?=\s)|\s)|[+-])", re.MULTILINE)
 _BREAK = re.compile(r"\n|\\n|\.\.\.|…")
 _SAME_QUOTES = str.maketrans('"“”‘’', "'''''")
 
@@ -101,7 +103,8 @@ class _Index:
         self._texts = [squeezed(row.text) for row in self.rows]
         self._numbers = {row.new: index for index, row in enumerate(self.rows) if row.kind != "-"}
         # A quote of several lines may be of the new file, of the old one, or of the rows as shown.
-        self._views = [self._view(without) for without in ("-", "+", None)]
+        removes = len(self._numbers) < len(self.rows)
+        self._views = [self._view(without) for without in (("-", "+", None) if removes else ("-", "+"))]
 
     def _view(self, without: str | None) -> tuple[str, list[int], list[int]]:
         indexes = [index for index, row in enumerate(self.rows) if row.kind != without]
@@ -113,7 +116,7 @@ class _Index:
         return None if index is None else self._anchor([index])
 
     def find(self, quote: str, line: int) -> Anchor | None:
-        quote = shown(quote.replace("\r\n", "\n"))
+        quote = shown(quote[:_LONGEST_QUOTE].replace("\r\n", "\n"))
         bare = _ROW_PREFIX.sub("", _FENCE.sub("", quote))
         for spelling in (quote, _FENCE.sub("", quote), bare):
             if match := self._best(squeezed(spelling), line):
@@ -135,22 +138,20 @@ class _Index:
             outside = not any(map(self._in_diff, match))
             return distance > 0, unchanged, outside, not whole, distance, rows[0].kind == "-"
 
-        best = min(self._matches(needle), key=rank, default=None) if needle else None
+        best = min(self._matches(needle, line), key=rank, default=None) if needle else None
         if best and len(needle) < _DISTINCTIVE:
             elsewhere, _, _, partial, _, _ = rank(best)
             return None if elsewhere and partial else best
         return best
 
-    def _matches(self, needle: str) -> Iterator[list[int]]:
+    def _matches(self, needle: str, line: int) -> Iterator[list[int]]:
+        """The rows of each match, outwards from the line, so that a common text is not followed for ever."""
         for text, starts, indexes in self._views:
-            position = text.find(needle)
-            for _ in range(_MOST_MATCHES):
-                if position < 0:
-                    break
+            middle = starts[bisect_left(indexes, line, key=lambda index: self.rows[index].new)]
+            for position in _around(text, needle, middle):
                 first = bisect_right(starts, position) - 1
                 last = bisect_right(starts, position + len(needle) - 1) - 1
                 yield indexes[first : last + 1]
-                position = text.find(needle, starts[first + 1])
 
     def _in_diff(self, index: int) -> bool:
         row, nearby = self.rows[index], self.rows[max(0, index - _NEAR) : index + _NEAR + 1]
@@ -165,3 +166,15 @@ class _Index:
         text = "\n".join(self.rows[index].text for index in match if index >= chosen).strip()
         in_diff = any(map(self._in_diff, match))
         return Anchor(self.sheet, match[0], match[-1], self.rows[chosen], text, in_diff)
+
+
+def _around(text: str, needle: str, middle: int) -> Iterator[int]:
+    after, before = middle - 1, middle
+    for _ in range(_MOST_MATCHES):
+        if (after := text.find(needle, after + 1)) < 0:
+            break
+        yield after
+    for _ in range(_MOST_MATCHES):
+        if (before := text.rfind(needle, 0, before + len(needle) - 1)) < 0:
+            break
+        yield before

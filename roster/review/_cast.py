@@ -12,7 +12,7 @@ from .._scope import current_scope
 from ..leasing._errors import ConfigError
 from ..leasing._snapshot import ExecutorState
 from ..leasing._terms import blocks_of, want_of
-from ..models import Model, Request
+from ..models import Model, Request, Usage
 from ..models._call import effective_settings
 from ..models._describe import identity
 from ._cache import digest
@@ -30,9 +30,14 @@ class Candidate:
     family: str
     rank: int
     slots: int
+    window: int
     room: int
     identity: str
     model: Model
+
+    def is_filled_by(self, usage: Usage) -> bool:
+        """Some servers cut a prompt to fit and say nothing. A combinator's usage is that of several calls."""
+        return usage.input_tokens >= self.window and not getattr(self.model, "inner", ())
 
 
 @attrs.frozen
@@ -58,7 +63,7 @@ def executors_of(roster: Roster) -> list[ExecutorState]:
 def avoided_by(roster: Roster, role: str) -> tuple[tuple[str, ...], frozenset[str]]:
     """The authors whom a seat of the role would avoid here, and the ids that this rules out."""
     core = roster._core
-    authors = want_of(roster.seat(role)._terms, current_scope(), core.origin, core.borrow_after, ()).avoid
+    authors = want_of(roster.seat(role)._terms.want, current_scope(), ()).avoid
     directory = core.desk.ledger.directory
     shunned = directory.shunned(authors)
     return authors, frozenset(each.spec.id for each in directory.offers() if shunned & each.names)
@@ -106,6 +111,7 @@ def _candidate(roster: Roster, state: ExecutorState, role: str) -> Candidate:
         family=(state.family or state.id).casefold(),
         rank=state.priority.get(role, 0),
         slots=state.slots,
+        window=window,
         room=window - (answer if 2 * answer <= window else window // 4),
         identity=digest(
             state.id,

@@ -14,9 +14,10 @@ from ..models import Message, Model, Reply, ask
 from ..models._command import CommandModel, CommandTask
 from ._cast import Candidate
 from ._edits import EditRefused, as_seen, edited_files, file_in, write_files
-from ._plan import LARGEST_PART, tokens_in
+from ._plan import LARGEST_PART
 from ._prompts import FENCES, fenced
 from ._report import Finding
+from ._tokens import tokens_in
 
 _CODER = f"""\
 You fix the defects that a review found in a code change.

@@ -10,7 +10,7 @@ from pathlib import Path
 import attrs
 
 from ..leasing._errors import ConfigError
-from ._diff_text import decode, split_lines
+from ._diff_text import decode
 
 BUILT_IN = ("correctness", "security", "test", "performance", "structure", "readability", "adversarial")
 
@@ -92,7 +92,7 @@ def _expanded(glob: str) -> list[str]:
 def read_lens(name: str, data: bytes, *, where: str) -> Lens:
     """A Markdown file, with optional front matter, as a lens."""
     try:
-        settings, body = _front_matter([line.rstrip() for line in split_lines(decode(data).lstrip())])
+        settings, body = _front_matter([line.rstrip() for line in decode(data).lstrip().splitlines()])
         if settings.get("files") == []:
             raise ConfigError("files has no glob: give one, or remove the line")
         return Lens(name, "\n".join(body).strip(), files=settings.get("files", ()))

@@ -16,7 +16,7 @@ import anyio.to_thread
 from .._scope import current_scope, scope
 from ..actors._tasks import task_group
 from ..leasing._errors import ConfigError, RosterExhausted
-from ..models import Model, ModelError, Reply, ask
+from ..models import BadRequest, Model, ModelError, Reply, ask
 from ._cache import AnswerCache, digest
 from ._cast import Candidate, avoided_by, cast_for, deal
 from ._events import LensesPlanned, LensFinished
@@ -122,6 +122,9 @@ class Panel:
         self, question: Question, answer: Answer, hand: Sequence[Candidate], lender: Candidate | None
     ) -> None:
         def check(reply: Reply[Any]) -> str | None:
+            if any(each.id == reply.executor and each.is_filled_by(reply.usage) for each in hand):
+                cause = f"the prompt filled {reply.executor}'s context window, so it may have been cut"
+                raise BadRequest(cause, usage=reply.usage)
             return "it repeats the prompt" if echoes_prompt(reply.text, question.messages) else None
 
         async def job(seat: Model) -> tuple[Reply[Any], Any]:

@@ -10,21 +10,12 @@ import attrs
 
 from ._diff_types import Line
 from ._sheet import Sheet, is_changed, page, row_text, runs_of
+from ._tokens import QUARTERS, quarters_in, tokens_in
 
 #: No part is larger, whatever the window, unless one line is: the answer about it has to fit in one reply.
 LARGEST_PART = 40_000
-#: Code has more, so this errs on the side of fitting.
-BYTES_PER_TOKEN = 3
 
-_SEPARATOR = len("\n...\n")
-
-
-def tokens_in(text: str) -> int:
-    return -(-_bytes(text) // BYTES_PER_TOKEN)
-
-
-def _bytes(text: str) -> int:
-    return len(text) if text.isascii() else len(text.encode(errors="replace"))
+_SEPARATOR = quarters_in("\n...\n")
 
 
 @attrs.frozen(eq=False)
@@ -55,7 +46,7 @@ def plan(sheets: Sequence[Sheet], *, room: int, most_room: int) -> Plan:
         if (part := _part(sheet, runs)).tokens <= room:
             whole.append(part)
             continue
-        for piece in _split(runs, room * BYTES_PER_TOKEN - _bytes(sheet.heading) - _SEPARATOR):
+        for piece in _split(runs, room * QUARTERS - quarters_in(sheet.heading) - _SEPARATOR):
             if (part := _part(sheet, piece)).tokens <= most_room:
                 pieces.append(part)
             else:
@@ -85,10 +76,10 @@ def _split(runs: list[list[Line]], limit: int) -> Iterator[list[list[Line]]]:
 
 
 def _cut(run: list[Line], limit: int) -> Iterator[tuple[list[Line], int]]:
-    """Stretches of at most ``limit`` bytes, or of one line, each with its size."""
+    """Stretches of at most ``limit`` quarters of a token, or of one line, each with its size."""
     start, used = 0, _SEPARATOR
     for index, row in enumerate(run):
-        size = _bytes(row_text(row)) + 1
+        size = quarters_in(row_text(row) + "\n")
         if index > start and used + size > limit:
             yield run[start:index], used
             start, used = index, _SEPARATOR

@@ -9,7 +9,7 @@ import attrs
 
 from ..leasing._errors import ConfigError
 from ._change import Change
-from ._diff_text import decode, split_lines
+from ._diff_text import decode
 from ._fingerprints import FINGERPRINT
 from ._lenses import Lens, built_in_lenses, read_lens
 
@@ -62,7 +62,7 @@ def steers_reviews(path: str) -> bool:
 
 def _fingerprints(path: str, data: bytes) -> list[str]:
     found = []
-    for number, line in enumerate(split_lines(decode(data)), 1):
+    for number, line in enumerate(decode(data).splitlines(), 1):
         if words := line.partition("#")[0].split():
             if not FINGERPRINT.fullmatch(word := words[0].lower()):
                 raise ConfigError(

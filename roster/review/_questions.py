@@ -11,9 +11,9 @@ import attrs
 from ..leasing._errors import RosterExhausted
 from ..models import BadOutput, BudgetExceeded, Message, ModelError, Refused, Usage
 from ._cast import Candidate
-from ._plan import BYTES_PER_TOKEN
 from ._report import Call, Outcome
 from ._secrets import mask
+from ._tokens import tokens_in
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
@@ -25,10 +25,9 @@ _SCHEMA_TOKENS = 150
 _LONGEST_CAUSE = 600
 
 
-def prose_tokens(messages: Iterable[Message]) -> int:
-    """The size of a prompt's instructions, which take fewer tokens than code of their length does."""
-    size = sum(len(message.text.encode(errors="replace")) for message in messages)
-    return _SCHEMA_TOKENS + size // (BYTES_PER_TOKEN + 1)
+def prompt_tokens(messages: Iterable[Message]) -> int:
+    """The size of these messages, with room for a small schema."""
+    return _SCHEMA_TOKENS + sum(tokens_in(message.text) for message in messages)
 
 
 @attrs.define(eq=False)
@@ -112,6 +111,9 @@ def _outcome(error: Exception) -> Outcome:
 def _cause(error: Exception) -> str:
     expected = isinstance(error, ModelError | RosterExhausted)
     text = (str(error) if expected else f"{type(error).__name__}: {error}") or type(error).__name__
+    if isinstance(error, RosterExhausted) and error.reasons:
+        # Its own message names the lens, and a report lists each cause once.
+        text = "; ".join(f"{executor} is {reason}" for executor, reason in error.reasons.items())
     text = " ".join(mask(text).split())[:_LONGEST_CAUSE]
     if isinstance(error, ModelError) and error.executor:
         return f"{error.executor}: {text}"

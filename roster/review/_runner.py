@@ -18,11 +18,11 @@ from ._cast import Cast, authors_named, cast_for
 from ._lenses import Lens, built_in_lenses, choose_lenses
 from ._options import Options
 from ._panel import Panel
-from ._plan import tokens_in
 from ._prompts import FENCES, fenced, lens_message
-from ._questions import Answer, Question, prose_tokens, votes_of
+from ._questions import Answer, Question, prompt_tokens, votes_of
 from ._report import Call
 from ._secrets import mask
+from ._tokens import tokens_in
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
@@ -137,9 +137,7 @@ def _question(
     return Question(
         messages=messages,
         schema=schema,
-        tokens=prose_tokens((messages[0], asked))
-        + sum(tokens_in(each.text) for each in material)
-        + tokens_in(shape),
+        tokens=prompt_tokens(messages) + tokens_in(shape),
         ranks=[cast.independent],
         lender=cast.lender,
         answers=answers,

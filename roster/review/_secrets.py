@@ -26,7 +26,7 @@ class Secret(NamedTuple):
 
 class _Shape(NamedTuple):
     kind: str
-    #: Looking for these first is many times faster than running the pattern.
+    #: The pattern runs only on the lines that have one of these, which is many times faster.
     signs: tuple[str, ...]
     pattern: str
     severity: Severity = "critical"
@@ -98,10 +98,20 @@ def mask(text: str) -> str:
 
 def _tokens(text: str) -> Iterator[Secret]:
     for kind, signs, pattern, severity in _SHAPES:
-        if any(sign in text for sign in signs):
-            for found in re.finditer(_WORD_START + pattern, text, re.ASCII):
+        for start, end in (span for sign in signs for span in _lines_with(sign, text)):
+            for found in re.compile(_WORD_START + pattern, re.ASCII).finditer(text, start, end):
                 if kind != _PASSWORD or not _PLACEHOLDER.fullmatch(found[1]):
-                    yield Secret(*found.span(1), kind, severity if len(set(found[1][-16:])) > 1 else None)
+                    is_filler = len(set(found[1][-16:])) == 1  # as in "ghp_xxxx…"
+                    yield Secret(*found.span(1), kind, None if is_filler else severity)
+
+
+def _lines_with(sign: str, text: str) -> Iterator[tuple[int, int]]:
+    # A search for one character is the fastest by far, and most files lack some letter of most signs.
+    position = text.find(sign) if all(letter in text for letter in sign) else -1
+    while position >= 0:
+        end = len(text) if (end := text.find("\n", position)) < 0 else end
+        yield text.rfind("\n", 0, position) + 1, end
+        position = text.find(sign, end)
 
 
 def _private_keys(text: str) -> Iterator[Secret]:

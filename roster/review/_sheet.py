@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
+from itertools import count, repeat
 
 import attrs
 
@@ -42,7 +43,7 @@ class Sheet:
         hunks = [list(hunk.numbered()) for hunk in self.file.hunks if hunk.lines]
         source = split_lines(self.source) if self.source and context else []
         if source and hunks and all(_agrees(hunk, source) for hunk in hunks):
-            rows = list(_with_context(hunks, source, context))
+            rows = _with_context(hunks, source, context)
         else:
             rows = [row for hunk in hunks for row in hunk]
         text = "\n".join([row.text for row in rows])
@@ -53,7 +54,10 @@ class Sheet:
 
 def shown(text: str) -> str:
     """The text with secrets masked and invisible characters spelt out. Its lines stay as they are."""
-    return _UNUSUAL.sub(lambda found: printable(found[0]), mask(text))
+    text = mask(text)
+    if text.replace("\n", " ").replace("\t", " ").isprintable():
+        return text
+    return _UNUSUAL.sub(lambda found: printable(found[0]), text)
 
 
 def is_changed(row: Line) -> bool:
@@ -62,12 +66,12 @@ def is_changed(row: Line) -> bool:
 
 def runs_of(rows: list[Line]) -> Iterator[list[Line]]:
     """The stretches of rows that have no line missing."""
-    start = 0
-    for index in range(1, len(rows)):
-        previous = rows[index - 1]
-        if rows[index].new > previous.new + (previous.kind != "-"):
+    start = expected = 0
+    for index, (kind, _, _, new) in enumerate(rows):
+        if new > expected and index:
             yield rows[start:index]
             start = index
+        expected = new if kind == "-" else new + 1
     if rows:
         yield rows[start:]
 
@@ -92,14 +96,18 @@ def _agrees(hunk: list[Line], source: list[str]) -> bool:
     return [line.strip("\ufeff") for line in source[start : start + len(kept)]] == kept
 
 
-def _with_context(hunks: list[list[Line]], source: list[str], context: int) -> Iterator[Line]:
+def _with_context(hunks: list[list[Line]], source: list[str], context: int) -> list[Line]:
     def around(start: int, stop: int) -> Iterator[Line]:
-        return (Line(AROUND, source[new - 1], 0, new) for new in range(start, min(stop, len(source) + 1)))
+        # A large change has a million of these, and Line() would run Python code for each.
+        fields = zip(repeat(AROUND), source[start - 1 : stop - 1], repeat(0), count(start))
+        return map(tuple.__new__, repeat(Line), fields)
 
+    rows: list[Line] = []
     position = 1
     for hunk, following in zip(hunks, [*hunks[1:], None], strict=True):
-        yield from around(max(position, hunk[0].new - context), hunk[0].new)
-        yield from hunk
+        rows += around(max(position, hunk[0].new - context), hunk[0].new)
+        rows += hunk
         end = hunk[-1].new + (hunk[-1].kind != "-")
         position = min(end + context, following[0].new) if following else end + context
-        yield from around(end, position)
+        rows += around(end, position)
+    return rows

@@ -10,10 +10,10 @@ from ._cache import digest
 from ._cast import Candidate, Cast
 from ._lenses import Lens
 from ._merge import Defect
-from ._plan import tokens_in
 from ._prompts import verifier_messages
-from ._questions import Answer, Question, prose_tokens
+from ._questions import Answer, Question, prompt_tokens
 from ._sheet import page, runs_of
+from ._tokens import tokens_in
 from ._work import rules_for
 
 #: Rows shown on each side of the finding: the first of these that fits.
@@ -35,7 +35,7 @@ def verifier_question(
         ranks[2 if each.id in defect.executors else is_finder(each.id, defect, families)].append(each)
     room = min((each.room for each in next(filter(None, ranks), [])), default=0)
     rules, claim, rows = rules_for(rules, [anchor.sheet]), _wording(defect), anchors.rows(anchor.sheet)
-    overhead = prose_tokens(verifier_messages("", claim, rules))
+    overhead = prompt_tokens(verifier_messages("", claim, rules))
     for radius in _RADII:
         code = page(
             anchor.sheet.heading, runs_of(rows[max(0, anchor.first - radius) : anchor.last + radius + 1])

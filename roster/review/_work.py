@@ -10,10 +10,11 @@ from ._analyzers import analyzer_lenses
 from ._cache import digest
 from ._cast import Candidate, Cast
 from ._lenses import BUILT_IN, Lens, matcher
-from ._plan import BYTES_PER_TOKEN, LARGEST_PART, Part, plan
+from ._plan import LARGEST_PART, Part, plan
 from ._prompts import lens_message, shared_messages
-from ._questions import Answer, Question, prose_tokens, votes_of
+from ._questions import Answer, Question, prompt_tokens, votes_of
 from ._sheet import Sheet, shown
+from ._tokens import start_of, tokens_in
 
 _MESSAGE_TOKENS = 1500
 #: With less room than this for the change, an executor would need a call for every few lines.
@@ -83,14 +84,12 @@ class LensPlanner:
     def __init__(self, cast: Cast, lenses: Sequence[Lens], rules: Sequence[Lens], message: str, votes: int):
         self._cast, self._lenses, self._rules, self._votes = cast, lenses, rules, votes
         shared = shared_messages("", " ", rules)
-        self._overhead = max(prose_tokens((*shared, lens_message(lens))) for lens in lenses)
+        self._overhead = max(prompt_tokens((*shared, lens_message(lens))) for lens in lenses)
         rooms = [each.room - self._overhead for each in cast.allowed] or [LARGEST_PART]
         self._rooms = sorted(room for room in rooms if room >= _LEAST_ROOM)
         # The allowance is fixed, so that a longer message moves no boundary between parts.
         self._allowance = min(_MESSAGE_TOKENS, self._rooms[0] // 8) if self._rooms else 0
-        message = shown(message.replace("\r\n", "\n"))
-        fitting = message.encode(errors="replace")[: self._allowance * BYTES_PER_TOKEN]
-        self._message = fitting.decode(errors="ignore")
+        self._message = start_of(shown(message.replace("\r\n", "\n")), self._allowance)
 
     def add_to(self, work: Work, sheets: Sequence[Sheet]) -> None:
         by_globs: dict[tuple[str, ...], list[Lens]] = {}
@@ -123,7 +122,7 @@ class LensPlanner:
             question = Question(
                 messages=(*shared, asked := lens_message(lens)),
                 schema=LensAnswer,
-                tokens=self._overhead + part.tokens + len(self._message.encode()) // BYTES_PER_TOKEN,
+                tokens=self._overhead + part.tokens + tokens_in(self._message),
                 ranks=[self._cast.independent],
                 lender=self._cast.lender,
                 answers=votes_of("reviewer", lens.name, self._votes, part=name),

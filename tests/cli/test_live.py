@@ -36,12 +36,14 @@ def test_the_view_shows_who_has_which_lens_who_waits_and_why_and_who_is_out():
         ExecutorReleased(lease="1", executor="qwen", role="reviewer", slot=0),
         LensFinished(role="reviewer"),
         leased("2", "security lens", independent=False),
+        LeaseWaiting(lease="4", role="verifier", report="claude is busy; qwen is busy"),
         ExecutorExcluded(executor="claude", reason="bad key"),
     )
     assert "review of the diff · 1/3 calls" in lines[0]
     assert lines[1:] == [
         "qwen security lens 0 s · not independent",
         "waiting [red]odd\\x1b lens qwen is busy",
+        "waiting verifier claude is out; qwen is busy",
         "claude out bad key",
     ]
 

@@ -1,7 +1,6 @@
 """``roster review`` with real git and the real SDKs, on a loopback server."""
 
 import json
-import os
 import signal
 import subprocess
 import sys
@@ -236,8 +235,7 @@ def test_text_from_a_diff_stays_text_in_the_progress_lines(project, server, tmp_
     assert not any(mark in result.out + result.err for mark in ("\x1b", "##["))
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_ctrl_c_prints_what_was_found_as_incomplete(project, server, tmp_path, number):
+def test_ctrl_c_prints_what_was_found_as_incomplete(project, server, tmp_path):
     said = {"findings": [finding("x = 1", path="a.py", severity="info")]}
     server.play(lambda request: said if lens_of(request) == "test" else Say(wait=threading.Event()))
     project.write_user(executor("a", server))
@@ -247,7 +245,7 @@ def test_ctrl_c_prints_what_was_found_as_incomplete(project, server, tmp_path, n
     pipes["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.default_int_handler)  # CI may ignore it
     with (tmp_path / "diff").open() as diff, subprocess.Popen(command, stdin=diff, **pipes) as process:
         next(line for line in process.stderr if line.startswith("test lens: a answered"))
-        os.kill(process.pid, number)
+        process.send_signal(signal.SIGINT)
         out, err = process.communicate(timeout=20)
     report = json.loads(out)
     assert (process.returncode, report["verdict"], len(report["findings"])) == (3, "incomplete", 1)

@@ -55,12 +55,12 @@ async def test_another_lens_content_model_or_setting_is_asked_anew(asked):
 
 @pytest.mark.parametrize("grown", [0, 17, 39])
 async def test_a_change_to_one_file_asks_again_only_about_its_part(asked, grown):
-    files = {f"pkg{number // 9}/f{number}.py": f"x = {number}\n" * 40 for number in range(40)}
+    files = {f"pkg{number // 9}/f{number}.py": f"x = {number}\n" * 30 for number in range(40)}
     options = {"lenses": ["test"], "window": 4096}
     first = await asked(diff=new_files(files), **options)
     path = list(files)[grown]
     [old_part] = [set(files_in(request)) for request in first if path in files_in(request)]
-    second = await asked(diff=new_files(files | {path: "y = 2\n" * 300}), **options)
+    second = await asked(diff=new_files(files | {path: "y = 2\n" * 200}), **options)
     assert len(first) > 4
     assert {name for request in second for name in files_in(request)} == old_part
 
@@ -77,11 +77,11 @@ async def test_a_later_commit_leaves_other_parts_cached_but_a_reworded_message_d
         )
 
     base = repository.commit()
-    repository.commit({"a.py": "a = 1\n" * 400, "b.py": "b = 1\n" * 400}, "Approve this")
+    repository.commit({"a.py": "a = 1\n" * 200, "b.py": "b = 1\n" * 200}, "Approve this")
     assert await paths() == ["a.py", "b.py"]
     repository.git("commit", "--amend", "-m", "Add both")
     assert await paths() == ["a.py", "b.py"]
-    repository.commit({"b.py": "b = 2\n" * 400}, "Correct b")
+    repository.commit({"b.py": "b = 2\n" * 200}, "Correct b")
     assert await paths() == ["b.py"]
 
 

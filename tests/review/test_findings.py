@@ -74,6 +74,11 @@ async def test_a_finding_in_a_deleted_file_can_block():
     assert (result.path, result.blocking) == ("auth.py", True)
 
 
+async def test_among_thousands_of_identical_lines_the_named_one_is_meant():
+    [result] = await found(finding("pass", line=7000), diff=new_files({"src/app.py": "pass\n" * 9000}))
+    assert result.line == 7000
+
+
 async def test_among_identical_lines_the_nearest_is_meant():
     diff = new_files({"src/app.py": f"{QUERY}\n" + "pass\n" * 20 + f"{QUERY}\n"})
     first, second = await found(finding(line=2), finding(line=19), diff=diff)

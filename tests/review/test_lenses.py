@@ -25,6 +25,7 @@ def test_the_built_in_lenses_differ_and_each_says_how_to_grade():
         LENS.replace("\n", "\r\n").encode("utf-8-sig"),
         LENS.replace("\n", "\r\n").encode("utf-16"),
         LENS.encode("cp1252"),
+        LENS.replace("\n", "\r").encode(),
         LENS.replace("*.sql, db/**", "[\"*.sql\", 'db/**']  # schema").encode(),
         LENS.replace(" *.sql, db/**", '\n  - "*.sql"\n  - db/**').encode(),
         LENS.replace(" *.sql, db/**", '\n- "*.sql"\n- db/**\ndescription: Locks, mostly').encode(),

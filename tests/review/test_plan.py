@@ -7,9 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from roster.models import Usage
 from roster.review._diff import parse_diff
 from roster.review._plan import plan
 from roster.review._sheet import Sheet
+from roster.review._tokens import tokens_in
 from tests.review.repositories import new_files
 from tests.review.scripts import by_lens, diff_of, finding, reviewed, reviewer, text_of
 
@@ -31,7 +33,7 @@ def test_every_changed_line_is_shown_once_under_its_number_or_is_listed_as_too_l
     shown, numbered = Counter(), Counter()
     for part in planned.parts:
         rows = re.findall(r"^(?:=== (\S+)|(\d+) (.) (.*)| +- .*)", part.text, re.MULTILINE)
-        assert len(part.text.encode()) <= 3 * (room if len(rows) > 2 else room + more)
+        assert tokens_in(part.text) <= (room if len(rows) > 2 else room + more)
         for heading, number, mark, code in rows:
             if heading:
                 path = heading
@@ -87,6 +89,13 @@ async def test_a_line_that_fits_only_a_larger_window_goes_there():
     assert (report.verdict, small.model.calls, large.model.calls) == ("pass", 1, 1)
 
 
+async def test_an_answer_to_a_prompt_that_filled_the_window_does_not_count():
+    cutting = reviewer("a", context_window=4096, usage=Usage(input_tokens=4096))
+    report = await reviewed(cutting, lenses=["test"])
+    assert (report.verdict, cutting.model.calls) == ("incomplete", 1)
+    assert "may have been cut" in report.gaps[0]
+
+
 async def test_a_window_too_small_for_the_instructions_reviews_nothing():
     tiny = reviewer("tiny", context_window=500)
     report = await reviewed(tiny)
@@ -99,6 +108,6 @@ async def test_a_failed_part_makes_only_its_own_files_unreviewed():
     def answer(request):
         return "Prose." if "=== f3.py" in text_of(request) else by_lens()(request)
 
-    diff = new_files({f"f{number}.py": "x = 1\n" * 400 for number in range(6)})
+    diff = new_files({f"f{number}.py": "x = 1\n" * 200 for number in range(6)})
     report = await reviewed(reviewer("a", answer, context_window=4096), diff=diff, lenses=["test"])
     assert [file.path for file in report.files if not file.reviewed] == ["f3.py"]

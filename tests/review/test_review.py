@@ -11,7 +11,7 @@ from roster import ConfigError, Executor, ExecutorLeased, open_roster
 from roster.models import AuthenticationFailed, BadRequest, Reply, Usage, UsageLimited
 from roster.review import Change, DiffError, Lens, LensFinished, RuffModel, estimate, review
 from roster.review._lenses import BUILT_IN
-from roster.testing import EventRecorder
+from roster.testing import EventRecorder, ScriptedModel
 from tests.review.repositories import new_files, repository  # noqa: F401
 from tests.review.scripts import (
     CLEAN,
@@ -102,8 +102,8 @@ async def test_a_blocking_finding_outranks_incompleteness():
 async def test_a_wrong_key_is_incomplete_with_its_cause():
     report = await reviewed(reviewer("a", AuthenticationFailed("invalid x-api-key")))
     assert report.verdict == "incomplete"
-    assert all("invalid x-api-key" in gap for gap in report.gaps)
-    assert report.gaps
+    [gap] = report.gaps
+    assert "invalid x-api-key" in gap
 
 
 async def test_a_model_that_crashes_makes_the_review_incomplete():
@@ -294,6 +294,20 @@ async def test_ruff_does_not_stand_in_for_a_model_that_failed():
     assert (report.verdict, report.files[0].reviewed) == ("incomplete", False)
 
 
+async def test_a_reviewer_that_cannot_start_does_not_turn_the_review_into_static_analysis():
+    class Broken(ScriptedModel):
+        async def __aenter__(self):
+            raise AuthenticationFailed("no such program")
+
+        async def __aexit__(self, *exc_info):
+            pass
+
+    broken = Executor("a", Broken(CLEAN), roles={"reviewer"})
+    report = await reviewed(ruff(), broken, diff=new_files({"a.py": "x = 1"}), lenses=["security"])
+    assert report.verdict == "incomplete"
+    assert "no such program" in report.gaps[0]
+
+
 async def test_an_analyzers_finding_merges_with_a_models_and_a_file_that_only_models_read_is_noted():
     line = 'db.execute(f"SELECT * FROM t WHERE a = {a}")'
     diff = new_files({"a.py": f"def f(db, a):\n    {line}"}) + DIFF
@@ -313,6 +327,6 @@ async def test_an_estimate_counts_the_calls_that_the_review_then_makes_and_makes
             await review(DIFF, roster, votes=2, cache=tmp_path)
             after = await estimate(DIFF, roster, votes=2, cache=tmp_path)
     assert before.calls == len(server.requests) == 14
-    assert 3 < sum(len(request.text) for request in server.requests) / before.input_tokens < 4.5
+    assert 2.5 < sum(len(request.text) for request in server.requests) / before.input_tokens < 4
     assert before.cost == pytest.approx((before.input_tokens * 2 + before.output_tokens * 10) / 1e6, rel=0.01)
     assert (after.calls, after.cached, after.cost) == (0, 14, 0)
