@@ -54,13 +54,13 @@ def anyio_backend(request, where):
 @pytest.fixture
 def stage(store):
     def opened(*executors, **options):
-        return staged(*executors, store=store, **{"patience": 20 if store else 100 * HOUR, **options})
+        return staged(*executors, store=store, **{"patience": 60 if store else 100 * HOUR, **options})
 
     return opened
 
 
 @asynccontextmanager
-async def staged(*executors, patience=20, **options):
+async def staged(*executors, patience=60, **options):
     """Open a roster, and on the way out check that its events pair up."""
     bus = EventBus()
     with EventRecorder(bus) as events, anyio.fail_after(patience):

@@ -162,21 +162,22 @@ async def test_a_pause_from_elsewhere_moves_a_hold_at_its_next_call(store):
 
 
 @pytest.mark.parametrize("comeback", ["timer", "release"])
-async def test_a_waiter_is_not_given_an_executor_that_was_paused_elsewhere_meanwhile(store, comeback):
-    listed = executor("a", cooldown={"outage": 5 * BEAT})
-    async with staged(listed, store=store) as s, staged(listed, store=store, start=False) as operator:
+async def test_a_waiter_is_not_given_an_executor_that_was_paused_elsewhere_meanwhile(store, file, comeback):
+    async with staged(executor("a", cooldown={"outage": 3 * BEAT}), store=store) as s:
+        # A pause to put back later, without a turn of the event loop in which the outage could end.
+        await s.roster.exclude("a")
+        run_sql(file, "CREATE TABLE pause AS SELECT * FROM exclusions")
+        await s.roster.resume("a")
         busy = await s.occupy(s.roster.lease("reviewer"))
+        waiter = await s.queue(s.roster.lease("reviewer"))
         if comeback == "timer":
             for _ in range(3):
                 await s.roster.report("a", Outage())
-            await busy.leave()
-        waiter = await s.queue(s.roster.lease("reviewer"))
-        await operator.roster.exclude("a")
-        if comeback == "release":
-            await busy.leave()
-        else:
-            await anyio.sleep(6 * BEAT)
-        assert waiter.lease is None
+            busy.lease.release()
+        run_sql(file, "INSERT INTO exclusions SELECT * FROM pause")
+        busy.lease.release()
+        await s.events.wait_for(ExecutorExcluded, reason="paused", count=2)
+        assert (await s.waiting(), waiter.lease) == ([None], None)
 
 
 async def test_a_pause_is_stored_though_its_process_had_not_yet_seen_a_resume(store):
