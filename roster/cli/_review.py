@@ -53,14 +53,13 @@ def run(args: argparse.Namespace) -> int:
             estimate = run_async(_estimate, setup, session)
             print(json.dumps(estimate.to_json(), indent=2) if format == "json" else _described(estimate))
             return 0
-        outputs = given(args.output, list(setup.config.review.output.items()))
-        _check_outputs([file for _, file in outputs])
+        _check_outputs([file for _, file in setup.outputs])
         with setup.recorded() as bus:
             with suppress(KeyboardInterrupt):  # the report says so, and has what was found until then
                 run_async(_review, setup, session, bus)
             report = session.report()
             try:
-                for kind, file in outputs:
+                for kind, file in setup.outputs:
                     file.write_bytes(render(report, kind).encode(errors="backslashreplace"))
             finally:
                 sys.stdout.write(on_terminal(report, format, is_terminal=sys.stdout.isatty()))

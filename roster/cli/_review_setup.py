@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import atexit
 import gc
+import re
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager
@@ -122,6 +123,7 @@ class Setup:
     keywords: Keywords
     authors: tuple[str, ...]
     events: Path | None
+    outputs: list[tuple[str, Path]]
 
     @classmethod
     def read(cls, args: argparse.Namespace, change: Change, *, dry: bool = False) -> Setup:
@@ -135,21 +137,24 @@ class Setup:
             dry=dry,
         )
         defaults = config.review
+        baseline, events = given(args.baseline, defaults.baseline), given(args.events, defaults.events)
+        outputs = given(getattr(args, "output", None), list(defaults.output.items()))
+        own_files = _own_files(change, [baseline, events, *(file for _, file in outputs)])
         keywords = Keywords(
             lenses=given(args.lenses, defaults.lenses),
             votes=given(args.votes, defaults.votes),
             verify=defaults.verify and not args.no_verify,
             allow_self_review=defaults.allow_self_review or args.allow_self_review,
             fail_on=given(args.fail_on, defaults.fail_on),
-            ignore=(*defaults.ignore, *args.ignore),
-            baseline=_baseline(given(args.baseline, defaults.baseline), change),
+            ignore=(*defaults.ignore, *args.ignore, *own_files),
+            baseline=_baseline(baseline, change),
             cache=cache_dir() / "reviews" if defaults.cache and not args.no_cache else None,
             timeout=given(args.timeout, defaults.timeout),
             max_wait=given(args.max_wait, defaults.max_wait),
             max_cost=given(args.max_cost, defaults.max_cost),
         )
         names = given(args.author, [defaults.author] if defaults.author else [])
-        return cls(config, keywords, _authors(names, config), given(args.events, defaults.events))
+        return cls(config, keywords, _authors(names, config), events, outputs)
 
     @contextmanager
     def recorded(self) -> Iterator[EventBus]:
@@ -177,6 +182,15 @@ def _authors(names: list[str], config: Config) -> tuple[str, ...]:
     return tuple(
         dict.fromkeys([*ids, *(family for id in ids if id not in models and (family := known[id][0]))])
     )
+
+
+def _own_files(change: Change, paths: list[Path | None]) -> list[str]:
+    """Globs for the reports and journal that an earlier run left in the working tree."""
+    if change.root is None or change.base is not None:
+        return []
+    places = {path.resolve() for path in paths if path}
+    own = (file.path for file in change.files if places and change.root / file.path in places)
+    return ["/" + re.sub(r"[^\w/.-]", r"\\\g<0>", path) for path in own]
 
 
 def _baseline(path: Path | None, change: Change) -> Path | bytes | None:

@@ -19,7 +19,11 @@ _DAY = 86_400
 
 
 def digest(*parts: object) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=repr).encode()).hexdigest()
+    hashed = hashlib.sha256()
+    for part in parts:
+        data = (part if isinstance(part, str) else repr(part)).encode(errors="backslashreplace")
+        hashed.update(b"%d:%b" % (len(data), data))
+    return hashed.hexdigest()
 
 
 class AnswerCache:

@@ -141,7 +141,7 @@ def _question(
         ranks=[cast.independent],
         lender=cast.lender,
         answers=answers,
-        key=digest([message.text for message in messages], shape),
+        key=digest(shape, *(message.text for message in messages)),
     )
 
 

@@ -49,7 +49,7 @@ def verifier_question(
         tokens=tokens,
         ranks=ranks,
         answers=[Answer.awaited("verifier", lead.lens, f"verify {printable(lead.path)}:{lead.line}")],
-        key=digest([message.text for message in messages]),
+        key=digest(*(message.text for message in messages)),
     )
 
 

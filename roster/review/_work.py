@@ -84,7 +84,8 @@ class LensPlanner:
     def __init__(self, cast: Cast, lenses: Sequence[Lens], rules: Sequence[Lens], message: str, votes: int):
         self._cast, self._lenses, self._rules, self._votes = cast, lenses, rules, votes
         shared = shared_messages("", " ", rules)
-        self._overhead = max(prompt_tokens((*shared, lens_message(lens))) for lens in lenses)
+        self._asked = {lens.name: lens_message(lens) for lens in lenses}
+        self._overhead = max(prompt_tokens((*shared, asked)) for asked in self._asked.values())
         rooms = [each.room - self._overhead for each in cast.allowed] or [LARGEST_PART]
         self._rooms = sorted(room for room in rooms if room >= _LEAST_ROOM)
         # The allowance is fixed, so that a longer message moves no boundary between parts.
@@ -117,12 +118,13 @@ class LensPlanner:
         content = digest(shared[0].text, part.text)
         # A later commit adds its message. That changes nothing for the files that it leaves alone.
         premises = frozenset(digest(line)[:12] for line in self._message.split("\n") if line)
+        tokens = self._overhead + part.tokens + tokens_in(self._message)
         jobs = []
         for lens in lenses:
             question = Question(
-                messages=(*shared, asked := lens_message(lens)),
+                messages=(*shared, asked := self._asked[lens.name]),
                 schema=LensAnswer,
-                tokens=self._overhead + part.tokens + tokens_in(self._message),
+                tokens=tokens,
                 ranks=[self._cast.independent],
                 lender=self._cast.lender,
                 answers=votes_of("reviewer", lens.name, self._votes, part=name),

@@ -163,6 +163,12 @@ def test_a_key_in_the_environment_alone_sends_no_code_anywhere(changed, server, 
     assert [request.body["model"] for request in server.requests] == ["some-model"]
 
 
+def test_the_commands_own_files_are_no_part_of_the_working_trees_change(project):
+    (project.root / "a.py").write_text("print(undefined)\n")
+    assert project.run("review", "--output", "json=known [1].json", "--events", "log").status == 1
+    assert project.run("review", "--baseline", "known [1].json", "--events", "log").status == 0
+
+
 def test_an_empty_change_passes_and_says_so(project):
     result = project.run("review")
     assert (result.status, "nothing to review" in result.out) == (0, True)
