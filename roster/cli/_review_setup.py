@@ -7,7 +7,7 @@ import atexit
 import gc
 import re
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import ExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import TypeVar
@@ -123,7 +123,7 @@ class Setup:
     keywords: Keywords
     authors: tuple[str, ...]
     events: Path | None
-    outputs: list[tuple[str, Path]]
+    outputs: Sequence[tuple[str, Path]]
 
     @classmethod
     def read(cls, args: argparse.Namespace, change: Change, *, dry: bool = False) -> Setup:
