@@ -17,17 +17,13 @@ import anyio
 import anyio.lowlevel
 import attrs
 
-from ._event import Event, Lagged
+from ._event import Event, Lagged, set_seq, set_time
 
 E = TypeVar("E", bound=Event)
 E_co = TypeVar("E_co", bound=Event, covariant=True)
 Types = tuple[type[Event], ...]
 
 _log = logging.getLogger("roster.events")
-
-# The slots' own setters pass the frozen check, and cost a tenth of what a copy would.
-_set_seq = vars(Event)["seq"].__set__
-_set_time = vars(Event)["time"].__set__
 
 # A subscriber with a backlog lets other tasks run, and notices cancellation, after this many events.
 _TURN = 128
@@ -95,11 +91,11 @@ class EventBus:
                 if event.seq:
                     event = _copy(event)
                 seq = self._seq + 1
-                _set_seq(event, seq)
+                set_seq(event, seq)
             except (AttributeError, TypeError):
                 raise TypeError(f"only an Event can be published, not a {type(event).__name__}") from None
             if not event.time:
-                _set_time(event, wall_clock())
+                set_time(event, wall_clock())
             # In this order, because subscribers read without the lock.
             self._ring[seq % self._capacity] = event
             self._seq = seq

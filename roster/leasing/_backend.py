@@ -18,6 +18,7 @@ class Backend(NamedTuple):
     clock: Callable[[], float]
     current_task: Callable[[], object]
     checkpoint: Callable[[], Awaitable[None]]
+    checkpoint_if_cancelled: Callable[[], Awaitable[None]]
     new_event: Callable[[], anyio.Event]
     #: Runs a function in the event loop. Any thread may call it, and it does not wait.
     call_soon: Callable[[Callable[[], object]], object]
@@ -26,7 +27,8 @@ class Backend(NamedTuple):
 def running_backend() -> Backend:
     token = anyio.lowlevel.current_token()
     loop: Any = token.native_token
-    portable = token.backend_class.checkpoint, token.backend_class.create_event
+    backend = token.backend_class
+    portable = backend.checkpoint, backend.checkpoint_if_cancelled, backend.create_event
     if hasattr(loop, "run_sync_soon"):
         trio = sys.modules["trio"]
         return Backend(trio.current_time, trio.lowlevel.current_task, *portable, loop.run_sync_soon)

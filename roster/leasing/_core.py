@@ -17,8 +17,8 @@ from ._signals import ANSWERS, note_for
 
 if TYPE_CHECKING:
     from ._hold import Tenure
-    from ._lease import Lease
     from ._runner import Runner
+    from ._ticket import Ticket
 
 
 class Core:
@@ -28,11 +28,15 @@ class Core:
         self.bus = bus
         self.publish = bus.publish
         self.borrow_after = borrow_after
-        self.clock, self.current_task, self.checkpoint, self.new_event, _ = running_backend()
+        backend = running_backend()
+        self.clock, self.current_task, self.new_event = backend.clock, backend.current_task, backend.new_event
+        self.checkpoint, self.checkpoint_if_cancelled = backend.checkpoint, backend.checkpoint_if_cancelled
+        #: The leases that were granted at once since one last let other tasks run.
+        self.quick_leases = 0
         #: Why no lease or call may start, if that is so.
         self.refusal: str | None = None
         self.count = 0
-        self.leases: dict[str, Lease] = {}
+        self.leases: dict[str, Ticket] = {}
         self.tenures: dict[str, Tenure] = {}
         self.runners: dict[str, Runner] = {}
         #: The ``lease`` blocks that each task is inside.
@@ -80,6 +84,10 @@ class Core:
                 self.desk.submit(note)
         elif (offer := self.offer(executor)) and offer.standing.outages:
             self.desk.submit(Note(executor, "success"))
+
+    def own_leases(self) -> list[Ticket]:
+        """The leases whose blocks the running task is inside."""
+        return [self.leases[id] for id in self.open_leases.get(self.current_task(), ()) if id in self.leases]
 
     def why_waiting(self, claim: Claim) -> str:
         ledger = self.desk.ledger

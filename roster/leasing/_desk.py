@@ -59,12 +59,13 @@ class Desk:
     def epoch_time(self, ledger_time: float) -> float:
         return ledger_time - self.now() + time.time()
 
-    def ask(self, claim: Claim) -> None:
-        self.client.act_on(self.ledger.ask(claim, self.clock()))
+    def ask(self, claim: Claim, clock_time: float) -> list[Decision]:
+        """Pass on a request. The caller acts on whatever is decided at once."""
+        return self.ledger.ask(claim, clock_time)
 
-    def drop(self, lease: str) -> list[Decision]:
+    def drop(self, lease: str, clock_time: float) -> list[Decision]:
         """End a lease or a wait. The caller acts on what follows, once it has published its own event."""
-        return self.ledger.drop(lease, self.clock())
+        return self.ledger.drop(lease, clock_time)
 
     def submit(self, command: Command, *, then: Callable[[], object] | None = None) -> None:
         """Apply ``command``. ``then`` runs after it, and before any lease that it makes possible."""

@@ -46,25 +46,20 @@ class Directory:
         self.families[spec.id.casefold()] = tuple(sorted(families))
         self._shunned.clear()
         post.agree()
-        self.relist(post)
+        post.relist()
         return offer
 
     def remove(self, offer: Offer) -> None:
         post = offer.post
         del post.offers[offer.origin]
+        post.unlisted = [entry for entry in post.unlisted if entry[1] is not offer]
         for role in offer.spec.priority:
             free = self._free[offer.origin, role]
             free.remove(offer)
             if not free.offers:
                 del self._free[offer.origin, role]
         post.agree()
-        self.relist(post)
-
-    def relist(self, post: Post) -> None:
-        """Let picks see ``post`` again, after anything that may have given it room."""
-        for offer in post.offers.values():
-            while offer.unlisted:
-                self._free[offer.origin, offer.unlisted.pop()].relist(offer)
+        post.relist()
 
     def forget_if_gone(self, post: Post) -> None:
         if not post.offers and not post.stacks:

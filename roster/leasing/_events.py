@@ -23,7 +23,7 @@ def asker(role: str, label: str | None, purpose: str | None) -> str:
     return role + (f" for {label}" if label else "") + (f" ({purpose})" if purpose else "")
 
 
-# Each lease makes two or three of the first three, and a frozen class is quicker to build without slots.
+# The first three have no slots, because each lease makes them with `assemble`.
 @attrs.frozen(kw_only=True, slots=False)
 class ExecutorLeased(Event):
     """An executor took a role. ``waited`` is in seconds."""

@@ -37,18 +37,24 @@ class FreeList:
         self, shunned: frozenset[str], only: tuple[str, ...] | None, failed: tuple[str, ...] = ()
     ) -> Offer | None:
         """The best free offer that has no ``shunned`` name, is among ``only``, and has not ``failed``."""
-        heap, role = self._heap, self.role
+        heap = self._heap
         passed_over = []
         found = None
         while heap:
             priority, last_leased, rank, offer = heap[0]
             post = offer.post
-            if not (offer.open and post.has_room(role)):
+            if (
+                not offer.open
+                or len(post.stacks) >= post.slots
+                or (post.caps and not post.has_room(self.role))
+            ):
                 heappop(heap)
-                offer.unlisted.append(role)
+                post.unlisted.append((self, offer))
             elif last_leased != post.last_leased:
                 heapreplace(heap, (priority, post.last_leased, rank, offer))
-            elif not admits(offer, shunned, only) or offer.spec.id in failed:
+            elif (failed and offer.spec.id in failed) or (
+                (shunned or only is not None) and not admits(offer, shunned, only)
+            ):
                 passed_over.append(heappop(heap))
             else:
                 found = offer

@@ -193,7 +193,7 @@ class Tenure:
                 await core.change()
 
     def _patience(self) -> float:
-        max_wait = self._terms.max_wait
+        max_wait = self._terms.want.max_wait
         return self._core.borrow_after if max_wait is None else min(max_wait, self._core.borrow_after)
 
     def _adopt_replacement(self) -> None:

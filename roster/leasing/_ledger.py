@@ -51,20 +51,22 @@ class Ledger:
         want = claim.want
         if want.within or want.borrow is not None:
             want = claim.want = under_holds(want, self.holds)
-        self.counter += 1
-        claim.order = claim.order or self.counter
+        claim.order = self.counter = self.counter + 1
         claim.since = now
         self.claims[claim.id] = claim
         lines = self.lines
-        others_wait = bool(lines.in_order) and want in lines.by_want
-        if not others_wait and self._take(claim, now, decided):
+        line = lines.by_want.get(want) if lines.in_order else None
+        if line is not None and claim.waits:  # Others wait for the same, so there is nothing to judge.
+            line.claims[claim.id] = claim
+            decided.append(Waiting(claim, self.report(line, now)))
+        elif line is None and self._take(claim, now, decided):
             if claim.pinned and lines.in_order:
                 self._after_pin(claim, now, decided)
-        elif not claim.waits or not (others_wait or hopes(want, self.directory, now)):
+        elif not claim.waits or not hopes(want, self.directory, now):
             decided.append(self._refuse(claim, now))
         else:
             line = lines.add(claim)
-            if want.within and not others_wait:
+            if want.within:
                 self._break_deadlocks(now, decided)
             if claim.id in self.claims:
                 decided.append(Waiting(claim, self.report(line, now)))
@@ -73,13 +75,29 @@ class Ledger:
     def drop(self, lease: str, now: float) -> list[Decision]:
         """End a lease or a wait, and hand on what that frees. An unknown id is ignored."""
         claim = self.claims.get(lease)
+        if claim is None or claim.post is None or claim.hold or now >= self.due:
+            return self._drop_any(claim, now)
+        # The usual case, with the least work: a plain lease, and nothing that time has changed.
+        post, lines = claim.post, self.lines
+        if lines.borrowing or lines.nested or not post.offers:
+            return self._drop_any(claim, now)
+        del self.claims[lease]
+        post.unseat(claim)
+        decided: list[Decision] = []
+        if lines.in_order:
+            # Assigned here, before any waiter wakes, so that a newcomer cannot take the slot.
+            self._hand_on(post, now, decided)
+        if post.unlisted and len(post.stacks) < post.slots:
+            post.relist()
+        return decided
+
+    def _drop_any(self, claim: Claim | None, now: float) -> list[Decision]:
         if claim is not None:
             self.strike_off(claim)
         if now >= self.due:
             return self.tick(now)
         decided: list[Decision] = []
         if claim is not None and claim.post is not None and self.lines.in_order:
-            # Assigned here, before any waiter wakes, so that a newcomer cannot take the slot.
             self._serve(now, decided, freed=claim.post)
             if claim.pinned and self.lines.nested:
                 self._break_deadlocks(now, decided)
@@ -97,7 +115,7 @@ class Ledger:
             del self.holds[claim.hold]
             self._version += 1
         if post.offers:
-            self.directory.relist(post)
+            post.relist()
         else:
             self.directory.forget_if_gone(post)
 
@@ -146,7 +164,7 @@ class Ledger:
             offer.status = status
             offer.refresh()
             offer.post.agree()
-            self.directory.relist(offer.post)
+            offer.post.relist()
         return self.tick(now) if now >= self.due else self._settle(now, [])
 
     # Exclusions
@@ -217,7 +235,7 @@ class Ledger:
             offer.refresh()
             if offer.exclusion == before:
                 continue
-            self.directory.relist(offer.post)
+            offer.post.relist()
             name = offer.spec.id
             change: Decision
             if offer.exclusion:
@@ -235,32 +253,60 @@ class Ledger:
 
     # Deciding
 
-    def _take(self, claim: Claim, now: float, decided: list[Decision], *, queued: bool = False) -> bool:
-        """Grant ``claim`` if it can be served now."""
-        want = claim.want
-        post = self.directory.pick(claim)
-        if post is not None:
+    def _take(self, claim: Claim, now: float, decided: list[Decision], line: Line | None = None) -> bool:
+        """Grant ``claim``, which may be waiting in ``line``, if it can be served now."""
+        if (post := self.directory.pick(claim)) is not None:
+            self._grant(claim, post, None, now, decided, line)
+        elif claim.want.borrow is not None and (pick := borrow(claim.want, self.directory, now)):
+            claim.because = pick.because
+            self._grant(claim, pick.post, pick.slot, now, decided, line)
+        return claim.post is not None
+
+    def _grant(
+        self,
+        claim: Claim,
+        post: Post,
+        shared_slot: int | None,
+        now: float,
+        decided: list[Decision],
+        line: Line | None,
+    ) -> None:
+        if line is not None:
+            self.lines.remove(claim, line)
+        if shared_slot is None:
             claim.slot = post.lowest_free_slot()
-            if want.avoid:
-                claim.independent = True
-        elif want.borrow is not None and (pick := borrow(want, self.directory, now)):
-            post, shared_slot, claim.because = pick
-            claim.slot = post.lowest_free_slot() if shared_slot is None else shared_slot
-            claim.borrowed = shared_slot is not None
-            claim.independent = False
         else:
-            return False
-        if queued:
-            self.lines.remove(claim)
+            claim.slot, claim.borrowed = shared_slot, True
+        if claim.because or claim.want.avoid:
+            claim.independent = not claim.because
         post.seat(claim)
         claim.since = now
         # From here on its order is that of its grant, which is what puts a restored slot's borrowers in line.
         claim.order = post.last_leased = self.counter = self.counter + 1
-        decided.append(Granted(claim, post.offers[want.origin]))
+        decided.append(Granted(claim, post.offers[claim.want.origin]))
         if claim.hold:
             self.holds[claim.hold] = claim
             self._version += 1
-        return True
+
+    def _hand_on(self, freed: Post, now: float, decided: list[Decision]) -> None:
+        """Give out the room that ``freed`` has gained. No waiter can use any other, so there is no pick."""
+        while len(freed.stacks) < freed.slots and (line := self._first_for(freed)):
+            self._grant(line.first, freed, None, now, decided, line)
+
+    def _first_for(self, post: Post) -> Line | None:
+        """The earliest line that could have a free slot of ``post`` without borrowing."""
+        for line in self.lines.in_order:
+            want = line.want
+            offer = post.offers.get(want.origin)
+            if (
+                offer is not None
+                and want.role in offer.spec.priority
+                and offer.open
+                and (not post.caps or post.has_room(want.role))
+                and admits(offer, self.directory.shunned(want.avoid), want.only)
+            ):
+                return line
+        return None
 
     def _after_pin(self, claim: Claim, now: float, decided: list[Decision]) -> None:
         """A new pin may leave waiters with no independent executor, or give them a slot to share."""
@@ -288,19 +334,12 @@ class Ledger:
                 return
 
     def _serve_one(self, now: float, decided: list[Decision], freed: Post | None) -> Claim | None:
-        if freed is not None and len(freed.stacks) >= freed.slots and not self.lines.borrowing:
-            return None
+        first = None if freed is None else self._first_for(freed)
         for line in self.lines.in_order:
-            want = line.want
-            if freed is not None and want.borrow is None:
-                offer = freed.offers.get(want.origin)
-                if offer is None or want.role not in offer.spec.priority:
-                    continue
-                if want.avoid and not admits(offer, self.directory.shunned(want.avoid), want.only):
-                    continue
-            claim = line.first
-            if self._take(claim, now, decided, queued=True):
-                return claim
+            if freed is None or line is first or line.want.borrow is not None:
+                claim = line.first
+                if self._take(claim, now, decided, line):
+                    return claim
         return None
 
     def _settle(self, now: float, decided: list[Decision]) -> list[Decision]:

@@ -128,9 +128,8 @@ class Life:
         runner = core.runners[id]
         runner.delist()
         await core.desk.flush()
-        own = [core.leases.get(lease) for lease in core.open_leases.get(core.current_task(), ())]
         # It cannot stop while the caller itself has a lease on it.
-        if not any(lease and lease._runner is runner for lease in own):
+        if not any(lease._runner is runner for lease in core.own_leases()):
             await runner.stopped.wait()
 
     def _start(self, runner: Runner) -> None:

@@ -11,17 +11,14 @@ from ._records import Claim, Want
 class Line:
     """Waiters that want the same thing: when the first cannot be served, none of them can."""
 
-    __slots__ = ("claims", "report", "report_version", "want")
+    __slots__ = ("claims", "first", "report", "report_version", "want")
 
-    def __init__(self, want: Want) -> None:
-        self.want = want
-        self.claims: OrderedDict[str, Claim] = OrderedDict()
+    def __init__(self, first: Claim) -> None:
+        self.want = first.want
+        self.first = first
+        self.claims: OrderedDict[str, Claim] = OrderedDict({first.id: first})
         self.report = ""
         self.report_version = -1
-
-    @property
-    def first(self) -> Claim:
-        return next(iter(self.claims.values()))
 
 
 class Lines:
@@ -37,28 +34,26 @@ class Lines:
         self.nested = 0
 
     def add(self, claim: Claim) -> Line:
-        want = claim.want
-        line = self.by_want.get(want)
+        """Add a waiter. One that has waited before, in another line or on another server, keeps its place."""
+        line = self.by_want.get(claim.want)
         if line is None:
-            line = self.by_want[want] = Line(want)
-            self._count(want, 1)
-            line.claims[claim.id] = claim
-            self._place(line)
+            line = self.by_want[claim.want] = Line(claim)
+            self._count(claim.want, 1)
         elif claim.order > next(reversed(line.claims.values())).order:
             line.claims[claim.id] = claim
-        else:  # It has waited before, in another line or on another server, and keeps its place.
-            self._displace(line, line.first.order)
+            return line
+        else:
+            self._displace(line)
             claims = sorted([*line.claims.values(), claim], key=lambda waiter: waiter.order)
             line.claims = OrderedDict((waiter.id, waiter) for waiter in claims)
-            self._place(line)
+        self._place(line)
         return line
 
-    def remove(self, claim: Claim) -> None:
-        line = self.by_want[claim.want]
-        was_first = line.first is claim
+    def remove(self, claim: Claim, line: Line | None = None) -> None:
+        line = line or self.by_want[claim.want]
         del line.claims[claim.id]
-        if was_first:
-            self._displace(line, claim.order)
+        if line.first is claim:
+            self._displace(line)
             if line.claims:
                 self._place(line)
             else:
@@ -66,13 +61,13 @@ class Lines:
                 self._count(line.want, -1)
 
     def _place(self, line: Line) -> None:
-        order = line.first.order
-        index = bisect_left(self._arrivals, order)
-        self._arrivals.insert(index, order)
+        line.first = first = next(iter(line.claims.values()))
+        index = bisect_left(self._arrivals, first.order)
+        self._arrivals.insert(index, first.order)
         self.in_order.insert(index, line)
 
-    def _displace(self, line: Line, order: int) -> None:
-        index = self.in_order.index(line, bisect_left(self._arrivals, order))
+    def _displace(self, line: Line) -> None:
+        index = self.in_order.index(line)
         del self._arrivals[index], self.in_order[index]
 
     def _count(self, want: Want, step: int) -> None:

@@ -7,14 +7,18 @@ moment that it arrives until it is dropped.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Mapping
 from heapq import heappop, heappush
-from typing import Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
 import attrs
 
 from ._snapshot import Exclusion
 from ._standing import COOLDOWNS, Standing, end_of
+
+if TYPE_CHECKING:
+    from ._free_list import FreeList
 
 #: ``watching`` is an observer's: it knows the executor, and never leases it.
 Status: TypeAlias = Literal["up", "starting", "watching"]
@@ -95,8 +99,11 @@ class Post:
     stacks: dict[int, list[Claim]] = attrs.Factory(dict)
     #: A heap of the free slot numbers that have been used before.
     spare: list[int] = attrs.Factory(list)
+    #: How many slots each role has, counted only while there are caps.
     taken: dict[str, int] = attrs.Factory(dict)
     last_leased: int = 0
+    #: The free lists that have dropped one of its offers, and must take it again when there is room.
+    unlisted: list[tuple[FreeList, Offer]] = attrs.Factory(list)
 
     def has_room(self, role: str) -> bool:
         return len(self.stacks) < self.slots and (
@@ -122,18 +129,25 @@ class Post:
             self.stacks[claim.slot].append(claim)
         else:
             self.stacks[claim.slot] = [claim]
-        if not claim.borrowed:
+        if self.caps and not claim.borrowed:
             role = claim.want.role
             self.taken[role] = self.taken.get(role, 0) + 1
 
     def unseat(self, claim: Claim) -> None:
-        stack = self.stacks[claim.slot]
-        stack.remove(claim)
-        if not stack:
-            del self.stacks[claim.slot]
+        stack = self.stacks.pop(claim.slot)
+        if len(stack) > 1:
+            stack.remove(claim)
+            self.stacks[claim.slot] = stack
+        else:
             heappush(self.spare, claim.slot)
-        if not claim.borrowed:
+        if self.caps and not claim.borrowed:
             self.taken[claim.want.role] -= 1
+
+    def relist(self) -> None:
+        """Let picks see it again, after anything that may have given it room."""
+        while self.unlisted:
+            free_list, offer = self.unlisted.pop()
+            free_list.relist(offer)
 
     def reseat(self, claim: Claim) -> None:
         """Seat a lease that was granted earlier, in the slot that it had."""
@@ -150,6 +164,8 @@ class Post:
             self.slots = min(spec.slots for spec in specs)
             capped = {role for spec in specs for role in spec.caps}
             self.caps = {role: min(spec.caps.get(role, spec.slots) for spec in specs) for role in capped}
+            seated = [claim for stack in self.stacks.values() for claim in stack if not claim.borrowed]
+            self.taken = dict(Counter(claim.want.role for claim in seated)) if self.caps else {}
 
 
 @attrs.define(eq=False)
@@ -170,8 +186,6 @@ class Offer:
     exclusion: Exclusion | None = None
     open: bool = False
     names: frozenset[str] = frozenset()
-    #: The roles whose free lists have dropped it, and must take it again when it has room.
-    unlisted: list[str] = attrs.Factory(list)
 
     def refresh(self) -> None:
         self.exclusion = self.unusable or max(self.standing.exclusions.values(), key=end_of, default=None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 
 import anyio.lowlevel
@@ -16,7 +17,7 @@ from ._hold import Hold
 from ._lease import Lease, Trial
 from ._seat import Seat
 from ._snapshot import Snapshot
-from ._terms import Independence, Names, checked_terms
+from ._terms import Independence, Names, Terms, checked_want
 from ._view import snapshot_of
 
 if TYPE_CHECKING:
@@ -32,6 +33,9 @@ class Roster:
         self._life = life
         self._core = life.core
         self._independence = independence
+        self._want = partial(checked_want, life.core.origin, life.core.borrow_after)
+        # Callers ask for the same few things again and again, and checking costs a tenth of a lease.
+        self._known_want = lru_cache(maxsize=1024)(self._want)
 
     @property
     def bus(self) -> EventBus:
@@ -69,8 +73,9 @@ class Roster:
         that is not due back within ``max_wait`` seconds is not waited for. Raises ``RosterExhausted`` if
         nobody can ever take it, and ``LeaseTimeout`` after ``timeout`` seconds.
         """
-        mode = independence or self._independence
-        terms = checked_terms(role, avoid, prefer, borrow, mode, label, purpose, timeout, only, max_wait)
+        terms = self._terms(
+            role, avoid, prefer, borrow, independence, label, purpose, timeout, only, max_wait
+        )
         return Lease(self._core, terms)
 
     def try_lease(
@@ -87,9 +92,8 @@ class Roster:
         only: Names | None = None,
     ) -> AbstractAsyncContextManager[Lease | None]:
         """Like ``lease``, but give ``None`` when nothing is free now."""
-        mode = independence or self._independence
-        terms = checked_terms(role, avoid, prefer, borrow, mode, label, purpose, timeout, only, None)
-        return Trial(Lease(self._core, terms, waits=False))
+        terms = self._terms(role, avoid, prefer, borrow, independence, label, purpose, timeout, only, None)
+        return Trial(Lease(self._core, terms))
 
     def seat(
         self,
@@ -111,8 +115,9 @@ class Roster:
 
         After three failures it asks for the role ``escalate`` instead, if that is given.
         """
-        mode = independence or self._independence
-        terms = checked_terms(role, avoid, prefer, borrow, mode, label, purpose, timeout, only, max_wait)
+        terms = self._terms(
+            role, avoid, prefer, borrow, independence, label, purpose, timeout, only, max_wait
+        )
         return Seat(self._core, terms, check_count(attempts, "attempts"), escalate)
 
     def hold(
@@ -132,8 +137,9 @@ class Roster:
         escalate: str | None = None,
     ) -> Hold:
         """A ``seat`` that keeps one executor for an ``async with`` block, and lends the block its label."""
-        mode = independence or self._independence
-        terms = checked_terms(role, avoid, prefer, borrow, mode, label, purpose, timeout, only, max_wait)
+        terms = self._terms(
+            role, avoid, prefer, borrow, independence, label, purpose, timeout, only, max_wait
+        )
         return Hold(self._core, terms, check_count(attempts, "attempts"), escalate)
 
     def available(self, role: str) -> int:
@@ -202,13 +208,41 @@ class Roster:
         """Say how a call through your own client ended: with a ``ModelError``, or ``None`` for success."""
         self._check_known(id)
         core = self._core
-        own = [core.leases.get(lease) for lease in core.open_leases.get(core.current_task(), ())]
-        lease = next((lease for lease in own if lease and lease.executor == id), None)
+        lease = next((lease for lease in core.own_leases() if lease._runner.spec.id == id), None)
         core.report(id, error, lease._strikes_seen if lease else None)
         if core.desk.is_granting():
             await core.desk.flush()
         if lease:
             lease._note_strikes()
+
+    def _terms(
+        self,
+        role: str,
+        avoid: Names | None,
+        prefer: str | None,
+        borrow: str | None,
+        independence: Independence | None,
+        label: str | None,
+        purpose: str | None,
+        timeout: float | None,
+        only: Names | None,
+        max_wait: float | None,
+    ) -> Terms:
+        mode = independence or self._independence
+        if type(avoid) is list or type(avoid) is set:
+            avoid = tuple(avoid)
+        try:
+            is_plain = (type(avoid) is tuple or type(avoid) is str) and only is None
+            want = (self._known_want if is_plain else self._want)(role, avoid, borrow, mode, only, max_wait)  # type: ignore[arg-type]
+        except TypeError:  # Something cannot be hashed, and so is a mistake that the checks will name.
+            want = self._want(role, avoid, borrow, mode, only, max_wait)
+        return Terms(
+            want,
+            prefer and check_name(prefer, "prefer"),
+            label and str(label),
+            purpose and str(purpose),
+            None if timeout is None else check_seconds(timeout, "timeout"),
+        )
 
     async def _stored(self) -> None:
         desk = self._core.desk

@@ -141,10 +141,12 @@ class Runner:
             async with anyio.create_task_group() as tasks:
                 if self.executor.health:
                     tasks.start_soon(watch_health, self._core, self.executor, self.executor.health)
-                tasks.start_soon(self._revive_on_resume)
                 while not self._is_done():
                     await self._supervise()
-                    await self._until(lambda: self._given_up is None or self._is_done())
+                    async with anyio.create_task_group() as meanwhile:
+                        meanwhile.start_soon(self._revive_on_resume)
+                        await self._until(lambda: self._given_up is None or self._is_done())
+                        meanwhile.cancel_scope.cancel()
                 tasks.cancel_scope.cancel()
         finally:
             self.stopping = True
@@ -170,8 +172,7 @@ class Runner:
 
     async def _revive_on_resume(self) -> None:
         core = self._core
-        while True:
-            await self._until(lambda: self._given_up is not None)
+        if self._given_up is not None:
             await core.desk.flush()
             while not self._listed or ((offer := core.offer(self.spec.id)) is None or offer.unusable):
                 await core.change()

@@ -91,7 +91,7 @@ class Seat(Askable, Delegating):
         # A model that runs in the hold cannot wait for the hold's next turn.
         if tenure is None or tenure.block.id in core.open_leases.get(core.current_task(), ()):
             return None, None
-        want = want_of(terms, scope, core.origin, core.borrow_after, ())
+        want = want_of(terms.want, scope, ())
         return (tenure, want) if tenure.suits(want) else (None, None)
 
 

@@ -41,14 +41,14 @@ class SqliteDesk(Desk):
         self._wake = anyio.Event()
         self._saved = anyio.Event()
 
-    def ask(self, claim: Claim) -> None:
+    def ask(self, claim: Claim, clock_time: float) -> list[Decision]:
         self._take_in()
-        super().ask(claim)
+        return super().ask(claim, clock_time)
 
-    def drop(self, lease: str) -> list[Decision]:
+    def drop(self, lease: str, clock_time: float) -> list[Decision]:
         if self.ledger.lines.in_order:
             self._take_in()
-        return super().drop(lease)
+        return super().drop(lease, clock_time)
 
     def refresh(self) -> None:
         self._take_in()

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
+
+import attrs
 
 from .._scope import Scope
 from ._checks import check_name, check_names, check_seconds, is_strict
@@ -17,46 +19,41 @@ Independence: TypeAlias = Literal["borrow", "strict"]
 Names: TypeAlias = str | Iterable[str]
 
 
-class Terms(NamedTuple):
-    """The arguments of ``lease``, ``seat`` or ``hold``, checked."""
+@attrs.define(weakref_slot=False)
+class Terms:
+    """The arguments of ``lease``, ``seat`` or ``hold``. ``want`` is what they come to outside any scope."""
 
-    role: str
-    avoid: tuple[str, ...]
+    want: Want
     prefer: str | None
-    borrow: str | None
-    strict: bool
     label: str | None
     purpose: str | None
     timeout: float | None
-    only: tuple[str, ...] | None
-    max_wait: float | None
+
+    @property
+    def role(self) -> str:
+        return self.want.role
 
 
-def checked_terms(
+def checked_want(
+    origin: str,
+    borrow_after: float,
     role: str,
     avoid: Names | None,
-    prefer: str | None,
     borrow: str | None,
     independence: Independence,
-    label: str | None,
-    purpose: str | None,
-    timeout: float | None,
     only: Names | None,
     max_wait: float | None,
-) -> Terms:
-    if not (type(role) is str and role):
-        role = check_name(role, "a role")
-    return Terms(
-        role,
-        check_names(avoid, "avoid") if avoid else (),
-        prefer and check_name(prefer, "prefer"),
-        borrow and check_name(borrow, "borrow"),
-        independence != "borrow" and is_strict(independence),
-        label and str(label),
-        purpose and str(purpose),
-        None if timeout is None else check_seconds(timeout, "timeout"),
-        None if only is None else check_names(only, "only"),
-        None if max_wait is None or max_wait == math.inf else check_seconds(max_wait, "max_wait"),
+) -> Want:
+    return Want(
+        origin=origin,
+        role=check_name(role, "a role"),
+        avoid=check_names(avoid, "avoid") if avoid else (),
+        only=None if only is None else check_names(only, "only"),
+        borrow=check_name(borrow, "borrow") if borrow else None,
+        follows_hold=not borrow,
+        strict=is_strict(independence),
+        max_wait=None if max_wait in (None, math.inf) else check_seconds(max_wait, "max_wait"),
+        borrow_after=borrow_after,
     )
 
 
@@ -87,19 +84,17 @@ def blocks_of(scope: Scope, origin: str) -> list[Block]:
     return [hold for hold in scope.holds if isinstance(hold, Block) and hold.origin == origin]
 
 
-def want_of(
-    terms: Terms, scope: Scope, origin: str, borrow_after: float, own_leases: tuple[str, ...]
-) -> Want:
-    role, avoid, _, borrow, strict, _, _, _, only, max_wait = terms
-    within, follows_hold = own_leases, borrow is None
-    if scope.holds or scope.authors:
-        blocks = blocks_of(scope, origin)
-        others = [block for block in blocks if block.role != role]
-        avoid = tuple(sorted({*avoid, *scope.authors, *(name for block in others for name in block.authors)}))
-        within = (*(block.id for block in blocks if block.holder), *own_leases)
-        holders = [block.holder for block in others if block.holder]
-        if follows_hold and holders and (only is None or holders[-1] in only):
-            borrow = holders[-1]
-    if scope.policy is not None:
-        strict, role = strict or role == "verifier", scope.role_for(role)
-    return Want(origin, role, avoid, within, only, borrow, follows_hold, strict, max_wait, borrow_after)
+def want_of(asked: Want, scope: Scope, own_leases: tuple[str, ...]) -> Want:
+    """What ``asked`` comes to in ``scope``, for a task that is inside ``own_leases``."""
+    blocks = blocks_of(scope, asked.origin)
+    others = [block for block in blocks if block.role != asked.role]
+    avoid = {*asked.avoid, *scope.authors, *(name for block in others for name in block.authors)}
+    holders = [block.holder for block in others if block.holder]
+    may_borrow_holder = asked.follows_hold and holders and (asked.only is None or holders[-1] in asked.only)
+    return asked._replace(
+        role=scope.role_for(asked.role),
+        avoid=tuple(sorted(avoid)),
+        within=(*(block.id for block in blocks if block.holder), *own_leases),
+        borrow=holders[-1] if may_borrow_holder else asked.borrow,
+        strict=asked.strict or asked.role == "verifier",
+    )

@@ -11,7 +11,7 @@ import json
 import math
 import threading
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -32,6 +32,7 @@ from ._events import StoreRestored, StoreUnavailable
 from ._records import Claim, Decision, Excluded, Refused, Resumed, Waiting
 from ._relay import Relay, encode
 from ._replica import Replica
+from ._valkey_link import Link
 from ._valkey_log import Entry, Log, OutOfStep
 
 T = TypeVar("T")
@@ -41,6 +42,7 @@ _OPEN_PATIENCE = 2.0
 #: How long a new server keeps its gate closed for processes that it knows nothing of.
 _RESTART_WINDOW = 0.5
 _CHECKPOINT_EVERY = 1000
+_BATCHES_IN_FLIGHT = 2
 #: A process gives up its leases this much before the others would take them, so that its calls have ended.
 _SAFE_PART = 0.9
 
@@ -92,24 +94,24 @@ class ValkeyDesk(Desk):
         self._has_left = False
         self._work = anyio.Event()
         self._progress = anyio.Event()
-        self._threads = anyio.CapacityLimiter(math.inf)  # not the host's pool, which may be full
         self._thread = threading.get_ident()
-        self._call_soon = running_backend().call_soon
+        self._backend = running_backend()
 
     # The roster's side
 
     def now(self) -> float:
         return self.clock() + self._offset
 
-    def ask(self, claim: Claim) -> None:
-        claim.since = self.now()
+    def ask(self, claim: Claim, clock_time: float) -> list[Decision]:
+        claim.since = clock_time + self._offset
         self._account.waiting[claim.id] = claim
         if self._session is not None:
             self._send(_Item(["ask", codec.dump_request(claim)]))
         elif self.problem or not claim.waits:
             self._turn_away([claim])
+        return []
 
-    def drop(self, lease: str) -> list[Decision]:
+    def drop(self, lease: str, clock_time: float) -> list[Decision]:
         self._account.forget(lease)
         if self._session is not None:
             self._send(_Item(["drop", lease]))
@@ -178,25 +180,26 @@ class ValkeyDesk(Desk):
                 await anyio.sleep(_RECONNECT)
 
     async def _hold_session(self) -> None:
-        log = await self._in_thread(Log, self._url)
-        try:
+        async with AsyncExitStack() as stack:
+            log = await _in_thread(partial(Log, self._url))
+            stack.callback(log.close)
             session = await self._attach(log)
+            link = Link(log, after=session.last.id)
+            stack.push_async_callback(link.close)
+            stack.callback(setattr, self, "_session", None)
             self._say_hello(session)
             async with task_group() as tasks:
-                tasks.start_soon(self._keep_writing, session)
+                tasks.start_soon(self._keep_writing, session, link)
                 while not self._has_left:
-                    for entry in await self._in_thread(log.read, session.last.id):
+                    for entry in await link.receive():
                         self._follow(session, entry)
                     self._heard_at = self.clock()
                 tasks.cancel_scope.cancel()
-        finally:
-            self._session = None
-            log.close()
 
     async def _attach(self, log: Log) -> _Session:
         restart = json.dumps([["restart", _RESTART_WINDOW]])
         quick = json.dumps([["restart", 0]]) if self._epoch is None else None
-        epoch, checkpoint, tail, time = await self._in_thread(
+        epoch, checkpoint, tail, time = await _in_thread(
             partial(log.attach, restart=restart, quick_restart=quick)
         )
         if self._epoch is None:
@@ -261,23 +264,27 @@ class ValkeyDesk(Desk):
         if threading.get_ident() == self._thread:
             self._work.set()
         else:
-            self._call_soon(lambda: self._work.set())
+            self._backend.call_soon(lambda: self._work.set())
 
-    async def _keep_writing(self, session: _Session) -> None:
+    async def _keep_writing(self, session: _Session, link: Link) -> None:
+        """Write all that has gathered as one entry, whenever few enough are still on their way."""
         while True:
-            while not (self._outbox or self._relay.unsent or session.checkpoint):
-                self._work = anyio.Event()
-                await self._work.wait()
             if session.checkpoint:
-                checkpoint, session.checkpoint = session.checkpoint, None
-                await self._in_thread(session.log.checkpoint, *checkpoint)
-                continue
-            self._seq += 1
-            self._wrote_at = self.clock()
-            batch = self._sent[self._seq] = _Batch(self._wrote_at, self._outbox, self._relay.take_unsent())
-            self._outbox = []
-            commands = json.dumps([item.command for item in batch.items])
-            await self._in_thread(session.log.append, self.origin, self._seq, commands, encode(batch.events))
+                link.write(partial(session.log.checkpoint, *session.checkpoint))
+                session.checkpoint = None
+            if (self._outbox or self._relay.unsent) and len(self._sent) < _BATCHES_IN_FLIGHT:
+                self._seq += 1
+                self._wrote_at = self.clock()
+                batch = self._sent[self._seq] = _Batch(
+                    self._wrote_at, self._outbox, self._relay.take_unsent()
+                )
+                self._outbox = []
+                commands = json.dumps([item.command for item in batch.items])
+                link.write(
+                    partial(session.log.append, self.origin, self._seq, commands, encode(batch.events))
+                )
+            self._work = self._backend.new_event()
+            await self._work.wait()
 
     # Reading
 
@@ -295,6 +302,7 @@ class ValkeyDesk(Desk):
         self._apply(session, entry)
         if entry.number % _CHECKPOINT_EVERY == 0 and entry.origin == self.origin:
             session.checkpoint = entry, json.dumps(session.replica.dump())
+        if session.checkpoint or self._outbox or self._relay.unsent:
             self._work.set()
         if session.replica.due < self._alarm.deadline + self._offset:
             self._alarm.cancel()
@@ -371,5 +379,7 @@ class ValkeyDesk(Desk):
         self._account.forget(lease)
         self.client.lose(lease, reason)
 
-    async def _in_thread(self, function: Callable[..., T], *args: object) -> T:
-        return await anyio.to_thread.run_sync(function, *args, abandon_on_cancel=True, limiter=self._threads)
+
+async def _in_thread(function: Callable[[], T]) -> T:
+    """Not in the host's pool, which may be full."""
+    return await anyio.to_thread.run_sync(function, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1))

@@ -80,11 +80,14 @@ class Attachment(NamedTuple):
 class Log:
     """One connection's view of the stream. After any error, close it and make another."""
 
+    _writer: Any
+    _reader: Any
+
     def __init__(self, url: str) -> None:
         client, namespace = connect(url, timeout=_TIMEOUT)
         self._client: Any = client
         self._keys = (f"{{{namespace}}}:log", f"{{{namespace}}}:meta")
-        self._append = self._client.register_script(_APPEND)
+        self._append = ""
         self._epoch = ""
 
     def attach(self, *, restart: str, quick_restart: str | None) -> Attachment:
@@ -99,19 +102,23 @@ class Log:
             raise ValueError(f"it has format {version}, and this roster reads {VERSION}; upgrade roster")
         self._epoch, checkpoint, tail, (seconds, microseconds) = rest
         entries = [_entry(id, *fields[1::2]) for id, fields in tail]
+        self._append = self._client.script_load(_APPEND)
+        # A connection each, since the pool would test one for every command.
+        self._writer, self._reader = self._client.client(), self._client.client()
         return Attachment(self._epoch, checkpoint, entries, int(seconds) + int(microseconds) / 1e6)
 
     def append(self, origin: str, seq: int, commands: str, events: str) -> None:
-        if not self._append(self._keys, (self._epoch, f"{origin} {seq}", commands, events)):
+        arguments = self._epoch, f"{origin} {seq}", commands, events
+        if not self._writer.execute_command("EVALSHA", self._append, 2, *self._keys, *arguments):
             raise OutOfStep
 
     def read(self, after: str) -> list[Entry]:
         """The entries after the id ``after``, or none if none comes within a second."""
-        found = self._client.xread({self._keys[0]: after}, count=_READ_COUNT, block=_BLOCK_MS)
+        found = self._reader.xread({self._keys[0]: after}, count=_READ_COUNT, block=_BLOCK_MS)
         return [_entry(id, *fields.values()) for id, fields in found[0][1]] if found else []
 
     def checkpoint(self, entry: Entry, state: str) -> None:
-        self._client.eval(_CHECKPOINT, 2, *self._keys, self._epoch, entry.number, entry.id, state)
+        self._writer.eval(_CHECKPOINT, 2, *self._keys, self._epoch, entry.number, entry.id, state)
 
     def close(self) -> None:
         """Also ends a read that another thread is blocked in."""
