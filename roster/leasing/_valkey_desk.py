@@ -269,6 +269,8 @@ class ValkeyDesk(Desk):
     async def _keep_writing(self, session: _Session, link: Link) -> None:
         """Write all that has gathered as one entry, whenever few enough are still on their way."""
         while True:
+            if not self._outbox:  # A task that a grant has woken may be about to add to the grant's event.
+                await self._backend.checkpoint()
             if session.checkpoint:
                 link.write(partial(session.log.checkpoint, *session.checkpoint))
                 session.checkpoint = None
