@@ -4,7 +4,7 @@ from html import escape
 
 from .tables import METRICS, amount, conditions, outcome
 
-_WIDTH, _TOP, _STEP, _LEFT, _BARS = 960, 104, 46, 300, 300
+_WIDTH, _TOP, _STEP, _LEFT, _BARS = 980, 104, 46, 310, 300
 _STYLE = """
 text { font: 13px system-ui, -apple-system, "Segoe UI", Helvetica, Arial, sans-serif; fill: #1f2328 }
 .title { font-size: 19px; font-weight: 600 } .strong { font-weight: 600 }
@@ -29,7 +29,7 @@ def _pair(line: dict, y: int) -> list[str]:
         _text(24, y + 20, line["work"], "strong"),
         _text(24, y + 36, METRICS[metric] + (" time" if metric in ("cpu", "wall") else ""), "note"),
         _text(_WIDTH - 24, y + 20, outcome(figures["result"], line), f"strong {verdict}", "end"),
-        _text(_WIDTH - 24, y + 36, f"target {outcome(line['target'], line)}: {verdict}", "note", "end"),
+        _text(_WIDTH - 24, y + 36, f"target ≤ {outcome(line['target'], line)}: {verdict}", "note", "end"),
     ]
     for side, label, top in (("ours", "roster", y + 9), ("theirs", line["against"], y + 25)):
         width = max(2, _BARS * figures[side] / longest)
@@ -47,7 +47,8 @@ def chart(run: dict) -> str:
     ]
     height = _TOP + _STEP * len(lines) + 12
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{_WIDTH}" viewBox="0 0 {_WIDTH} {height}">',
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{_WIDTH}" height="{height}"',
+        f' viewBox="0 0 {_WIDTH} {height}">',
         f"<title>roster beside its peers</title><style>{_STYLE}</style>",
         f'<rect width="{_WIDTH}" height="{height}" rx="8" class="page"/>',
         _text(24, 40, "roster beside its peers", "title"),
