@@ -11,19 +11,24 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from contextvars import Context, copy_context
 from time import time as wall_clock
-from typing import Any, Generic, Self, TypeVar, cast, overload
+from typing import Any, Generic, Self, TypeVar, cast, final, overload
 
 import anyio
 import anyio.lowlevel
 import attrs
 
-from ._event import Event, Lagged, set_seq, set_time
+from ._event import Event, Lagged
 
 E = TypeVar("E", bound=Event)
 E_co = TypeVar("E_co", bound=Event, covariant=True)
 Types = tuple[type[Event], ...]
 
 _log = logging.getLogger("roster.events")
+
+# The slots' own setters pass the frozen check, and cost a tenth of what a copy would.
+_set_seq = vars(Event)["seq"].__set__
+_set_time = vars(Event)["time"].__set__
+_new, _set = object.__new__, object.__setattr__
 
 # A subscriber with a backlog lets other tasks run, and notices cancellation, after this many events.
 _TURN = 128
@@ -58,6 +63,7 @@ class _Sleeper:
             call_soon(self.woken.set)
 
 
+@final
 class EventBus:
     """Passes events from publishers to subscribers and listeners, and retains the last ``capacity``.
 
@@ -91,11 +97,11 @@ class EventBus:
                 if event.seq:
                     event = _copy(event)
                 seq = self._seq + 1
-                set_seq(event, seq)
+                _set_seq(event, seq)
             except (AttributeError, TypeError):
                 raise TypeError(f"only an Event can be published, not a {type(event).__name__}") from None
             if not event.time:
-                set_time(event, wall_clock())
+                _set_time(event, wall_clock())
             # In this order, because subscribers read without the lock.
             self._ring[seq % self._capacity] = event
             self._seq = seq
@@ -104,6 +110,21 @@ class EventBus:
             if self._listeners:
                 self._deliver(event)
         return event
+
+    def _publish_fields(self, kind: type[Event], fields: dict[str, Any]) -> None:
+        """``publish(kind(**fields))`` in half the time, given every field of a class that has no slots."""
+        event = _new(kind)
+        _set(event, "__dict__", fields)
+        with self._lock:
+            seq = self._seq + 1
+            _set_seq(event, seq)
+            _set_time(event, wall_clock())
+            self._ring[seq % self._capacity] = event
+            self._seq = seq
+            if self._sleepers:
+                self._wake(event)
+            if self._listeners:
+                self._deliver(event)
 
     @overload
     def subscribe(self, *, since: int | None = None) -> Subscription[Event]: ...

@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import attrs
 
 from ._text import printable
 
-E = TypeVar("E", bound="Event")
-
-_new, _set = object.__new__, object.__setattr__
 _WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 
 # By type, then by place of definition: attrs builds each class twice, and the second replaces the first.
@@ -54,19 +51,6 @@ class Event(_RemembersSource):
     def __str__(self) -> str:
         names = [field.name for field in attrs.fields(self.__class__) if field.repr]
         return _line(self.type, {name: getattr(self, name) for name in names})
-
-
-set_seq = vars(Event)["seq"].__set__  # The slots' own setters pass the frozen check.
-set_time = vars(Event)["time"].__set__
-
-
-def assemble(kind: type[E], fields: dict[str, Any]) -> E:
-    """Make an event from all of its fields, in half the time of its constructor. It must have no slots."""
-    event = _new(kind)
-    set_seq(event, 0)
-    set_time(event, 0.0)
-    _set(event, "__dict__", fields)
-    return event
 
 
 def _default_type(cls: type[Event]) -> object:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import anyio
@@ -33,4 +34,4 @@ def running_backend() -> Backend:
         trio = sys.modules["trio"]
         return Backend(trio.current_time, trio.lowlevel.current_task, *portable, loop.run_sync_soon)
     current_task = sys.modules["asyncio"].current_task
-    return Backend(loop.time, lambda: current_task(loop), *portable, loop.call_soon_threadsafe)
+    return Backend(loop.time, partial(current_task, loop), *portable, loop.call_soon_threadsafe)

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from heapq import heappop
 
 from ._borrowing import borrow, under_holds
 from ._deadlock import deadlocked, hopes
@@ -274,7 +275,7 @@ class Ledger:
         if line is not None:
             self.lines.remove(claim, line)
         if shared_slot is None:
-            claim.slot = post.lowest_free_slot()
+            claim.slot = heappop(post.spare) if post.spare else len(post.stacks)
         else:
             claim.slot, claim.borrowed = shared_slot, True
         if claim.because or claim.want.avoid:

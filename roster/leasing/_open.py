@@ -43,6 +43,8 @@ async def open_roster(
     """
     executors = list(executors)
     check_executors(executors, taken=lambda id: False)
+    if bus is not None and not isinstance(bus, EventBus):
+        raise ConfigError(f"bus must be an EventBus, not {type(bus).__name__}")
     is_strict(independence)
     check_seconds(drain, "drain")
     check_seconds(borrow_after, "borrow_after")

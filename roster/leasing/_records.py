@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Mapping
-from heapq import heappop, heappush
+from heapq import heappush
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
 import attrs
@@ -119,9 +119,6 @@ class Post:
         staying = [kept for stack in self.stacks.values() if (kept := list(filter(stays, stack)))]
         of_role = sum(claim.want.role == role and not claim.borrowed for kept in staying for claim in kept)
         return len(staying) < self.slots and of_role < self.caps.get(role, self.slots)
-
-    def lowest_free_slot(self) -> int:
-        return heappop(self.spare) if self.spare else len(self.stacks)
 
     def seat(self, claim: Claim) -> None:
         claim.post = self

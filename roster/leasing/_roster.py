@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 
@@ -15,6 +16,7 @@ from ._errors import ConfigError, RosterClosed, RosterError
 from ._executor import Executor
 from ._hold import Hold
 from ._lease import Lease, Trial
+from ._records import Want
 from ._seat import Seat
 from ._snapshot import Snapshot
 from ._terms import Independence, Names, Terms, checked_want
@@ -35,7 +37,7 @@ class Roster:
         self._independence = independence
         self._want = partial(checked_want, life.core.origin, life.core.borrow_after)
         # Callers ask for the same few things again and again, and checking costs a tenth of a lease.
-        self._known_want = lru_cache(maxsize=1024)(self._want)
+        self._known_want: Callable[..., Want] = lru_cache(maxsize=1024)(self._want)
 
     @property
     def bus(self) -> EventBus:
@@ -229,11 +231,12 @@ class Roster:
         max_wait: float | None,
     ) -> Terms:
         mode = independence or self._independence
-        if type(avoid) is list or type(avoid) is set:
-            avoid = tuple(avoid)
+        if type(avoid) is not tuple and isinstance(avoid, Iterable):
+            avoid = avoid if isinstance(avoid, str) else tuple(avoid)
         try:
-            is_plain = (type(avoid) is tuple or type(avoid) is str) and only is None
-            want = (self._known_want if is_plain else self._want)(role, avoid, borrow, mode, only, max_wait)  # type: ignore[arg-type]
+            want = (self._known_want if only is None else self._want)(
+                role, avoid, borrow, mode, only, max_wait
+            )
         except TypeError:  # Something cannot be hashed, and so is a mistake that the checks will name.
             want = self._want(role, avoid, borrow, mode, only, max_wait)
         return Terms(

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING
 import anyio
 
 from .._scope import Scope
-from ..events._event import assemble
 from ._errors import LeaseLost, LeaseTimeout, RosterClosed, RosterError, RosterExhausted
 from ._events import ExecutorLeased, ExecutorReleased, LeaseAbandoned, LeaseWaiting, asker
 from ._records import Claim, Offer, Refused
@@ -144,9 +143,9 @@ class Ticket:
             "report": report,
         }
         if self._context is None:
-            self._core.publish(assemble(LeaseWaiting, fields))
+            self._core.bus._publish_fields(LeaseWaiting, fields)
         else:
-            self._context.run(self._core.publish, assemble(LeaseWaiting, fields))
+            self._context.run(self._core.bus._publish_fields, LeaseWaiting, fields)
 
     def _on_granted(self, claim: Claim, offer: Offer) -> None:
         core, want, executor, woken = self._core, claim.want, offer.spec.id, self._woken
@@ -172,10 +171,10 @@ class Ticket:
             "waited": waited,
         }
         if woken is None or self._context is None:
-            core.publish(assemble(ExecutorLeased, fields))
+            core.bus._publish_fields(ExecutorLeased, fields)
         else:
             # Listeners, such as a tracer, see the context of the one who asked and not of the one who left.
-            self._context.run(core.publish, assemble(ExecutorLeased, fields))
+            self._context.run(core.bus._publish_fields, ExecutorLeased, fields)
             self._context = None
             woken.set()
 
@@ -242,6 +241,6 @@ class Ticket:
             "purpose": claim.purpose,
             "duration": now - self._since,
         }
-        core.publish(assemble(ExecutorReleased, fields))
+        core.bus._publish_fields(ExecutorReleased, fields)
         if decisions:
             core.act_on(decisions)

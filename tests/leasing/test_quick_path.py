@@ -42,7 +42,7 @@ async def test_a_cancelled_caller_never_enters_the_block(opened):
         assert roster.available("reviewer") == 2
 
 
-async def test_assembled_events_are_whole_and_frozen(opened):
+async def test_lease_events_are_whole_and_frozen(opened):
     async with opened as roster, roster.lease("reviewer", only="a"):
         with EventRecorder(roster.bus) as seen:
             async with anyio.create_task_group() as tasks, roster.lease("reviewer"):
