@@ -8,7 +8,7 @@ from typing import Any
 import anyio
 
 from ..models import Chunk, Emit, ModelError, Reply
-from ..models._emit import discard, standing_for
+from ..models._emit import may_wait, standing_for
 from ._errors import RosterError
 from ._signals import ExecutorCrashed, ExecutorStopped
 
@@ -76,7 +76,7 @@ class Call:
 
     def _guarded(self, emit: Emit) -> Emit:
         """An error in the caller's own ``emit`` goes back to the caller, and is not the executor's fault."""
-        if emit is discard:
+        if not may_wait(emit):
             return emit
 
         async def forward(chunk: Chunk) -> None:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import anyio
 
 from ..events import EventBus
+from ..models._errand import ERRAND
 from ._backend import running_backend
 from ._commands import Note
 from ._desk import Desk
@@ -85,9 +86,24 @@ class Core:
         elif (offer := self.offer(executor)) and offer.standing.outages:
             self.desk.submit(Note(executor, "success"))
 
+    def enclosing(self) -> tuple[str, ...]:
+        """The blocks that cannot end before the running task goes on: its own, and its senders'."""
+        task, errand = self.current_task(), ERRAND.get()
+        blocks = self.open_leases.get(task, ())
+        while errand is not None and errand.task is task:
+            task = errand.sender
+            # A stream's reader runs on, and can leave a block that it entered after opening the stream.
+            earlier = [
+                id
+                for id in self.open_leases.get(task, ())
+                if id not in self.leases or self.leases[id]._entered_at <= errand.sent_at
+            ]
+            blocks, errand = (*earlier, *blocks), errand.outer
+        return blocks
+
     def own_leases(self) -> list[Ticket]:
         """The leases whose blocks the running task is inside."""
-        return [self.leases[id] for id in self.open_leases.get(self.current_task(), ()) if id in self.leases]
+        return [self.leases[id] for id in self.enclosing() if id in self.leases]
 
     def why_waiting(self, claim: Claim) -> str:
         ledger = self.desk.ledger

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from ..models._errors import NoModel
+
 
 class RosterError(Exception):
     """The base of the roster's own errors."""
 
 
-class RosterExhausted(RosterError):
+class RosterExhausted(RosterError, NoModel):
     """No executor can take the request, now or later.
 
     ``reasons`` has each candidate's reason. ``retry_at`` is when the first excluded one is due back,
@@ -24,7 +26,7 @@ class RosterExhausted(RosterError):
         self.retry_at = retry_at
 
 
-class LeaseTimeout(RosterError, TimeoutError):
+class LeaseTimeout(RosterError, NoModel, TimeoutError):
     """No executor became free within the request's ``timeout``."""
 
 

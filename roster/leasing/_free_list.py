@@ -43,15 +43,15 @@ class FreeList:
         while heap:
             priority, last_leased, rank, offer = heap[0]
             post = offer.post
-            if (
+            if last_leased != post.last_leased:
+                heapreplace(heap, (priority, post.last_leased, rank, offer))
+            elif (
                 not offer.open
                 or len(post.stacks) >= post.slots
                 or (post.caps and not post.has_room(self.role))
             ):
                 heappop(heap)
                 post.unlisted.append((self, offer))
-            elif last_leased != post.last_leased:
-                heapreplace(heap, (priority, post.last_leased, rank, offer))
             elif (failed and offer.spec.id in failed) or (
                 (shunned or only is not None) and not admits(offer, shunned, only)
             ):

@@ -105,7 +105,10 @@ class Hold(Seat):
         return self._tenure
 
     def _tenure_in(self, scope: Scope) -> tuple[Tenure, None]:
-        return self._entered(), None
+        tenure = self._entered()
+        if tenure.block.id in self._core.enclosing():
+            raise tenure.lease._called_from_within()
+        return tenure, None
 
 
 class Tenure:
@@ -117,7 +120,7 @@ class Tenure:
         self._core = core
         self._terms = terms
         self._outer = outer
-        self._outer_leases = core.open_leases.get(core.current_task(), ())
+        self._outer_leases = core.enclosing()
         self._turn = anyio.Semaphore(1, fast_acquire=True)
         self._moves = 0
         self._why_moving = ""
@@ -233,7 +236,7 @@ class Tenure:
     async def _take(self) -> None:
         core, outer = self._core, self._outer
         # A move is asked for from inside the block, where the caller may have leases and holds of its own.
-        leases = dict.fromkeys((*self._outer_leases, *core.open_leases.get(core.current_task(), ())))
+        leases = dict.fromkeys((*self._outer_leases, *core.enclosing()))
         holds = dict.fromkeys((*outer.holds, *self._inner_holds()))
         self._pending = lease = Lease(core, self._terms)
         claim = lease._claim_in(attrs.evolve(outer, holds=tuple(holds)), tuple(leases))

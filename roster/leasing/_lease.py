@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from itertools import takewhile
+from time import perf_counter_ns
 from typing import Any, Self
 
 import anyio
@@ -12,6 +13,7 @@ from .._scope import CURRENT, Scope
 from ..models import Emit, ModelError, Reply, Request
 from ..models._ask import Askable
 from ..models._call import Delegating, call_once
+from ..models._errand import ERRAND
 from ._call import Call
 from ._errors import RosterClosed, RosterError, RosterExhausted
 from ._terms import blocks_of
@@ -27,14 +29,15 @@ class Lease(Ticket, Askable, Delegating):
         return f"<Lease of {getattr(self, 'executor', 'nobody yet')} as {self._terms.role}>"
 
     async def __aenter__(self) -> Self:
-        open_leases, task = self._core.open_leases, self._core.current_task()
+        core = self._core
+        open_leases, task = core.open_leases, core.current_task()
         own = open_leases.get(task, ())
-        claim = self._claim_in(CURRENT.get(), own)
+        claim = self._claim_in(CURRENT.get(), own if ERRAND.get() is None else core.enclosing())
         claim.pinned = claim.want.role == "coder"
         claim.waits = self._waits
         await self._acquire(claim)
         if self._state == GRANTED:
-            self._owner = task
+            self._owner, self._entered_at = task, perf_counter_ns()
             open_leases[task] = (*open_leases.get(task, ()), claim.id) if own else (claim.id,)
         return self
 
@@ -91,6 +94,8 @@ class Lease(Ticket, Askable, Delegating):
         self._check_usable()
         if self._turn is None:
             self._turn = anyio.Semaphore(1, fast_acquire=True)
+        elif self._call is not None and self._call_block in self._core.enclosing():
+            raise self._called_from_within()
         await self._turn.acquire()
         try:
             await self._runner.ready()
@@ -113,6 +118,15 @@ class Lease(Ticket, Askable, Delegating):
     def _in_force(self) -> bool:
         return self._state == GRANTED
 
+    @property
+    def _call_block(self) -> str:
+        return f"{self._claim.id}/call"
+
+    def _called_from_within(self) -> RosterExhausted:
+        reason = "it would deadlock: a slot serves one call at a time, and this call is made inside that one"
+        message = f"{self.executor} cannot take {self._asker()}: {reason}"
+        return RosterExhausted(message, reasons={self.executor: reason})
+
     def _check_usable(self) -> None:
         if self._core.refusal:
             raise RosterClosed(self._core.refusal)
@@ -133,7 +147,7 @@ class Lease(Ticket, Askable, Delegating):
 
     def _start_call(self, request: Request, emit: Emit) -> Call:
         core, runner = self._core, self._runner
-        callers_leases = core.open_leases.get(core.current_task(), ())
+        callers_leases = core.enclosing()
 
         async def work(emit: Emit) -> Reply[Any]:
             scope, terms = CURRENT.get(), self._terms
@@ -142,7 +156,7 @@ class Lease(Ticket, Askable, Delegating):
                 CURRENT.set(attrs.evolve(scope, label=label, purpose=purpose))
             # A model that itself leases from this roster must not wait for the slot that it runs in.
             task = core.current_task()
-            core.open_leases[task] = tuple(dict.fromkeys((*callers_leases, self._claim.block)))
+            core.open_leases[task] = tuple(dict.fromkeys((*callers_leases, self._claim.block, self._call_block)))
             try:
                 model = runner.executor.model
                 reply = await call_once(

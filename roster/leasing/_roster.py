@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 
@@ -16,10 +16,9 @@ from ._errors import ConfigError, RosterClosed, RosterError
 from ._executor import Executor
 from ._hold import Hold
 from ._lease import Lease, Trial
-from ._records import Want
 from ._seat import Seat
 from ._snapshot import Snapshot
-from ._terms import Independence, Names, Terms, checked_want
+from ._terms import Independence, Names, Terms, checked_terms
 from ._view import snapshot_of
 
 if TYPE_CHECKING:
@@ -34,10 +33,9 @@ class Roster:
     def __init__(self, life: Life, independence: Independence) -> None:
         self._life = life
         self._core = life.core
-        self._independence = independence
-        self._want = partial(checked_want, life.core.origin, life.core.borrow_after)
-        # Callers ask for the same few things again and again, and checking costs a tenth of a lease.
-        self._known_want: Callable[..., Want] = lru_cache(maxsize=1024)(self._want)
+        self._terms = partial(checked_terms, life.core.origin, life.core.borrow_after, independence)
+        # Callers lease the same few things again and again, and checking them costs a tenth of a lease.
+        self._known_terms: Callable[..., Terms] = lru_cache(maxsize=1024)(self._terms)
 
     @property
     def bus(self) -> EventBus:
@@ -75,10 +73,14 @@ class Roster:
         that is not due back within ``max_wait`` seconds is not waited for. Raises ``RosterExhausted`` if
         nobody can ever take it, and ``LeaseTimeout`` after ``timeout`` seconds.
         """
-        terms = self._terms(
-            role, avoid, prefer, borrow, independence, label, purpose, timeout, only, max_wait
-        )
-        return Lease(self._core, terms)
+        given = role, avoid, prefer, borrow, independence, label, purpose, timeout, only, max_wait
+        # Any other iterable may have changed since last time, and still hash alike.
+        if only is None and (type(avoid) is tuple or type(avoid) is str):
+            try:
+                return Lease(self._core, self._known_terms(*given))
+            except TypeError:  # What cannot be hashed is a mistake that the checks will name.
+                pass
+        return Lease(self._core, self._terms(*given))
 
     def try_lease(
         self,
@@ -216,36 +218,6 @@ class Roster:
             await core.desk.flush()
         if lease:
             lease._note_strikes()
-
-    def _terms(
-        self,
-        role: str,
-        avoid: Names | None,
-        prefer: str | None,
-        borrow: str | None,
-        independence: Independence | None,
-        label: str | None,
-        purpose: str | None,
-        timeout: float | None,
-        only: Names | None,
-        max_wait: float | None,
-    ) -> Terms:
-        mode = independence or self._independence
-        if type(avoid) is not tuple and isinstance(avoid, Iterable):
-            avoid = avoid if isinstance(avoid, str) else tuple(avoid)
-        try:
-            want = (self._known_want if only is None else self._want)(
-                role, avoid, borrow, mode, only, max_wait
-            )
-        except TypeError:  # Something cannot be hashed, and so is a mistake that the checks will name.
-            want = self._want(role, avoid, borrow, mode, only, max_wait)
-        return Terms(
-            want,
-            prefer and check_name(prefer, "prefer"),
-            label and str(label),
-            purpose and str(purpose),
-            None if timeout is None else check_seconds(timeout, "timeout"),
-        )
 
     async def _stored(self) -> None:
         desk = self._core.desk

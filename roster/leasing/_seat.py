@@ -55,32 +55,6 @@ class Seat(Askable, Delegating):
         route = _Route(self._core, self._terms, *self._tenure_in(CURRENT.get()), self._escalate)
         return await run_attempts(route, request, emit, attempts=self._attempts)
 
-    def stream(
-        self,
-        prompt: Prompt,
-        *,
-        schema: type[S] | None = None,
-        check: Callable[[Reply[S]], object] | None = None,
-        tools: Sequence[ToolSpec] = (),
-        task: object = None,
-        settings: Settings | None = None,
-    ) -> AbstractAsyncContextManager[Stream[S]]:
-        """Stream from this seat; see ``roster.models.stream``."""
-        core = self._core
-        readers_leases = core.open_leases.get(core.current_task(), ())
-
-        # The call runs in a task of its own, which must not wait for a slot that its reader has.
-        async def for_reader(request: Request, emit: Emit) -> Reply[Any]:
-            caller = core.current_task()
-            core.open_leases[caller] = readers_leases
-            try:
-                return await self(request, emit)
-            finally:
-                del core.open_leases[caller]
-
-        model = for_reader if readers_leases else self
-        return stream(model, prompt, schema=schema, check=check, tools=tools, task=task, settings=settings)
-
     def _tenure_in(self, scope: Scope) -> tuple[Tenure | None, Want | None]:
         """The hold that a call can use, and what its holder must go on suiting."""
         core, terms = self._core, self._terms
@@ -89,7 +63,7 @@ class Seat(Askable, Delegating):
         ]
         tenure = core.tenures.get(blocks[-1].id) if blocks else None
         # A model that runs in the hold cannot wait for the hold's next turn.
-        if tenure is None or tenure.block.id in core.open_leases.get(core.current_task(), ()):
+        if tenure is None or tenure.block.id in core.enclosing():
             return None, None
         want = want_of(terms.want, scope, ())
         return (tenure, want) if tenure.suits(want) else (None, None)
@@ -154,7 +128,7 @@ class _Route:
     async def _lease(self, other_role: str | None) -> Lease:
         core, scope = self._core, CURRENT.get()
         lease = Lease(core, self._terms)
-        claim = lease._claim_in(scope, core.open_leases.get(core.current_task(), ()))
+        claim = lease._claim_in(scope, core.enclosing())
         claim.failed = self._failed
         if other_role is not None:
             # Only the role changes: a review that escalates still avoids the author.

@@ -34,26 +34,38 @@ class Terms:
         return self.want.role
 
 
-def checked_want(
+def checked_terms(
     origin: str,
     borrow_after: float,
+    default_independence: Independence,
     role: str,
     avoid: Names | None,
+    prefer: str | None,
     borrow: str | None,
-    independence: Independence,
+    independence: Independence | None,
+    label: str | None,
+    purpose: str | None,
+    timeout: float | None,
     only: Names | None,
     max_wait: float | None,
-) -> Want:
-    return Want(
+) -> Terms:
+    want = Want(
         origin=origin,
         role=check_name(role, "a role"),
         avoid=check_names(avoid, "avoid") if avoid else (),
         only=None if only is None else check_names(only, "only"),
         borrow=check_name(borrow, "borrow") if borrow else None,
         follows_hold=not borrow,
-        strict=is_strict(independence),
+        strict=is_strict(independence or default_independence),
         max_wait=None if max_wait in (None, math.inf) else check_seconds(max_wait, "max_wait"),
         borrow_after=borrow_after,
+    )
+    return Terms(
+        want,
+        prefer and check_name(prefer, "prefer"),
+        label and str(label),
+        purpose and str(purpose),
+        None if timeout is None else check_seconds(timeout, "timeout"),
     )
 
 

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 NEW, ASKED, GRANTED, RELEASING, OVER = range(5)
 
 # A turn of the event loop costs a third of a lease, so only one in so many that need not wait takes one.
-_QUICK_LEASES = 15
+_QUICK_LEASES = 31
 
 
 class Ticket:
@@ -35,6 +35,7 @@ class Ticket:
     _waits = True
     _announced = False
     _owner: object = None
+    _entered_at = 0
     _error: RosterError | None = None
     _woken: anyio.Event | None = None
     _context: Context | None = None

@@ -25,7 +25,7 @@ async def test_a_loop_of_leases_lets_other_tasks_run(opened):
 
     async with opened as roster, anyio.create_task_group() as tasks:
         tasks.start_soon(bystander)
-        while leases < 320:
+        while leases < 640:
             async with roster.lease("reviewer"):
                 leases += 1
         tasks.cancel_scope.cancel()
