@@ -2,7 +2,7 @@
 
 from ._bus import EventBus, Subscription
 from ._event import Event, Lagged, UnknownEvent
-from ._journal import JournalError, JournalReader, journal, read_journal
+from ._journal import JournalError, journal, read_journal
 from ._json import from_json, to_json
 from ._logging import log_events
 from ._otel import trace_events
@@ -12,7 +12,6 @@ __all__ = [
     "Event",
     "EventBus",
     "JournalError",
-    "JournalReader",
     "Lagged",
     "Subscription",
     "UnknownEvent",

@@ -20,6 +20,8 @@ import attrs
 from ._event import Event, Lagged
 
 E = TypeVar("E", bound=Event)
+F = TypeVar("F", bound=Event)
+G = TypeVar("G", bound=Event)
 E_co = TypeVar("E_co", bound=Event, covariant=True)
 Types = tuple[type[Event], ...]
 
@@ -128,6 +130,14 @@ class EventBus:
 
     @overload
     def subscribe(self, *, since: int | None = None) -> Subscription[Event]: ...
+    @overload  # for two or three classes, mypy would otherwise infer their common base
+    def subscribe(
+        self, a: type[E], b: type[F], /, *, since: int | None = None
+    ) -> Subscription[E | F | Lagged]: ...
+    @overload
+    def subscribe(
+        self, a: type[E], b: type[F], c: type[G], /, *, since: int | None = None
+    ) -> Subscription[E | F | G | Lagged]: ...
     @overload
     def subscribe(self, *types: type[E], since: int | None = None) -> Subscription[E | Lagged]: ...
     def subscribe(self, *types: type[Event], since: int | None = None) -> Subscription[Event]:

@@ -159,11 +159,11 @@ class Scope:
     cursor: Any = attrs.field(default=None, hash=False)
     completed: tuple[str, ...] = ()
     data: Mapping[str, Any] = attrs.field(default=MappingProxyType({}), hash=False)
-    holds: tuple[Held, ...] = attrs.field(default=(), eq=False, repr=False)
+    _holds: tuple[Held, ...] = attrs.field(default=(), alias="holds", eq=False, repr=False)
     bus: Publisher | None = attrs.field(default=None, eq=False, repr=False)
     on_checkpoint: Callable[[Scope], object] | None = attrs.field(default=None, eq=False, repr=False)
 
-    def role_for(self, role: str) -> str:
+    def _role_for(self, role: str) -> str:
         """The role to lease when ``role`` is asked for."""
         return role if self.policy is None else self.policy.roles.get(role, role)
 
@@ -190,7 +190,7 @@ class Scope:
         fields = {
             "version": _VERSION,
             **{name: getattr(self, name) for name in _PLAIN_FIELDS},
-            "authors": _joined(self.authors, [author for hold in self.holds for author in hold.authors]),
+            "authors": _joined(self.authors, [author for hold in self._holds for author in hold.authors]),
             "policy": policy,
             "settings": _given(self.settings),
             "budgets": [attrs.asdict(budget) for budget in self.budgets],
@@ -266,6 +266,9 @@ def scope(
     the block's call events. ``base`` restores a saved scope, on top of the present one.
     """
     _check_effort(effort)
+    for value, kind in ((policy, Policy), (settings, Settings), (budget, Budget), (base, Scope)):
+        if value is not None and not isinstance(value, kind):
+            raise TypeError(f"scope() needs a {kind.__name__}, not {type(value).__name__}")
     outer = CURRENT.get() if base is None else _restored(base, CURRENT.get())
     given = {
         "label": label,
@@ -325,7 +328,7 @@ def _restored(saved: Scope, live: Scope) -> Scope:
         saved,
         **{name: getattr(live, name) for name in inherited if getattr(saved, name) is None},
         authors=_joined(saved.authors, live.authors),
-        holds=live.holds or saved.holds,
+        holds=live._holds or saved._holds,
         settings=live.settings | saved.settings,
         budgets=_all_budgets(live.budgets, saved.budgets),
     )

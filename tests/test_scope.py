@@ -49,7 +49,7 @@ def test_authors_names_and_steps_add_up_while_data_and_policies_merge():
             ("one", "two"),
         )
         assert inner.data == {"k": 2, "j": 1}
-        assert [inner.role_for(role) for role in "acz"] == ["b", "d", "z"]
+        assert [inner._role_for(role) for role in "acz"] == ["b", "d", "z"]
         assert inner.policy.settings["b"] == Settings(seed=2, top_p=1)
 
 
@@ -157,3 +157,9 @@ async def test_a_checkpoint_gives_the_callback_a_new_scope(is_async):
         ("build", 0, ("a", "b")),
     ]
     assert start.completed == ()
+
+
+@pytest.mark.parametrize("name", ["policy", "settings", "budget", "base"])
+def test_a_dict_in_place_of_a_value_is_refused_at_once(name):
+    with pytest.raises(TypeError, match="not dict"), scope(**{name: {"tokens": 5}}):
+        pass

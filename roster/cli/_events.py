@@ -10,7 +10,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from ..events import Event, JournalError, JournalReader, printable, read_journal
+from ..events import Event, JournalError, printable, read_journal
+from ..events._journal import JournalReader
 from ._usage import UsageError
 
 #: An event reads back as its own class, with its own line, only once that class has been defined.

@@ -50,7 +50,7 @@ class Hold(Seat):
         self._tenure = tenure = Tenure(self._core, self._terms, outer)
         await tenure.begin()
         label = self._terms.label or outer.label
-        self._token = CURRENT.set(attrs.evolve(outer, label=label, holds=(*outer.holds, tenure.block)))
+        self._token = CURRENT.set(attrs.evolve(outer, label=label, holds=(*outer._holds, tenure.block)))
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
@@ -237,7 +237,7 @@ class Tenure:
         core, outer = self._core, self._outer
         # A move is asked for from inside the block, where the caller may have leases and holds of its own.
         leases = dict.fromkeys((*self._outer_leases, *core.enclosing()))
-        holds = dict.fromkeys((*outer.holds, *self._inner_holds()))
+        holds = dict.fromkeys((*outer._holds, *self._inner_holds()))
         self._pending = lease = Lease(core, self._terms)
         claim = lease._claim_in(attrs.evolve(outer, holds=tuple(holds)), tuple(leases))
         lease._scope = outer

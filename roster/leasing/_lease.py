@@ -136,7 +136,7 @@ class Lease(Ticket, Askable, Delegating):
 
     def _is_author(self, scope: Scope) -> bool:
         """Whether its executor wrote the work in ``scope``, as it may have come to since the grant."""
-        if not (scope.authors or scope.holds or self._scope.holds):
+        if not (scope.authors or scope._holds or self._scope._holds):
             return False
         core, spec = self._core, self._runner.spec
         around = takewhile(lambda block: block.id != self._claim.hold, blocks_of(scope, core.origin))
@@ -156,7 +156,9 @@ class Lease(Ticket, Askable, Delegating):
                 CURRENT.set(attrs.evolve(scope, label=label, purpose=purpose))
             # A model that itself leases from this roster must not wait for the slot that it runs in.
             task = core.current_task()
-            core.open_leases[task] = tuple(dict.fromkeys((*callers_leases, self._claim.block, self._call_block)))
+            core.open_leases[task] = tuple(
+                dict.fromkeys((*callers_leases, self._claim.block, self._call_block))
+            )
             try:
                 model = runner.executor.model
                 reply = await call_once(

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
-from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any
 
-from .._scope import CURRENT, Scope, Settings
-from ..models import Emit, ModelError, Outage, RateLimited, Reply, Request, ToolSpec
-from ..models._ask import Askable, Prompt, S, Stream, stream
+from .._scope import CURRENT, Scope
+from ..models import Emit, ModelError, Outage, RateLimited, Reply, Request
+from ..models._ask import Askable
 from ..models._attempts import ESCALATE_AFTER, run_attempts
 from ..models._call import Delegating, outcome_of
 from ._errors import RosterExhausted
@@ -133,7 +131,7 @@ class _Route:
         if other_role is not None:
             # Only the role changes: a review that escalates still avoids the author.
             strict = claim.want.strict or claim.want.role == "verifier"
-            claim.want = claim.want._replace(role=scope.role_for(other_role), only=None, strict=strict)
+            claim.want = claim.want._replace(role=scope._role_for(other_role), only=None, strict=strict)
         await lease._acquire(claim)
         self._claim = claim
         return lease

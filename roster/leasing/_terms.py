@@ -93,7 +93,7 @@ class Block:
 
 
 def blocks_of(scope: Scope, origin: str) -> list[Block]:
-    return [hold for hold in scope.holds if isinstance(hold, Block) and hold.origin == origin]
+    return [hold for hold in scope._holds if isinstance(hold, Block) and hold.origin == origin]
 
 
 def want_of(asked: Want, scope: Scope, own_leases: tuple[str, ...]) -> Want:
@@ -104,7 +104,7 @@ def want_of(asked: Want, scope: Scope, own_leases: tuple[str, ...]) -> Want:
     holders = [block.holder for block in others if block.holder]
     may_borrow_holder = asked.follows_hold and holders and (asked.only is None or holders[-1] in asked.only)
     return asked._replace(
-        role=scope.role_for(asked.role),
+        role=scope._role_for(asked.role),
         avoid=tuple(sorted(avoid)),
         within=(*(block.id for block in blocks if block.holder), *own_leases),
         borrow=holders[-1] if may_borrow_holder else asked.borrow,

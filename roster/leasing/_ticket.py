@@ -76,7 +76,7 @@ class Ticket:
             raise RosterClosed(core.refusal)
         core.count += 1
         self._scope = scope
-        is_plain = not (own_leases or scope.holds or scope.authors or scope.policy)
+        is_plain = not (own_leases or scope._holds or scope.authors or scope.policy)
         return Claim(
             f"{core.origin}-{core.count}",
             terms.want if is_plain else want_of(terms.want, scope, own_leases),

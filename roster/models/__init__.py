@@ -5,7 +5,7 @@ from ._anthropic import AnthropicModel
 from ._ask import Stream, ask, stream
 from ._call import effective_settings
 from ._combinators import fallback, observe, retry, two_pass
-from ._command import CommandModel, CommandTask
+from ._command import CommandModel
 from ._errors import (
     AuthenticationFailed,
     BadOutput,
@@ -34,7 +34,6 @@ __all__ = [
     "CallFinished",
     "Chunk",
     "CommandModel",
-    "CommandTask",
     "Emit",
     "Message",
     "Model",

@@ -14,6 +14,7 @@ from .._scope import NO_SETTINGS, Settings
 from ._attempts import answer
 from ._call import waiting_for_reader
 from ._emit import discard
+from ._errand import errand
 from ._types import Chunk, Emit, Message, Model, Reply, Request, ToolSpec
 
 if TYPE_CHECKING:
@@ -28,11 +29,18 @@ _READ_AHEAD = 64
 def as_messages(prompt: Prompt) -> tuple[Message, ...]:
     if isinstance(prompt, str):
         return (Message("user", prompt),)
+    if not isinstance(prompt, Iterable):
+        raise TypeError(f"a prompt is a string or a list of Message, not {type(prompt).__name__}")
     messages = tuple(prompt)
     for message in messages:
         if not isinstance(message, Message):
             raise TypeError(f"a prompt is a string or a list of Message, not of {type(message).__name__}")
     return messages
+
+
+def check_model(model: object) -> None:
+    if not callable(model):
+        raise TypeError(f"a model is an async function (request, emit), not {type(model).__name__}")
 
 
 def _request(
@@ -45,11 +53,20 @@ def _request(
 ) -> Request:
     if schema is not None and not (isinstance(schema, type) and hasattr(schema, "model_validate_json")):
         raise TypeError(f"schema must be a pydantic model class, not {schema!r}")
+    if settings is not None and not isinstance(settings, Settings):
+        raise TypeError(f"settings must be a Settings, not {type(settings).__name__}")
+    specs = tuple(tools)
+    for spec in specs:
+        if not isinstance(spec, ToolSpec):
+            raise TypeError(
+                f"tools= takes ToolSpec, such as a tool's .spec, not {type(spec).__name__}: "
+                "to have functions called, use tool_loop()"
+            )
     return Request(
         as_messages(prompt),
         schema=schema,
         check=check,
-        tools=tuple(tools),
+        tools=specs,
         task=task,
         settings=settings or NO_SETTINGS,
     )
@@ -70,6 +87,7 @@ async def ask(
     With a pydantic ``schema``, ``reply.value`` is an instance of it. ``check(reply)``, plain or async,
     rejects a reply by returning ``False`` or the reason. The model is told what was wrong, and asked again.
     """
+    check_model(model)
     return await answer(model, _request(prompt, schema, check, tools, task, settings), discard)
 
 
@@ -151,11 +169,12 @@ async def stream(
 
     Once a chunk has been passed on, a failure is raised and not retried.
     """
+    check_model(model)
     request = _request(prompt, schema, check, tools, task, settings)
     chunks: Stream[S] = Stream()
     failure: BaseException | None = None
     async with anyio.create_task_group() as tasks:
-        tasks.start_soon(chunks._fill, model, request)
+        tasks.start_soon(errand(chunks._fill), model, request)
         try:
             yield chunks
         except anyio.get_cancelled_exc_class():

@@ -29,6 +29,7 @@ from ._types import Chunk, Emit, Message, Model, Reply, Request, Usage
 
 ATTEMPTS = 8
 ESCALATE_AFTER = 3
+NOT_REPEATED = "Not tried again, because a tool has run. Put retry, fallback or the seat inside tool_loop."
 _FIRST_DELAY = 0.5
 _LONGEST_DELAY = 30.0
 _LONGEST_RETRY_AFTER = 600.0
@@ -75,12 +76,13 @@ async def run_attempts(
     spent: Usage | None = None
     with counting(attempts) as tally:
         while True:
-            tally.last_counted, output.had_text = None, False
+            tally.last_counted, tally.checking, output.had_text = None, False, False
             onward = output.emit if stage_after is None else staged(output.emit, stage_after(tally.failures))
             try:
                 check_budgets(CURRENT.get())  # before a seat waits for a slot that it could not use
                 reply = await route.attempt(asked, onward, failures=tally.failures)
                 if isinstance(request.check, Check):
+                    tally.checking = True
                     await request.check.enforce(reply)
                 break
             except ModelError as error:
@@ -111,7 +113,16 @@ def _next_delay(route: Route, error: ModelError, tally: Tally, output: Output) -
         return None
     if isinstance(route, _Direct) and (inner_loop_gave_up or tally.failures >= route.attempts):
         return None
-    return route.delay(error, proposed)
+    delay = route.delay(error, proposed)
+    if delay is not None and tally.acted:
+        note_not_repeated(error)
+        return None
+    return delay
+
+
+def note_not_repeated(error: Exception) -> None:
+    if NOT_REPEATED not in getattr(error, "__notes__", ()):
+        error.add_note(NOT_REPEATED)
 
 
 def _proposed_delay(error: ModelError, failures: int) -> float | None:

@@ -61,6 +61,10 @@ class Tally:
     outer: Tally | None
     failures: int = 0
     last_counted: ModelError | None = None
+    #: A tool has started under this loop, so another attempt would repeat its effects.
+    acted: bool = False
+    #: The caller's check is running. Its tools are no part of the attempt.
+    checking: bool = False
 
     @property
     def attempt(self) -> int:
@@ -116,6 +120,13 @@ def note_spent(usage: Usage) -> None:
     """Record the running call's usage so far, which counts even if it is cancelled or falls silent."""
     if (frame := _FRAME.get()).idle is not None:
         frame.spent = usage
+
+
+def note_effect() -> None:
+    """Say that a tool is about to run, so that no enclosing loop starts its work again."""
+    tally = TALLY.get()
+    while tally is not None and not tally.checking:
+        tally.acted, tally = True, tally.outer
 
 
 def check_budgets(scope: Scope) -> None:

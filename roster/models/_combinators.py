@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import inspect
 import logging
+import math
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from typing import Any, Self, TypeAlias, TypeVar
 
 import attrs
 
-from ._ask import Askable, Prompt, as_messages
-from ._attempts import ATTEMPTS, ESCALATE_AFTER, answer, counting, run_attempts
+from ._ask import Askable, Prompt, as_messages, check_model
+from ._attempts import ATTEMPTS, ESCALATE_AFTER, answer, counting, note_not_repeated, run_attempts
 from ._call import Delegating, call_once
 from ._emit import Output, staged, standing_for
-from ._errors import BudgetExceeded, ModelError
+from ._errors import BudgetExceeded, ModelError, NoModel
 from ._types import Chunk, Emit, Message, Model, Reply, Request, Usage
 
 R = TypeVar("R")
@@ -28,8 +29,7 @@ class Combinator(Askable, Delegating):
 
     def __init__(self, *inner: Model) -> None:
         for model in inner:
-            if not callable(model):
-                raise TypeError(f"a model is an async function (request, emit), not {type(model).__name__}")
+            check_model(model)
         self.inner = inner
         self._entries: list[AsyncExitStack] = []
 
@@ -120,7 +120,7 @@ class _Fallback(Combinator):
 
     async def __call__(self, request: Request, emit: Emit) -> Reply[Any]:
         output = Output(emit)
-        with Bill() as bill:
+        with Bill() as bill, counting(math.inf) as tally:
             for index, model in enumerate(self.inner):
                 is_last = index + 1 == len(self.inner)
                 stage = f"fallback {index}" if index else "primary"
@@ -130,6 +130,9 @@ class _Fallback(Combinator):
                     break
                 except self._on as error:
                     if is_last or output.reached_caller or isinstance(error, BudgetExceeded):
+                        raise
+                    if tally.acted:
+                        note_not_repeated(error)
                         raise
                     if isinstance(error, ModelError):
                         bill.usage += error.usage
@@ -141,14 +144,15 @@ class _Fallback(Combinator):
 def fallback(
     primary: Model,
     *others: Model,
-    on: Errors = ModelError,
+    on: Errors | None = None,
     on_fallback: OnFallback | None = None,
 ) -> Combinator:
-    """Ask each model in turn while they fail with one of the errors ``on``, before any output.
+    """Ask each model in turn while they fail with one of the errors ``on``, before any output or tool.
 
+    By default those are any ``ModelError``, and a seat's ``RosterExhausted`` or ``LeaseTimeout``.
     ``on_fallback(error, next_model)`` is told of each move. Stages: ``primary``, ``fallback N``.
     """
-    return _Fallback(primary, *others, on=on, hook=on_fallback)
+    return _Fallback(primary, *others, on=(ModelError, NoModel) if on is None else on, hook=on_fallback)
 
 
 class _TwoPass(Combinator):

@@ -86,7 +86,7 @@ class CommandModel:
     def __repr__(self) -> str:
         return f"CommandModel({self._program!r})"
 
-    def identity(self, *, settings: bool = False) -> str:
+    def _identity(self, *, settings: bool = False) -> str:
         """What tells this model from others, with ``settings`` down to all that may change its answers."""
         facts: list[object] = [self._argv, self.model_name]
         if settings:
@@ -118,6 +118,8 @@ class CommandModel:
     async def _run(self, task: CommandTask, prompt: str, output: _Output) -> Finished:
         inherited = os.environ if self._inherit_env and not task.clean_env else clean_environment()
         env = {**inherited, **self._env}
+        if task.clean_env and not {"-m", "-c"}.isdisjoint(self._argv):
+            env.setdefault("PYTHONSAFEPATH", "1")  # or Python would import the folder's files as modules
         cwd = task.cwd or self._cwd
         if cwd is not None:
             if not os.path.isdir(cwd):

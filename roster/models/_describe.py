@@ -1,6 +1,6 @@
 """What a model is, seen through its combinators.
 
-A combinator has ``inner``, a tuple of models. A provider has ``model_name`` and ``identity(settings=)``.
+A combinator has ``inner``, a tuple of models. A provider has ``model_name`` and ``_identity(settings=)``.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ def model_name(model: Model) -> str | None:
 
 def identity(model: Model, *, settings: bool = False) -> str:
     """The provider, model and address, and with ``settings`` all else that changes answers. Never a key."""
-    if callable(own := getattr(model, "identity", None)):
+    if callable(own := getattr(model, "_identity", None)):
         return str(own(settings=settings))
     named = model if hasattr(model, "__qualname__") else type(model)
     name = f"{named.__module__}.{getattr(named, '__qualname__', '')}"

@@ -16,6 +16,10 @@ class ModelError(Exception):
         self.executor: str | None = None
 
 
+class NoModel(Exception):
+    """Marks the errors of a roster that has no executor to give, so that ``fallback`` moves on."""
+
+
 class RateLimited(ModelError):
     """Too many calls. ``retry_after`` is the positive number of seconds that the provider named."""
 

@@ -86,7 +86,7 @@ class Provider(Askable, Delegating):
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.model_name!r}, base_url={self._endpoint.address!r})"
 
-    def identity(self, *, settings: bool = False) -> str:
+    def _identity(self, *, settings: bool = False) -> str:
         """The provider, model and address, and with ``settings`` all else that changes answers. No key."""
         place = f"{self._SDK}:{self.model_name}@{self._endpoint.address}"
         if not settings:

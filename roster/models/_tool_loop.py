@@ -8,6 +8,7 @@ from typing import Any
 
 import attrs
 
+from ._call import note_effect
 from ._combinators import Bill, Combinator
 from ._errors import BadRequest, ModelError
 from ._tool import Tool, by_name
@@ -44,9 +45,10 @@ class _Conversation:
 
     async def _run(self, call: ToolCall) -> None:
         ready = prepare(self.tools, call)
-        add_message(
-            self.messages, await ready.run(uuid.uuid4().hex) if isinstance(ready, ReadyCall) else ready
-        )
+        if isinstance(ready, ReadyCall):
+            note_effect()
+            ready = await ready.run(uuid.uuid4().hex)
+        add_message(self.messages, ready)
 
 
 class _ToolLoop(Combinator):
@@ -68,7 +70,7 @@ class _ToolLoop(Combinator):
 def tool_loop(model: Model, tools: Iterable[Callable[..., Any]], *, max_turns: int = 25) -> Combinator:
     """Run the tools that the model calls, in parallel, and ask again until it answers. Stages: ``turn N``.
 
-    Put ``retry`` or a seat inside the loop: around it, a retry would run the tools again.
+    Put ``retry``, ``fallback`` or a seat inside the loop. Around it they give up once a tool has run.
     """
     if max_turns < 1:
         raise ValueError(f"max_turns must be at least 1, not {max_turns}")

@@ -8,6 +8,7 @@ from typing import Any, Literal, Protocol, TypeVar
 import anyio
 import attrs
 
+from ._errand import errand
 from ._tool import Tool, invoke, parse_arguments
 from ._types import Message, Reply, ToolCall
 
@@ -141,7 +142,7 @@ async def run_in_parallel(calls: Sequence[C], run: Callable[[C], Awaitable[None]
     try:
         async with anyio.create_task_group() as tasks:
             for call in calls:
-                tasks.start_soon(keeping_errors, call)
+                tasks.start_soon(errand(keeping_errors), call)
     finally:
         if errors:  # also when a deadline ended the wait, because a real error says more
             raise errors[0]

@@ -82,7 +82,7 @@ def holder_of(roster: Roster, role: str) -> Candidate | None:
 def cast_for(roster: Roster, role: str, *, may_borrow: bool = False) -> Cast:
     """Judge the roster as a seat in the present scope would. Executors that are out count too."""
     authors, avoided = avoided_by(roster, role)
-    role, states = current_scope().role_for(role), executors_of(roster)
+    role, states = current_scope()._role_for(role), executors_of(roster)
     states.sort(key=lambda state: (state.priority.get(role, 0), state.id))
     with_role = [_candidate(roster, state, role) for state in states if role in state.roles]
     lenders = [

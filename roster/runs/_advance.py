@@ -7,6 +7,7 @@ from typing import Any
 
 from ..actors._tasks import task_group
 from ..models._combinators import resolved
+from ..models._errand import errand
 from ..models._tool import by_name
 from ..models._tool_steps import describe_error
 from ..models._types import Message, Model
@@ -77,7 +78,7 @@ async def in_own_task(work: Callable[[], Awaitable[RunState]]) -> RunState:
         results.append(await work())
 
     async with task_group() as tasks:
-        tasks.start_soon(keep_result)
+        tasks.start_soon(errand(keep_result))
     if not results:
         raise RunError("a model or callback raised CancelledError, though nothing had cancelled the run")
     return results[0]

@@ -19,7 +19,7 @@ from ._format import Head
 
 def remember(head: Head, given: Scope) -> None:
     head.scope = attrs.evolve(given, holds=()).to_json()
-    for hold in given.holds:
+    for hold in given._holds:
         role = getattr(hold, "role", "")
         head.holders[role] = list(dict.fromkeys([*head.holders.get(role, ()), *hold.authors]))
 
@@ -33,7 +33,7 @@ class RunScope:
     @contextmanager
     def restored(self) -> Iterator[None]:
         """The saved scope on top of the caller's, whose label and authors the run keeps from now on."""
-        held_now = {author for hold in current_scope().holds for author in hold.authors}
+        held_now = {author for hold in current_scope()._holds for author in hold.authors}
         with scope(base=self._kept) as merged:
             self._kept = attrs.evolve(merged, budgets=self._kept.budgets, prefer=self._kept.prefer)
             self.note()

@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 import math
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Literal
 
 import anyio
@@ -37,7 +38,8 @@ from ._store import RunStore, StoredRun
 from ._stream import RunEvent
 
 _PAGE = 1000
-_POLL_SECONDS = 0.05
+#: A follower looks at the store less often the longer it has found nothing.
+_FIRST_PAUSE, _PAUSE_GROWTH, _LONGEST_PAUSE = 0.05, 1.25, 1.0
 
 
 @attrs.frozen(kw_only=True)
@@ -60,6 +62,7 @@ class Runs:
         self._store = store
         self._claim_ttl = claim_ttl
         self._threads = Threads()
+        self._followers: dict[str, set[anyio.Event]] = {}
 
     async def create(
         self, prompt: str | Iterable[Message], *, id: str | None = None, system: str | None = None
@@ -113,9 +116,15 @@ class Runs:
             return state
 
         claim = self._claim(run_id, revision)
-        recorder = Recorder(
-            state, lambda own, messages, events, last: claim.save(own.head, messages, events, last=last)
-        )
+
+        async def save(
+            own: Recorder, messages: Sequence[Message], events: Sequence[RunEvent], last: bool
+        ) -> None:
+            await claim.save(own.head, messages, events, last=last)
+            for saved in self._followers.get(run_id, ()):
+                saved.set()
+
+        recorder = Recorder(state, save)
 
         async def work() -> RunState:
             async with claim.held(recorder.stop):
@@ -204,6 +213,18 @@ class Runs:
             raise RunError(f"{pending_id} of run {run_id} is already answered")
         return await self.get(run_id)  # with the answers that others gave meanwhile
 
+    @contextmanager
+    def _next_save(self, run_id: str) -> Iterator[anyio.Event]:
+        """An event that is set when a slice of this ``Runs`` next saves the run."""
+        waiting = self._followers.setdefault(run_id, set())
+        waiting.add(saved := anyio.Event())
+        try:
+            yield saved
+        finally:
+            waiting.remove(saved)
+            if not waiting:
+                del self._followers[run_id]
+
     async def _page(self, run_id: str, after: int) -> tuple[Head, _Events]:
         head = _head(run_id, await self._stored(run_id, messages=False))
         if not 0 <= after <= head.seq:
@@ -233,14 +254,18 @@ class _Follower:
         return self
 
     async def __anext__(self) -> RunEvent:
+        pause = _FIRST_PAUSE
         while not self._ready:
-            head, events = await self._runs._page(self._run_id, self._after)
-            self._ready.extend(events)
-            self._after += len(events)
-            if not events:
-                if head.status in ENDED or head.status in WAITING:
-                    raise StopAsyncIteration
-                await anyio.sleep(_POLL_SECONDS)
+            with self._runs._next_save(self._run_id) as saved:
+                head, events = await self._runs._page(self._run_id, self._after)
+                self._ready.extend(events)
+                self._after += len(events)
+                if not events:
+                    if head.status in ENDED or head.status in WAITING:
+                        raise StopAsyncIteration
+                    with anyio.move_on_after(pause):
+                        await saved.wait()
+                    pause = min(pause * _PAUSE_GROWTH, _LONGEST_PAUSE)
         return self._ready.popleft()
 
 

@@ -16,7 +16,8 @@ import attrs
 
 from .._scope import NO_SETTINGS, Settings, scope
 from ..actors._tasks import task_group
-from ..models._attempts import answer
+from ..models._attempts import answer, counting
+from ..models._call import Tally
 from ..models._combinators import resolved
 from ..models._errors import CutShort, ModelError
 from ..models._tool_steps import describe_error, open_calls, reply_message, run_in_parallel, run_turns
@@ -65,6 +66,7 @@ class Slice:
         self._scope = RunScope(self._head, plan.model)
         self._settings = NO_SETTINGS
         self._steps = 0
+        self._model_call: Tally | None = None
         self._progressed = False
 
     @property
@@ -152,6 +154,7 @@ class Slice:
         message = reply_message(reply)
         json.dumps(write_message(message))  # what cannot be stored fails the step, and not the store
         self._keep(message)
+        self._model_call = None
         self._head.turns += 1
         self._head.calls = {
             call.id: CallProgress() for call in message.tool_calls if call.name in self._plan.tools
@@ -162,7 +165,7 @@ class Slice:
         specs = tuple(tool.spec for tool in self._plan.tools.values())
         request = Request(tuple(self.messages), tools=specs, settings=self._settings)
         try:
-            with scope(prefer=self._head.executor):
+            with scope(prefer=self._head.executor), counting(math.inf) as self._model_call:
                 reply = await answer(self._plan.model, request, emit)
         except ModelError as error:
             self._head.spend(error.usage)
@@ -198,6 +201,7 @@ class Slice:
         if await self._attempts(outcome, policy, attempt, self._plan.deadline):
             return
         self._stream.abandon_attempt("the slice ran out of time")
+        self._refuse_to_repeat(outcome, "the slice ran out of time")
         self._head.cuts += not self._progressed
         if self._head.cuts < MAX_CUTS:
             raise _Paused("timed_out")
@@ -228,12 +232,19 @@ class Slice:
             except Exception as error:  # outside the deadline's scope, so that it outranks the deadline
                 text = describe_error(error)
                 self._stream.abandon_attempt(text)
+                self._refuse_to_repeat(outcome, text)
                 self._head.failures += 1
                 delay = retry_delay(policy, error, self._head.failures)
                 if delay is None:
                     raise _Failed(outcome, text) from error
                 if self._head.outcome is None:
                     self._head.error = text
+
+    def _refuse_to_repeat(self, outcome: Outcome, text: str) -> None:
+        """A model that is itself a tool loop has effects of which the run has no record."""
+        call, self._model_call = self._model_call, None
+        if call is not None and call.acted:
+            raise _Failed(outcome, f"{text}; the model's own tools have run, so the step is not made again")
 
     async def _close(self) -> None:
         head = self._head

@@ -83,7 +83,7 @@ def assert_is_full(config):
     assert (review.timeout, review.max_wait, review.votes, review.verify) == (600, 120, 1, True)
     assert (config.fix.check, config.fix.rounds) == (("pytest", "-q"), 2)
     with config.scope():
-        assert (current_scope().effort, current_scope().role_for("judge")) == ("high", "reviewer")
+        assert (current_scope().effort, current_scope()._role_for("judge")) == ("high", "reviewer")
         assert current_scope().policy.settings["verifier"] == Settings(reasoning="max")
     assert "s3cret" not in repr(config)
 

@@ -10,12 +10,12 @@ from roster.events import (
     Event,
     EventBus,
     JournalError,
-    JournalReader,
     UnknownEvent,
     _journal,
     journal,
     read_journal,
 )
+from roster.events._journal import JournalReader
 from roster.leasing._events import ExecutorLeased, Relayed
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "journal-v1.jsonl"

@@ -106,7 +106,7 @@ async def test_siblings_never_see_each_others_holds(stage):
         for _ in "ab":
             jobs.append(s.start(work))
             await gate.reached()
-        assert current_scope().holds == ()
+        assert current_scope()._holds == ()
         gate.open()
         assert [await job.result() for job in jobs] == [True, True]
 

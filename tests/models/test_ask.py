@@ -220,3 +220,22 @@ async def test_a_purpose_around_a_stream_is_seen_by_no_other_task():
         await anyio.sleep(0.5)
         assert current_scope().purpose is None
     assert seen == {"x": ("x", "x"), "y": ("y", "y")}
+
+
+@pytest.mark.parametrize(
+    ("mistake", "told"),
+    [
+        ({"model": "gpt-5"}, "a model is an async function"),
+        ({"prompt": Message("user", "hi")}, "a list of Message"),
+        ({"settings": {"temperature": 0}}, "must be a Settings"),
+        ({"tools": [print]}, "use tool_loop"),
+    ],
+)
+async def test_an_argument_of_the_wrong_kind_is_named_before_any_call(mistake, told):
+    model = ScriptedModel()
+    arguments = {"model": model, "prompt": "hi", **mistake}
+    with pytest.raises(TypeError, match=told):
+        await ask(**arguments)
+    with pytest.raises(TypeError, match=told):
+        await stream(**arguments).__aenter__()
+    assert model.calls == 0

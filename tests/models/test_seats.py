@@ -6,6 +6,7 @@ from pydantic import BaseModel
 
 from roster import Executor, RosterExhausted, open_roster, scope
 from roster.models import (
+    AuthenticationFailed,
     CallFinished,
     Outage,
     Policy,
@@ -103,3 +104,14 @@ async def test_a_tool_loop_ends_in_typed_output_on_each_provider(server, provide
     with scope(bus=bus):
         reply = await tool_loop(server.model(provider), [add]).ask("Add", schema=Count)
     assert (reply.value.n, reply.usage.output_tokens, len(recorder.events)) == (42, 10, 2)
+
+
+async def test_fallback_moves_on_when_a_seat_has_no_executor_to_give():
+    spare = ScriptedModel("spare")
+    async with open_roster([Executor("e", ScriptedModel(AuthenticationFailed()), roles={"r"})]) as roster:
+        assert (await fallback(roster.seat("r"), spare).ask("?")).text == "spare"
+        with pytest.raises(RosterExhausted):
+            await fallback(roster.seat("r"), spare, on=Outage).ask("?")
+        await roster.resume("e")
+        await roster.exclude("e", reason="paused")
+        assert (await fallback(roster.seat("r", timeout=0), spare).ask("?")).text == "spare"
