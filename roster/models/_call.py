@@ -126,7 +126,9 @@ def note_effect() -> None:
     """Say that a tool is about to run, so that no enclosing loop starts its work again."""
     tally = TALLY.get()
     while tally is not None and not tally.checking:
-        tally.acted, tally = True, tally.outer
+        # A loop that will make no further attempt has no reason to limit those of later turns.
+        tally.acted, tally.limit = True, math.inf
+        tally = tally.outer
 
 
 def check_budgets(scope: Scope) -> None:

@@ -7,7 +7,7 @@ import math
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import anyio
 import attrs
@@ -38,6 +38,7 @@ from ._store import RunStore, StoredRun
 from ._stream import RunEvent
 
 _PAGE = 1000
+_STATUSES = (*get_args(Status), "unreadable")
 #: A follower looks at the store less often the longer it has found nothing.
 _FIRST_PAUSE, _PAUSE_GROWTH, _LONGEST_PAUSE = 0.05, 1.25, 1.0
 
@@ -183,6 +184,8 @@ class Runs:
 
     async def list(self, *, status: str | None = None) -> Sequence[RunSummary]:
         """Every run, or those with this status, the most recently saved first."""
+        if status not in (None, *_STATUSES):
+            raise ValueError(f"status must be one of {', '.join(_STATUSES)}, not {status!r}")
 
         def summaries() -> Sequence[RunSummary]:
             found = (_summary(self._store, run_id) for run_id in self._store.ids())

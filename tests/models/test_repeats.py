@@ -83,3 +83,12 @@ async def test_a_run_does_not_repeat_a_model_step_whose_own_tool_has_run(step):
     state = await advance(RunState.new("Pay"), loop, model_retry=Retry(3), budget=10)
     assert (state.outcome, payments) == ("model_step_failed", [1])
     assert "own tools have run" in state.error
+
+
+async def test_a_seat_around_a_loop_leaves_each_later_turn_its_own_attempts():
+    async def pay() -> str:
+        return "paid"
+
+    loop = tool_loop(retry(ScriptedModel(*[Outage(), PAY] * 10, "done")), [pay])
+    async with open_roster([Executor("a", loop, roles={"agent"})]) as roster:
+        assert (await roster.seat("agent").ask("Pay")).text == "done"

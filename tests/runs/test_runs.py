@@ -442,3 +442,8 @@ def test_a_loop_that_cancels_every_task_in_the_middle_of_a_save_damages_nothing(
             assert [ask.kind for ask in (await runs.advance("r1", model, tools=tools)).pending] == ["repeat"]
 
     asyncio.run(main())
+
+
+async def test_a_misspelt_status_is_an_error_and_not_an_empty_list(runs):
+    with pytest.raises(ValueError, match="finished"):
+        await runs.list(status="finshed")
