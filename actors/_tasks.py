@@ -12,9 +12,21 @@ from anyio.abc import TaskGroup
 @asynccontextmanager
 async def task_group() -> AsyncIterator[TaskGroup]:
     """Like ``anyio.create_task_group()``, but a lone error, the body's or a child's, leaves as itself."""
+    outside: BaseException | None = None
     try:
         async with anyio.create_task_group() as tasks:
-            yield tasks
+            try:
+                yield tasks
+            except anyio.get_cancelled_exc_class() as cancelled:
+                if tasks.cancel_scope.cancel_called:
+                    raise
+                # Unshielded, an outer scope that expired while the children end would keep an
+                # `asyncio.timeout()` from knowing its own cancellation, which would then escape both.
+                outside = cancelled
+                tasks.cancel_scope.shield = True
+                tasks.cancel_scope.cancel()
+        if outside is not None:
+            raise outside
         return
     except BaseExceptionGroup as group:
         # On trio, an outer scope's cancellation can ride along. The next checkpoint raises it again.

@@ -177,10 +177,11 @@ async def stream(
         tasks.start_soon(errand(chunks._fill), model, request)
         try:
             yield chunks
-        except anyio.get_cancelled_exc_class():
-            raise
         except BaseException as error:
             failure = error  # raised outside the task group, which would wrap it
+        # Unshielded, an outer scope that expired while we wait would keep an `asyncio.timeout()` between
+        # the two from knowing its own cancellation, which would then escape both.
+        tasks.cancel_scope.shield = True
         tasks.cancel_scope.cancel()
     if failure is not None:
         raise failure

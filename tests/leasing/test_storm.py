@@ -100,8 +100,15 @@ class Storm:
     async def disturbed(self, work):
         how, delay = self.random.random(), self.random.choice(MOMENTS)
         if how < 0.1:
-            with anyio.move_on_after(delay):
-                await work()
+            with anyio.move_on_after(delay) as limit:
+                try:
+                    await work()
+                except asyncio.CancelledError:
+                    # With anyio alone, too, an `asyncio.timeout()` inside a scope can expire at the same
+                    # instant as the scope, and then neither of them takes the cancellation for its own.
+                    if limit.cancel_called:
+                        await anyio.lowlevel.checkpoint()
+                    raise
         elif how < 0.2 and self.native:
             async with asyncio.timeout(delay):
                 await work()
