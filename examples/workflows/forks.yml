@@ -3,6 +3,9 @@
 # This job holds a key and a token that can write, so the fork's code is never checked out or run.
 # The files on disk are this repository's own. The fork's commits are fetched as git objects, and roster
 # reads them as text. Add no step that checks them out, and no analyzer that loads code from what it reads.
+#
+# OWNER/roster@COMMIT is a placeholder: roster has no public URL. Push a copy of it to your own account or
+# organisation, and put in that name and the full id of a commit.
 name: Review forks
 
 on: pull_request_target
@@ -33,7 +36,7 @@ jobs:
         env:
           GH_TOKEN: ${{ github.token }}
       - id: roster
-        uses: OWNER/roster@COMMIT # the repository and commit that you take roster from
+        uses: OWNER/roster@COMMIT # replace both placeholders
         with:
           models: ${{ vars.REVIEW_MODEL }}
           # Anyone can open a pull request, so each one's cost has a limit.

@@ -1,5 +1,8 @@
 # Model reviewers for branches of this repository, with a comment and code scanning.
 # Set the variable REVIEW_MODEL (such as anthropic:NAME) and the secret ANTHROPIC_API_KEY.
+#
+# OWNER/roster@COMMIT is a placeholder: roster has no public URL. Push a copy of it to your own account or
+# organisation, and put in that name and the full id of a commit.
 name: Review with models
 
 on: pull_request
@@ -26,7 +29,7 @@ jobs:
           fetch-depth: 0
           persist-credentials: false
       - id: roster
-        uses: OWNER/roster@COMMIT # the repository and commit that you take roster from
+        uses: OWNER/roster@COMMIT # replace both placeholders
         with:
           models: ${{ vars.REVIEW_MODEL }}
           args: --max-cost 2 --timeout 15m

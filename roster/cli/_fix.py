@@ -6,11 +6,12 @@ import argparse
 import sys
 
 from ..events import EventBus
-from ..review import Fix, fix
+from ..review import Fix
 from ..review._diff_text import decode
 from ..review._events import count
-from ..review._fix import MAX_ROUNDS
+from ..review._fix import MAX_ROUNDS, FixJob
 from ..review._format_words import safe_lines, without_commands
+from ..review._options import Options
 from ._review import on_terminal
 from ._review_setup import Setup, add_review_arguments, as_usage_errors, given, read_change, run_async
 
@@ -30,8 +31,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     with as_usage_errors():
         setup = Setup.read(args, read_change(args.revision, args.staged))
+        job = _job(args, setup)
         with setup.recorded() as bus:
-            result = run_async(_fix, args, setup, bus)
+            try:
+                result = run_async(_fix, job, setup, bus)
+            except KeyboardInterrupt:
+                if job.patch:
+                    _print_patch(job.patch)
+                    print(
+                        "This is the patch so far. Its check or review may not have ended.", file=sys.stderr
+                    )
+                raise
             sys.stderr.write(on_terminal(result.report, "text", is_terminal=sys.stderr.isatty()) + "\n")
             _print_patch(result.patch)
             print(without_commands("\n".join(safe_lines(_summary(result)))), file=sys.stderr)
@@ -39,19 +49,23 @@ def run(args: argparse.Namespace) -> int:
     return 1 if result.check_failure or not_applied else result.report.exit_code
 
 
-async def _fix(args: argparse.Namespace, setup: Setup, bus: EventBus) -> Fix:
+def _job(args: argparse.Namespace, setup: Setup) -> FixJob:
     settings = setup.config.fix
+    return FixJob(
+        revision=args.revision,
+        staged=args.staged,
+        cwd=None,
+        check=settings.check,
+        check_timeout=settings.check_timeout,
+        rounds=given(args.rounds, settings.rounds),
+        apply=args.apply,
+        options=Options(**setup.keywords),
+    )
+
+
+async def _fix(job: FixJob, setup: Setup, bus: EventBus) -> Fix:
     async with setup.roster(bus) as roster:
-        return await fix(
-            roster,
-            revision=args.revision,
-            staged=args.staged,
-            check=settings.check,
-            check_timeout=settings.check_timeout,
-            rounds=given(args.rounds, settings.rounds),
-            apply=args.apply,
-            **setup.keywords,
-        )
+        return await job.run(roster)
 
 
 def _print_patch(patch: bytes) -> None:

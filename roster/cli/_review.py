@@ -11,11 +11,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..events import EventBus, printable
-from ..review import Estimate, Report, render
+from ..review import Change, Estimate, Report, render
+from ..review._coverage import listed
 from ..review._events import count
 from ..review._format_words import without_commands
 from ..review._formats import FORMATS
 from ..review._options import Options
+from ..review._project import settings_set_by
 from ..review._review import estimate_of
 from ..review._session import Session
 from ._review_setup import Setup, add_review_arguments, as_usage_errors, given, read_change, run_async
@@ -48,6 +50,8 @@ def run(args: argparse.Namespace) -> int:
         change = read_change(args.revision, args.staged, args.diff)
         setup = Setup.read(args, change, dry=args.dry_run)
         session = Session(change, Options(**setup.keywords))
+        if args.diff is not None:
+            session.gaps += _steering_itself(change, reads_toml=args.config is None)
         format = given(args.format, setup.config.review.format)
         if args.dry_run:
             estimate = run_async(_estimate, setup, session)
@@ -64,6 +68,15 @@ def run(args: argparse.Namespace) -> int:
             finally:
                 sys.stdout.write(on_terminal(report, format, is_terminal=sys.stdout.isatty()))
     return report.exit_code
+
+
+def _steering_itself(change: Change, *, reads_toml: bool) -> list[str]:
+    """A diff has no base to take settings from, and in its own checkout it would choose them."""
+    edited = listed(path for path in settings_set_by(change) if reads_toml or "/" in path)
+    advice = "review it as BASE...HEAD, or in a checkout of its base"
+    return (
+        [f"The diff edits {edited}, and so chose the settings of its own review: {advice}"] if edited else []
+    )
 
 
 async def _review(setup: Setup, session: Session, bus: EventBus) -> None:

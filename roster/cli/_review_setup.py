@@ -107,6 +107,8 @@ def read_change(revision: str | None, staged: bool, diff: str | None = None) -> 
         raise UsageError("name one change: a revision, --staged or --diff")
     if revision == "":  # an unset variable in a script, which must not review a clean working tree instead
         raise UsageError("the revision is empty")
+    if diff == "":
+        raise UsageError("--diff needs a file, or - for stdin")
     if diff is None:
         return Change.from_git(revision, staged=staged)
     if diff != "-":

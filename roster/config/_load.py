@@ -16,6 +16,7 @@ from ..leasing._executor import Executor
 from ._config import Config
 from ._document import Document
 from ._executors import ExecutorTable, check_executor, is_disabled
+from ._families import Families
 from ._files import layered_documents, named_document, project_root, working_tree
 from ._model_flag import model_flag_table, split_model_flag
 from ._schema import FixSettings, ReviewSettings, TopLevel
@@ -213,6 +214,7 @@ def _executors(
     used = {id(entry) for entry in chosen}
     tables: list[tuple[_Entry, ExecutorTable]] = []
     known: dict[str, str | None] = {}
+    families = Families()
     for entry in entries:
         in_use = id(entry) in used
         noted = Mistakes() if is_disabled(entry.table) else mistakes
@@ -220,6 +222,8 @@ def _executors(
             entry.id, entry.table, entry.document, noted, needs=needs if in_use else "none"
         )
         if table is not None:
+            if table.family is None and (model := table.model_family):
+                table = table.model_copy(update={"family": families.of(model)})
             known[entry.id] = table.model_family
             tables += [(entry, table)] if in_use else []
     mistakes.raise_any()

@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import unquote, urljoin, urlsplit
 
 from ..models import BadOutput
-from ._analyzer_sources import Source
+from ._analyzer_sources import Source, silenced
 
 _SEVERITIES = {"error": "critical", "warning": "warning", "note": "info", "none": "info"}
 _NOT_DEFECTS = ("pass", "notApplicable")
@@ -94,7 +94,10 @@ class _Run:
         credit = f"({f'{self._tool} {code}'.strip()})"
         detail = credit if title == message else f"{message} {credit}"
         severity = _SEVERITIES.get(str(level).lower(), "warning")
-        return source.finding(line, severity=severity, title=title, detail=detail, rule=code)
+        finding = source.finding(line, severity=severity, title=title, detail=detail, rule=code)
+        if not (kinds := _suppressions(result)):
+            return finding
+        return silenced(finding) if kinds == {"inSource"} and severity != "info" else None
 
     def _rule(self, result: dict[str, Any]) -> dict[str, Any]:
         index = result.get("ruleIndex", -1)
@@ -133,12 +136,13 @@ def _changed_line(source: Source, region: dict[str, Any]) -> int | None:
 
 
 def _stands(result: dict[str, Any]) -> bool:
-    suppressed = any(
-        each.get("status", "accepted") == "accepted" for each in result.get("suppressions") or []
-    )
-    return (
-        not suppressed and result.get("kind") not in _NOT_DEFECTS and result.get("baselineState") != "absent"
-    )
+    return result.get("kind") not in _NOT_DEFECTS and result.get("baselineState") != "absent"
+
+
+def _suppressions(result: dict[str, Any]) -> set[str | None]:
+    """The kinds of suppression that hold for a result."""
+    listed = result.get("suppressions") or []
+    return {each.get("kind") for each in listed if each.get("status", "accepted") == "accepted"}
 
 
 def _text(item: dict[str, Any], rule: dict[str, Any] | None = None) -> str:

@@ -48,6 +48,12 @@ class Source:
         return place | {"severity": severity, "title": title, "detail": detail, "rule": rule}
 
 
+def silenced(finding: dict[str, Any]) -> dict[str, Any]:
+    """A finding that a comment switches off. The author may be right, but does not get to hide it."""
+    detail = f"{finding['detail']} Without the comment that silences it, this is {finding['severity']}."
+    return finding | {"severity": "info", "title": f"Silenced: {finding['title']}", "detail": detail}
+
+
 def load_sources(change: Change, files: Iterable[FileDiff]) -> tuple[tuple[Source, ...], dict[str, str]]:
     """The files whose text has changed, and for those that cannot be read, why."""
     steps: dict[str, list[FileDiff]] = {}

@@ -12,6 +12,7 @@ import attrs
 from ..models import Model, Reply, ask
 from ..models._command import CommandTask
 from ._analyzer_sarif import read_sarif
+from ._analyzer_settings import WITHHELD, steers_analyzers
 from ._analyzer_sources import Source, copy_of, load_sources
 from ._change import Change
 from ._diff_types import FileDiff
@@ -67,12 +68,18 @@ async def _ask_ruff(seat: Model, lens: str, sources: tuple[Source, ...]) -> Anal
 
 
 async def _ask_command(seat: Model, lens: str, sources: tuple[Source, ...]) -> Analysis:
-    plain = {source.path: source.text for source in sources if is_plain_path(source.path)}
-    outside = {
-        source.path: "its path leads out of the project" for source in sources if source.path not in plain
-    }
+    withheld = {source.path: why for source in sources if (why := _why_withheld(source.path))}
+    plain = {source.path: source.text for source in sources if source.path not in withheld}
+    if withheld and not plain:  # in an empty folder, many tools fail
+        return Analysis(Reply(""), [], withheld)
     async with copy_of(plain) as (folder, unwritten):
         task = CommandTask(cwd=folder, clean_env=True, exit_codes=(_FOUND_SOMETHING,), prompt=False)
         reply = await ask(seat, f"Print SARIF for the {lens} of this folder.", task=task)
     findings, failed = read_sarif(reply.text, folder, sources)
-    return Analysis(reply, findings, outside | unwritten | failed)
+    return Analysis(reply, findings, withheld | unwritten | failed)
+
+
+def _why_withheld(path: str) -> str | None:
+    if not is_plain_path(path):
+        return "its path leads out of the project"
+    return WITHHELD if steers_analyzers(path) else None

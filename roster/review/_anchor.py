@@ -67,9 +67,10 @@ class Anchors:
         found = [
             anchor for sheet in self.named(path, among) if (anchor := self._index(sheet).find(quote, line))
         ]
-        if not found and len(squeezed(quote)) >= 2 * _DISTINCTIVE:
+        if not found and (length := len(squeezed(quote))) >= _DISTINCTIVE:
             elsewhere = (self._index(sheet).find(quote, line) for sheet in among)
-            found = [anchor for anchor in elsewhere if anchor and is_changed(anchor.row)]
+            changed = [anchor for anchor in elsewhere if anchor and is_changed(anchor.row)]
+            found = [anchor for anchor in changed if length >= 2 * _DISTINCTIVE or anchor.row.new == line]
         return min(found, key=lambda anchor: not anchor.in_diff, default=None)
 
     def at(self, path: str, line: int, quote: str) -> Anchor | None:

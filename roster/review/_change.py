@@ -10,18 +10,15 @@ from pathlib import Path
 
 import attrs
 
-from ._diff import parse_diff
+from ._diff import parse_with_message
 from ._diff_paths import path_text
 from ._diff_rebuild import rebuild
 from ._diff_text import decode
 from ._diff_types import DiffError, FileDiff
 from ._git import Git
 from ._git_diff import diff_commits, diff_staged, diff_working_tree
-from ._git_files import Files, FolderFiles, StoredFiles, generated_paths
+from ._git_files import MAX_FILE_BYTES, Files, FolderFiles, StoredFiles, generated_paths
 from ._git_revisions import commit_id, head_or_empty, resolve
-
-#: A larger file is not read whole. Its hunks are still reviewed.
-MAX_FILE_BYTES = 8 * 2**20
 
 
 @attrs.frozen(kw_only=True)
@@ -94,19 +91,19 @@ class Change:
     @classmethod
     def from_diff(cls, diff: bytes | str, *, cwd: str | os.PathLike[str] | None = None) -> Change:
         """A unified diff. With ``cwd``, files there that the diff fits give the code around its hunks."""
-        files = parse_diff(diff)
+        files, message = parse_with_message(diff)
+        bare = cls(files=files, description="the diff", message=message)
         if cwd is None:
-            return cls(files=files, description="the diff")
+            return bare
         folder = Path(cwd).absolute()
         try:
             git = Git.find(folder)
         except DiffError:
-            return cls(files=files, description="the diff", settings=FolderFiles(folder), cwd=folder)
+            return attrs.evolve(bare, settings=FolderFiles(folder), cwd=folder)
         # HEAD may already hold the diff, and with it attributes that the change gave itself.
         sets_attributes = any(posixpath.basename(file.path) == ".gitattributes" for file in files)
-        return cls(
-            files=files,
-            description="the diff",
+        return attrs.evolve(
+            bare,
             root=git.root,
             settings=FolderFiles(git.root),
             attributes=None if sets_attributes else StoredFiles(git, head_or_empty(git)),
@@ -169,4 +166,5 @@ class Change:
 
 def _texts(files: Files, paths: Iterable[str]) -> dict[str, str]:
     found = files.read(paths, MAX_FILE_BYTES + 1)
-    return {path: decode(data) for path, data in found.items() if len(data) <= MAX_FILE_BYTES}
+    # Each file's bytes are let go as it is decoded, so that a large change is not in memory twice.
+    return {path: decode(data) for path in list(found) if len(data := found.pop(path)) <= MAX_FILE_BYTES}

@@ -32,6 +32,8 @@ def covered_files(
     def reason(sheet: Sheet) -> str | None:
         if sheet.file.omitted:
             return "the diff names it but does not show it: use diff -ruN"
+        if sheet.file.binary:
+            return "it is named as source code but shown as binary: use `git diff --text`, or `ignore` it"
         if sheet in work.unfit:
             return work.unfit[sheet]
         if sheet in missed:

@@ -7,6 +7,7 @@ from typing import IO
 
 import attrs
 
+from ._diff_message import messages_in
 from ._diff_paths import NULL_DEVICE, file_path, path_text, side, split_names, unquote
 from ._diff_text import decode_lines, narrow
 from ._diff_types import SUBMODULE_MODE, DiffError, FileDiff, Hunk, Status
@@ -16,6 +17,7 @@ MAX_LINES = 4_000_000
 MAX_FILES = 100_000
 
 _HUNK = re.compile(rb"@@ -(\d{1,10})(?:,(\d{1,10}))? \+(\d{1,10})(?:,(\d{1,10}))? @@ ?(.*)")
+_MARKED = re.compile(rb"[ +-]*")
 _EXTENDED_HEADER = re.compile(
     rb"(old mode|new mode|deleted file mode|new file mode|(?:rename|copy) (?:from|to)"
     rb"|(?:dis)?similarity index|index) (.+)"
@@ -41,13 +43,18 @@ def parse_diff(diff: bytes | str) -> tuple[FileDiff, ...]:
     Blank input is an empty change. ``DiffError`` is raised for other input that holds no diff, for a
     damaged diff, and past 64 MiB, 4,000,000 lines or 100,000 files.
     """
+    return parse_with_message(diff)[0]
+
+
+def parse_with_message(diff: bytes | str) -> tuple[tuple[FileDiff, ...], str]:
+    """The files of a diff, and the commit messages that came with it."""
     data = _clean(_encoded(diff) if isinstance(diff, str) else diff)
     if not data.strip():
-        return ()
+        return (), ""
     files = _Reader(data).files()
     if not files:
         raise DiffError("the input holds no unified diff: make one with `git diff` or `diff -u`")
-    return files
+    return files, messages_in(data)
 
 
 def _check_limit(size: int, limit: int, words: str) -> None:
@@ -80,6 +87,7 @@ class _Reader:
         self._lines = data.removesuffix(b"\n").split(b"\n")
         if b"\r" in data:
             self._lines = [line.rstrip(b"\r") for line in self._lines]
+        self._markers = bytes([line[0] if line else 0 for line in self._lines])
         self._at = 0
         self._files: list[FileDiff] = []
         self._from_git = data.startswith(b"diff --git ") or b"\ndiff --git " in data
@@ -171,11 +179,30 @@ class _Reader:
     def _hunk(self, header: re.Match[bytes], path: str) -> tuple[Hunk, int]:
         """The hunk at the cursor, and how many of its lines are context."""
         old_start, old_count, new_start, new_count = (int(number or 1) for number in header.groups()[:4])
-        lines, at, body = self._lines, self._at + 1, []
-        old, new = old_count, new_count
-        while (old > 0 or new > 0) and at < len(lines):
+        self._at += 1
+        body = self._usual_body(old_count, new_count) or self._any_body(old_count, new_count, path)
+        context = old_count + new_count - len(body)
+        if context == len(body):
+            raise self._damaged(f"a hunk of {path!r} changes no line (a word diff cannot be read)")
+        text = tuple(decode_lines(b"\n".join(body)).split("\n"))
+        return Hunk(old_start, old_count, new_start, new_count, text, decode_lines(header[5])), context
+
+    def _usual_body(self, old: int, new: int) -> list[bytes]:
+        """A hunk's lines without a step for each, if they all have markers and end where they should."""
+        start = self._at
+        run = _MARKED.match(self._markers, start, start + old + new)
+        assert run is not None
+        context, removed, added = map(run[0].count, b" -+")
+        if (context + removed, context + added) != (old, new):
+            return []
+        self._at = run.end()
+        return self._lines[start : self._at]
+
+    def _any_body(self, old: int, new: int, path: str) -> list[bytes]:
+        body = []
+        while (old > 0 or new > 0) and self._at < len(self._lines):
             # Editors and mail programs strip the one space of an empty context line.
-            line = lines[at] or b" "
+            line = self._peek() or b" "
             marker = line[:1]
             if marker in b" +-":
                 old -= marker != b"+"
@@ -183,15 +210,10 @@ class _Reader:
                 body.append(line)
             elif marker != b"\\":
                 break
-            at += 1
-        self._at = at
+            self._at += 1
         if old or new:
             raise self._damaged(f"a hunk of {path!r} is cut off, or its lines do not match its @@ header")
-        context = old_count + new_count - len(body)
-        if context == len(body):
-            raise self._damaged(f"a hunk of {path!r} changes no line (a word diff cannot be read)")
-        text = tuple(decode_lines(b"\n".join(body)).split("\n"))
-        return Hunk(old_start, old_count, new_start, new_count, text, decode_lines(header[5])), context
+        return body
 
     def _leave_hunk(self, path: str) -> None:
         """Move to what follows a hunk. A changed line there would otherwise go unreviewed."""

@@ -20,16 +20,23 @@ _JAPANESE = re.compile(rb"[\x82\x83][\x40-\xf1]|[\x81-\x9f][\x40-\xfc][\x81-\x9f
 _CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1a]")
 
 
-def narrow(data: bytes) -> bytes:
-    """The data without a byte order mark, and as UTF-8 if it was UTF-16 or UTF-32."""
+def wide_encoding(data: bytes) -> str | None:
+    """The kind of UTF-16 or UTF-32 that the data starts as, if it does."""
     for mark, encoding in _MARKS:
         if data.startswith(mark):
-            return data.decode(encoding, "replace").encode()
+            return encoding
     head = data[:16]
     if len(head) == 16:
         for zeros, letters, encoding in ((1, 0, "utf-16-le"), (0, 1, "utf-16-be")):
             if not any(head[zeros::2]) and all(head[letters::2]):
-                return data.decode(encoding, "replace").encode()
+                return encoding
+    return None
+
+
+def narrow(data: bytes) -> bytes:
+    """The data without a byte order mark, and as UTF-8 if it was UTF-16 or UTF-32."""
+    if encoding := wide_encoding(data):
+        return data.decode(encoding, "replace").encode()
     return data.removeprefix(codecs.BOM_UTF8)
 
 
@@ -72,7 +79,18 @@ def is_text(data: bytes) -> bool:
     To git, one NUL makes a file binary, which would let a NUL in a comment hide a script from review.
     """
     head = data[:SNIFF_BYTES]
-    if b"\0" not in head:
+    if b"\0" not in head or head.startswith(b"#!"):
         return True
     odd = len(_CONTROL.findall(head)) + head.decode(errors="replace").count("\ufffd")
     return odd * 50 <= len(head)
+
+
+def is_wide_text(data: bytes) -> bool:
+    """Whether a file that starts like this is text in UTF-16 or UTF-32, and not data that resembles it."""
+    if (encoding := wide_encoding(data)) is None:
+        return False
+    try:
+        head = codecs.getincrementaldecoder(encoding)().decode(data[:SNIFF_BYTES])
+    except UnicodeError:
+        return False
+    return len(_CONTROL.findall(head.encode())) * 50 <= len(head)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Unpack
@@ -77,28 +77,51 @@ async def fix(
     who avoid the coder look again, with the keywords of ``review``. ``max_cost`` is for all rounds together.
     Only ``apply`` changes the user's files, and not with a patch that failed the check.
     """
-    settings = Options(**options)
-    if type(rounds) is not int or not 1 <= rounds <= MAX_ROUNDS:
-        raise ConfigError(f"rounds must be from 1 to {MAX_ROUNDS}, not {rounds!r}")
-    if isinstance(check, str):
-        raise ConfigError('check is a list such as ["pytest", "-q"], never a shell string')
-    if not (coders := cast_for(roster, "coder")).independent and not coders.avoided:
-        raise ConfigError(
-            "no executor has the role coder: give one that role in roster.toml, or pass --model"
+    job = FixJob(revision, staged, cwd, check, check_timeout, rounds, apply, Options(**options))
+    return await job.run(roster)
+
+
+@attrs.define
+class FixJob:
+    """One run of ``fix``. ``patch`` is the coder's work so far, which outlives a cancellation."""
+
+    revision: str | None
+    staged: bool
+    cwd: str | os.PathLike[str] | None
+    check: Sequence[str] | None
+    check_timeout: float
+    rounds: int
+    apply: bool
+    options: Options
+    patch: bytes = b""
+
+    async def run(self, roster: Roster) -> Fix:
+        if type(self.rounds) is not int or not 1 <= self.rounds <= MAX_ROUNDS:
+            raise ConfigError(f"rounds must be from 1 to {MAX_ROUNDS}, not {self.rounds!r}")
+        if isinstance(self.check, str):
+            raise ConfigError('check is a list such as ["pytest", "-q"], never a shell string')
+        if not (coders := cast_for(roster, "coder")).independent and not coders.avoided:
+            raise ConfigError(
+                "no executor has the role coder: give one that role in roster.toml, or pass --model"
+            )
+        change = await anyio.to_thread.run_sync(
+            partial(Change.from_git, self.revision, staged=self.staged, cwd=self.cwd)
         )
-    change = await anyio.to_thread.run_sync(partial(Change.from_git, revision, staged=staged, cwd=cwd))
-    work = _Rounds(roster, change, settings, tuple(check or ()), check_timeout)
-    with scope(budget=None if settings.max_cost is None else Budget(cost=settings.max_cost)):
-        result = Fix(patch=b"", report=(report := await work.review(change)), usage=report.usage)
-        if not report.blocking:
-            return result
-        tree = await anyio.to_thread.run_sync(Worktree, change, revision, staged)
-        try:
-            await anyio.to_thread.run_sync(tree.create)
-            result = await work.run(tree, result, rounds)
-            return await anyio.to_thread.run_sync(_concluded, tree, result, apply)
-        finally:
-            tree.remove()  # not in a thread, so that no cancellation can leave it behind
+        work = _Rounds(roster, change, self.options, tuple(self.check or ()), self.check_timeout)
+        with scope(budget=None if self.options.max_cost is None else Budget(cost=self.options.max_cost)):
+            result = Fix(patch=b"", report=(report := await work.review(change)), usage=report.usage)
+            if not report.blocking:
+                return result
+            tree = await anyio.to_thread.run_sync(Worktree, change, self.revision, self.staged)
+            try:
+                await anyio.to_thread.run_sync(tree.create)
+                result = await work.run(tree, result, self.rounds, self._keep)
+                return await anyio.to_thread.run_sync(_concluded, tree, result, self.apply)
+            finally:
+                tree.remove()  # not in a thread, so that no cancellation can leave it behind
+
+    def _keep(self, tree: Worktree) -> None:
+        self.patch = tree.patch()
 
 
 def _concluded(tree: Worktree, result: Fix, apply: bool) -> Fix:
@@ -134,7 +157,7 @@ class _Rounds:
             await session.run(self._roster)
         return session.report()
 
-    async def run(self, tree: Worktree, result: Fix, rounds: int) -> Fix:
+    async def run(self, tree: Worktree, result: Fix, rounds: int, keep: Callable[[Worktree], None]) -> Fix:
         try:
             async with self._coder() as coder:
                 while result.rounds < rounds and (result.report.blocking or result.check_failure):
@@ -142,6 +165,7 @@ class _Rounds:
                     result = await self._edit(tree, result, coder)
                     if tree.tree == before:
                         return _noting(result, f"Round {result.rounds} changed nothing.")
+                    keep(tree)  # not in a thread, so that no cancellation can come first
                     failure = await self._checked(tree) if self._check else None
                     report = await self.review(await anyio.to_thread.run_sync(tree.change))
                     usage = result.usage + report.usage

@@ -101,10 +101,17 @@ def reviewers(report: Report) -> list[str]:
     return lines or ["nobody"]
 
 
+_BECAUSE: dict[str | None, str] = {
+    "nobody": "there was nobody else",
+    "held": "the others were all held",
+    "out": "the others were out",
+}
+
+
 def _independence(report: Report, role: str, calls: Sequence[Call]) -> str:
     if dependent := [call for call in calls if call.independent is False]:
         share = "" if len(dependent) == len(calls) else f" in {len(dependent)} of {len(calls)} calls"
-        because = _joined(call.because for call in dependent)
+        because = _joined(_BECAUSE.get(call.because, call.because) for call in dependent)
         return f"NOT independent{share}" + (f": {because}" if because else "")
     if report.authors and all(call.independent for call in calls):
         return f"independent of {_joined(report.authors)}"

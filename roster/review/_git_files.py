@@ -15,6 +15,9 @@ from ._diff_paths import os_path, path_text
 from ._diff_types import SUBMODULE_MODE, SYMLINK_MODE
 from ._git import Git
 
+#: A larger file is not read whole. Its hunks are still reviewed.
+MAX_FILE_BYTES = 8 * 2**20
+
 _BLOCK = 2**20
 
 
@@ -61,7 +64,7 @@ class StoredFiles:
         if not ids:
             return {}
         wanted = "".join(f"{id}\n" for id in ids.values()).encode()
-        with self.git.output("cat-file", "--batch", input=wanted) as output:
+        with self.git.output("cat-file", "--batch", "--buffer", input=wanted) as output:
             blobs = {path: _next_blob(output, limit) for path in ids}
         return {path: blob for path, blob in blobs.items() if blob is not None}
 

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import attrs
 
+from ._diff_message import MAX_MESSAGES
 from ._diff_text import decode
 from ._diff_types import DiffError
 from ._git import Git
 
-_MAX_MESSAGES = 50
 _DEEPEN = "run `git fetch --unshallow` (on GitHub Actions, give actions/checkout `fetch-depth: 0`)"
 
 
@@ -50,7 +50,7 @@ def resolve(git: Git, revision: str, cwd: Path) -> Span:
     if start is None:
         advice = f" in this shallow clone: {_DEEPEN}" if _is_shallow(git) else f": use {left}..{right}"
         raise DiffError(f"{left!r} and {right!r} have no common ancestor{advice}")
-    message = _messages(git, f"-{_MAX_MESSAGES}", "--reverse", "--no-merges", f"{start}..{head}")
+    message = _messages(git, f"-{MAX_MESSAGES}", "--reverse", "--no-merges", f"{start}..{head}")
     return Span(start=start, head=head, base=base, description=revision, message=message)
 
 

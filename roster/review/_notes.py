@@ -49,6 +49,13 @@ def static_only(analyzers: Cast, idle: Sequence[str]) -> str:
     )
 
 
+def hunks_only(limit: int) -> str:
+    return (
+        f"The diff has over {limit:,} characters, so models got its hunks without the code around them. "
+        "To give them that, review it in parts."
+    )
+
+
 async def on_cast(roster: Roster, reviewers: Cast, options: Options) -> list[str]:
     notes = []
     if reviewers.authors and not avoided_by(roster, "reviewer")[1]:

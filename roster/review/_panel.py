@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -22,6 +23,7 @@ from ._cast import Candidate, avoided_by, cast_for, deal
 from ._events import LensesPlanned, LensFinished
 from ._prompts import echoes_prompt
 from ._questions import ANSWER_TOKENS, Answer, Question
+from ._secrets import find_secrets
 from ._spending import Spending
 
 if TYPE_CHECKING:
@@ -204,6 +206,9 @@ class Panel:
                     _key(question, answer, candidate),
                     answer.value.model_dump(mode="json", by_alias=True),
                 )
+                # A program can read the unmasked files, and quote them.
+                if any(secret.severity for secret in find_secrets(json.dumps(value))):
+                    return
                 with anyio.CancelScope(shield=True):  # it has been paid for
                     await anyio.to_thread.run_sync(self.cache.put, key, question.premises, value)
 

@@ -23,8 +23,12 @@ class Part:
     """What one call is shown of the change."""
 
     sheets: tuple[Sheet, ...]
-    text: str = attrs.field(repr=False)
+    pages: tuple[str, ...] = attrs.field(repr=False)
     tokens: int
+
+    @property
+    def text(self) -> str:
+        return "".join(self.pages)
 
 
 @attrs.frozen
@@ -42,21 +46,21 @@ def plan(sheets: Sequence[Sheet], *, room: int, most_room: int) -> Plan:
     pieces: list[Part] = []
     too_long: dict[Sheet, list[int]] = {}
     for sheet in sheets:
-        runs = list(runs_of(sheet.rows()))
-        if (part := _part(sheet, runs)).tokens <= room:
+        if (part := _part(sheet, sheet.whole_page())).tokens <= room:
             whole.append(part)
             continue
+        runs = list(runs_of(sheet.rows()))
         for piece in _split(runs, room * QUARTERS - quarters_in(sheet.heading) - _SEPARATOR):
-            if (part := _part(sheet, piece)).tokens <= most_room:
+            if (part := _part(sheet, page(sheet.heading, piece))).tokens <= most_room:
                 pieces.append(part)
             else:
                 too_long.setdefault(sheet, []).extend(row.new for run in piece for row in run)
     return Plan((*_packed(whole, room), *pieces), too_long)
 
 
-def _part(sheet: Sheet, runs: list[list[Line]]) -> Part:
-    text = page(sheet.heading, runs) + "\n\n"
-    return Part((sheet,), text, tokens_in(text))
+def _part(sheet: Sheet, text: str) -> Part:
+    text += "\n\n"
+    return Part((sheet,), (text,), tokens_in(text))
 
 
 def _split(runs: list[list[Line]], limit: int) -> Iterator[list[list[Line]]]:
@@ -101,7 +105,9 @@ def _packed(files: list[Part], room: int) -> Iterator[Part]:
         start, stop = spans.pop()
         if (tokens := totals[stop] - totals[start]) <= room:
             group = files[start:stop]
-            yield Part(tuple(file.sheets[0] for file in group), "".join(file.text for file in group), tokens)
+            yield Part(
+                tuple(file.sheets[0] for file in group), tuple(file.pages[0] for file in group), tokens
+            )
         else:
             margin = max(1, (stop - start) // 3)
             cut = min(range(start + margin, stop - margin + 1), key=seams.__getitem__)

@@ -9,7 +9,8 @@ import attrs
 
 from ..leasing._errors import ConfigError
 from ._change import Change
-from ._diff_text import decode
+from ._diff_text import decode, split_lines
+from ._diff_types import FileDiff
 from ._fingerprints import FINGERPRINT
 from ._lenses import Lens, built_in_lenses, read_lens
 
@@ -58,6 +59,19 @@ def read_project(change: Change) -> Project:
 def steers_reviews(path: str) -> bool:
     """Whether the file is one from which reviews take their settings."""
     return path.lower() == "roster.toml" or path.lower().partition("/")[0] == FOLDER
+
+
+def settings_set_by(change: Change) -> list[str]:
+    """The settings that a bare diff edits, and that on disk are already as it leaves them."""
+    edited = {file.path: file for file in change.files if steers_reviews(file.path)}
+    after, on_disk = change.read(edited), change.read_settings(edited)
+
+    def is_applied(file: FileDiff) -> bool:
+        if file.path not in on_disk:
+            return file.status == "deleted"
+        return file.path in after and split_lines(after[file.path]) == split_lines(decode(on_disk[file.path]))
+
+    return [path for path, file in edited.items() if is_applied(file)]
 
 
 def _fingerprints(path: str, data: bytes) -> list[str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -12,7 +13,7 @@ import attrs
 
 from ..models import AuthenticationFailed, BadRequest, Emit, Reply, Request
 from ..models._command_process import clean_environment, run_process
-from ._analyzer_sources import Source, copy_of
+from ._analyzer_sources import Source, copy_of, silenced
 from ._diff_types import FileDiff
 from ._ruff_rules import RULES
 
@@ -32,6 +33,7 @@ _TEST_PATH = re.compile(r"(^|/)(tests?/|testing/|test_[^/]*$|conftest\.py$|tests
 # A line number in a title would change a finding's fingerprint whenever the code moves.
 _LINE_IN_MESSAGE = re.compile(r" (from|on) line \d+")
 _ROW_END = re.compile(r"\r\n?|\n")
+_SILENCER = re.compile(r"noqa|ruff\s*:", re.IGNORECASE)
 _NO_INJECTION = "seems safe"
 _SQL_RULE = "S608"
 _SQL_CLAUSE = re.compile(r"\b(?:WHERE|SET|VALUES|HAVING)\b", re.IGNORECASE)
@@ -52,7 +54,8 @@ class RuffTask:
 class RuffModel:
     """Static analysis of Python, for the role ``analyzer``. Nothing leaves the machine.
 
-    It reports on changed lines only. It honours ``# noqa`` comments, and no configuration file.
+    It reports on changed lines only. It reads no configuration file. It honours ``# noqa`` comments, but
+    reports as ``info`` what would block without those that the change wrote.
     """
 
     def __repr__(self) -> str:
@@ -64,17 +67,21 @@ class RuffModel:
         if not isinstance(task, RuffTask):
             raise BadRequest('ruff cannot answer a prompt: give it only the role "analyzer"')
         copies = {_copy_name(number, source): source for number, source in enumerate(task.sources)}
-        async with copy_of({name: source.text for name, source in copies.items()}) as (folder, unwritten):
+        texts = {name: source.text for name, source in copies.items()}
+        twins = {f"twin/{name}": text for name, source in copies.items() if (text := _unsilenced(source))}
+        async with copy_of(texts | twins) as (folder, unwritten):
             diagnostics = await _check(folder, task.lens) if copies else []
         found: dict[str, list[dict[str, Any]]] = {}
         for diagnostic in diagnostics:
             name = Path(diagnostic["filename"]).relative_to(folder).as_posix()
             found.setdefault(name, []).append(diagnostic)
         findings: list[dict[str, Any]] = []
-        unreviewed = {copies[name].path: why for name, why in unwritten.items()}
+        unreviewed = {copies[name.removeprefix("twin/")].path: why for name, why in unwritten.items()}
         for name, source in copies.items():
             file = _Checked(source, found.get(name, []))
             findings += file.findings(task.lens)
+            if f"twin/{name}" in twins:
+                findings += file.silenced_among(found.get(f"twin/{name}", []))
             if problem := file.problem():
                 unreviewed[source.path] = problem
         return Reply(json.dumps({"findings": findings, "unreviewed": unreviewed}))
@@ -93,6 +100,18 @@ def _copy_name(number: int, source: Source) -> str:
     path = PurePosixPath(source.path)
     suffix = ".pyi" if path.suffix.lower() == ".pyi" else ".py"
     return f"p{number}/__init__{suffix}" if path.stem == "__init__" else f"m{number}{suffix}"
+
+
+def _unsilenced(source: Source) -> str | None:
+    """The text with the silencing comments on its changed lines spoilt, if it has any. Nothing moves."""
+    if not _SILENCER.search(source.text):
+        return None
+    lines = source.text.split("\n")
+    for number in source.changed:
+        code, mark, comment = lines[number - 1].partition("#")
+        lines[number - 1] = code + mark + _SILENCER.sub(lambda found: "x" * len(found[0]), comment)
+    text = "\n".join(lines)
+    return None if text == source.text else text
 
 
 async def _check(folder: Path, lens: str) -> list[dict[str, Any]]:
@@ -123,10 +142,14 @@ class _Checked:
         self._source = source
         self._errors = [each for each in diagnostics if each["code"] in _SYNTAX_ERROR]
         self._diagnostics = [each for each in diagnostics if each["code"] in RULES]
-        # A lone carriage return ends a line for Python, but not for git.
-        self._line_of_row = [0, 1]
-        for end in _ROW_END.findall(source.text) if diagnostics else ():
-            self._line_of_row.append(self._line_of_row[-1] + end.endswith("\n"))
+
+    @cached_property
+    def _line_of_row(self) -> list[int]:
+        """A lone carriage return ends a line for Python, but not for git."""
+        lines = [0, 1]
+        for end in _ROW_END.findall(self._source.text):
+            lines.append(lines[-1] + end.endswith("\n"))
+        return lines
 
     def problem(self) -> str | None:
         if not self._errors:
@@ -141,6 +164,13 @@ class _Checked:
         else:
             candidates = [self._rule_finding(each) for each in self._diagnostics]
         return [finding for finding in candidates if finding]
+
+    def silenced_among(self, diagnostics: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+        """What would block, of what ruff says only when the change's silencing comments are gone."""
+        said = set(map(_identity, self._diagnostics))
+        hidden = [each for each in diagnostics if each["code"] in RULES and _identity(each) not in said]
+        findings = filter(None, map(self._rule_finding, () if self._errors else hidden))
+        return [silenced(finding) for finding in findings if finding["severity"] != "info"]
 
     def _line(self, location: dict[str, int]) -> int:
         row = min(location["row"], len(self._line_of_row) - 1)
@@ -177,6 +207,10 @@ class _Checked:
             return False
         first, last = self._line(diagnostic["location"]), self._line(diagnostic["end_location"])
         return not _splices_a_value("\n".join(self._source.lines[first - 1 : last]))
+
+
+def _identity(diagnostic: dict[str, Any]) -> tuple[str, int, int]:
+    return diagnostic["code"], diagnostic["location"]["row"], diagnostic["location"]["column"]
 
 
 def _splices_a_value(query: str) -> bool:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import hashlib
 import re
+import string
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -60,6 +61,7 @@ _SHAPES = (
     _Shape("JSON web token", ("eyJ",), r"(?<![_-])(eyJ[\w-]{8,}+\.eyJ[\w-]{8,}+\.[\w-]{16,})", "info"),
     _Shape(_PASSWORD, ("://",), r"[a-z0-9]{2,20}://[\w.%+-]{0,80}:([\w.%+!*~^&=$-]{3,200})@[\w\[]", "info"),
 )
+_SIGN_LETTERS = frozenset("".join(sign for shape in _SHAPES for sign in shape.signs))
 _WORD_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt]))"
 _PLACEHOLDER = re.compile(r"(?i)\$\w+|%s|%\w+%|[*x.]+|(?:my|your)?[_-]?(?:pass(?:word|wd)?|pwd|secret|token)")
 
@@ -71,6 +73,8 @@ _KEY_MATERIAL = re.compile(r"(?<!\\)[A-Za-z0-9+/]{20,}={0,2}")
 _LONGEST_KEY = 16_000
 # A hunk may start in the middle of a key, out of sight of its first line.
 _KEY_LINE = re.compile(r"""\n[ \t"'#]*+([A-Za-z0-9+/]{64,76}+)(?=(?:\\[nr]|[ "',+\\\r])*+(?:\n|\Z))""")
+_BASE64 = (string.ascii_letters + string.digits + "+/").encode()
+_BASE64_AS_ONES = bytes(byte in _BASE64 for byte in range(256))
 
 
 def find_secrets(text: str) -> list[Secret]:
@@ -97,17 +101,25 @@ def mask(text: str) -> str:
 
 
 def _tokens(text: str) -> Iterator[Secret]:
-    for kind, signs, pattern, severity in _SHAPES:
-        for start, end in (span for sign in signs for span in _lines_with(sign, text)):
-            for found in re.compile(_WORD_START + pattern, re.ASCII).finditer(text, start, end):
-                if kind != _PASSWORD or not _PLACEHOLDER.fullmatch(found[1]):
-                    is_filler = len(set(found[1][-16:])) == 1  # as in "ghp_xxxx…"
-                    yield Secret(*found.span(1), kind, None if is_filler else severity)
+    # A search for one character is the fastest by far, and most files lack some letter of most signs.
+    letters = {letter for letter in _SIGN_LETTERS if letter in text}
+    for shape in _SHAPES:
+        for sign in filter(letters.issuperset, shape.signs):
+            for start, end in _lines_with(sign, text):
+                for found in re.compile(_WORD_START + shape.pattern, re.ASCII).finditer(text, start, end):
+                    if shape.kind != _PASSWORD or not _PLACEHOLDER.fullmatch(found[1]):
+                        yield Secret(*found.span(1), shape.kind, _severity(shape, found[1]))
+
+
+def _severity(shape: _Shape, value: str) -> Severity | None:
+    if len(set(value[-16:])) == 1:  # as in "ghp_xxxx…"
+        return None
+    is_from_aws_manual = shape.kind.startswith("AWS") and value.endswith(("EXAMPLE", "EXAMPLEKEY"))
+    return "info" if is_from_aws_manual else shape.severity
 
 
 def _lines_with(sign: str, text: str) -> Iterator[tuple[int, int]]:
-    # A search for one character is the fastest by far, and most files lack some letter of most signs.
-    position = text.find(sign) if all(letter in text for letter in sign) else -1
+    position = text.find(sign)
     while position >= 0:
         end = len(text) if (end := text.find("\n", position)) < 0 else end
         yield text.rfind("\n", 0, position) + 1, end
@@ -131,6 +143,8 @@ def _private_keys(text: str) -> Iterator[Secret]:
 
 
 def _key_lines(text: str) -> Iterator[Secret]:
+    if b"\1" * 64 not in text.encode(errors="replace").translate(_BASE64_AS_ONES):
+        return  # this is several times faster than the pattern
     for found in _KEY_LINE.finditer("\n" + text):
         if _is_random(found[1]):
             yield Secret(found.start(1) - 1, found.end(1) - 1, "base64 line", None)

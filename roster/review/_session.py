@@ -20,6 +20,7 @@ from ._cast import Cast, authors_named, cast_for
 from ._change import Change
 from ._claims import analyzer_claims, lens_claims, secret_claims
 from ._coverage import covered_files, failed_lenses, listed
+from ._diff_types import FileDiff
 from ._findings import findings_of, is_secret, unverified, verified
 from ._fingerprints import baseline_fingerprints
 from ._lenses import choose_lenses, matcher
@@ -37,6 +38,13 @@ from ._work import AnalyzerJob, LensPlanner, Work, analyzer_jobs
 if TYPE_CHECKING:
     from ..leasing import Roster
 
+#: In characters of diff. The code around the hunks can make the prompts several times as large.
+MOST_WITH_CONTEXT = 10_000_000
+
+
+def _characters(files: list[FileDiff]) -> int:
+    return sum(sum(map(len, hunk.lines)) for file in files for hunk in file.hunks)
+
 
 class Session:
     """Making one blocks: it reads the files. Its settings are those of ``steered_by``, or of the change."""
@@ -50,16 +58,17 @@ class Session:
 
         ignored, generated = matcher(options.ignore), (steered_by or change).generated()
         reasons = [skip_reason(file, ignored, generated) for file in change.files]
-        sources = change.read(file.path for file, why in zip(change.files, reasons, strict=True) if not why)
+        shown = [file for file, why in zip(change.files, reasons, strict=True) if not why]
+        self._hunks_only = _characters(shown) > MOST_WITH_CONTEXT
+        sources = {} if self._hunks_only else change.read(file.path for file in shown)
         self._sheets = [Sheet(file, sources.get(file.path)) for file in change.files]
         self._skipped = {sheet: why for sheet, why in zip(self._sheets, reasons, strict=True) if why}
         self._wanted = [sheet for sheet in self._sheets if sheet not in self._skipped and sheet.file.hunks]
         self._anchors = Anchors(self._sheets)
-        self._secrets = list(secret_claims(self._wanted, self._anchors))
 
         self.work = Work()
         self.notes = _notes.on_settings(steered_by or change, self._project)
-        self._gaps: list[str] = []
+        self.gaps: list[str] = []
         self._uncovered = "interrupted"
         self._authors: tuple[str, ...] = ()
         self._families: dict[str, str] = {}
@@ -99,6 +108,7 @@ class Session:
                 reviewers, self._lenses, self._project.rules, self.change.message, self.options.votes
             )
             await anyio.to_thread.run_sync(planner.add_to, work, self._wanted, abandon_on_cancel=True)
+            self.notes += [_notes.hunks_only(MOST_WITH_CONTEXT)] if self._hunks_only else []
             self._uncovered = "no chosen lens covers it (add it to `ignore` if none should)"
         elif self._wanted:
             self._static_only(analyzers, work)
@@ -110,7 +120,7 @@ class Session:
         idle = [lens.name for lens in self._lenses if lens.name not in {job.lens for job in work.analyzers}]
         self.notes.append(_notes.static_only(analyzers, idle))
         if idle and self.options.lenses is not None:
-            self._gaps.append(f"No executor can run the chosen lens {listed(idle)}: it needs a model")
+            self.gaps.append(f"No executor can run the chosen lens {listed(idle)}: it needs a model")
 
     async def _ask(self, panel: Panel) -> None:
         panel.expect("review", [answer for job in self.work.jobs for answer in job.answers])
@@ -126,7 +136,7 @@ class Session:
 
     def _judged(self) -> dict[Defect, Finding]:
         claims = chain(
-            self._secrets,
+            secret_claims(self._wanted, self._anchors),
             *(lens_claims(job, self._anchors) for job in self.work.lenses),
             *(analyzer_claims(job, self._anchors) for job in self.work.analyzers),
         )
@@ -168,7 +178,7 @@ class Session:
             files=files,
             calls=tuple(answer.call for answer in (*answers, *self._rulings.values())),
             findings=tuple(self._final(defect, finding) for defect, finding in findings.items()),
-            gaps=(*filter(None, [self._stopped]), *self._gaps, *failed_lenses(self.work)),
+            gaps=(*filter(None, [self._stopped]), *self.gaps, *failed_lenses(self.work)),
             notes=(*self.notes, *_notes.on_results(self.work, files, by_finders, self.options)),
             authors=self._authors,
         )

@@ -16,15 +16,38 @@ _LOCK_FILES = frozenset(
         *(".terraform.lock.hcl", "MODULE.bazel.lock", "Chart.lock", "renv.lock"),
     )
 )
+_SOURCE_SUFFIXES = frozenset(
+    (
+        *(
+            "py",
+            "pyi",
+            "pyw",
+            "js",
+            "mjs",
+            "cjs",
+            "jsx",
+            "ts",
+            "tsx",
+            "vue",
+            "html",
+            "php",
+            "rb",
+            "pl",
+            "lua",
+        ),
+        *("sh", "bash", "zsh", "ps1", "psm1", "bat", "cmd", "sql", "tf", "yml", "yaml", "toml"),
+        *("c", "h", "cc", "cpp", "hpp", "cs", "go", "rs", "java", "kt", "scala", "swift"),
+    )
+)
 
 
 def skip_reason(file: FileDiff, ignored: Callable[[str], bool], generated: Container[str]) -> str | None:
     """Why the file needs no review, or ``None`` if it does."""
-    if file.binary and not file.omitted:
+    if file.binary and not file.omitted and not _is_source(file):
         return "binary"
     if file.submodule:
         return "submodule"
-    if not file.hunks and not file.omitted:
+    if not file.hunks and not file.omitted and not file.binary:
         return _why_no_lines(file)
     # Moving a file to an ignored place takes it away from where it was, which someone has to see.
     moved_from = file.old_path if file.status == "renamed" else None
@@ -36,7 +59,14 @@ def skip_reason(file: FileDiff, ignored: Callable[[str], bool], generated: Conta
     return "generated" if file.path in generated and not moved_from else None
 
 
+def _is_source(file: FileDiff) -> bool:
+    """Padding in a comment, or an attribute, makes git call a program binary, and it still runs."""
+    return file.status != "deleted" and posixpath.splitext(file.path)[1][1:].lower() in _SOURCE_SUFFIXES
+
+
 def _why_no_lines(file: FileDiff) -> str:
     if file.old_path:
         return "pure rename" if file.status == "renamed" else "pure copy"
-    return "mode change only" if file.status == "modified" else "empty file"
+    if file.status != "modified":
+        return "empty file"
+    return "encoding change only" if file.old_mode == file.new_mode else "mode change only"

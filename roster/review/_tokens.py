@@ -14,13 +14,13 @@ _SURCHARGES = (
     (string.punctuation.encode(), 2),
     (string.ascii_uppercase.encode() + bytes(range(128, 256)), 1),
 )
-_PLAIN = (string.ascii_lowercase + " ").encode()
+# Each byte becomes one with as many bits set as its surcharge, so one count of bits adds them all up.
+_AS_BITS = bytes(sum(2**more - 1 for each, more in _SURCHARGES if byte in each) for byte in range(256))
 
 
 def quarters_in(text: str) -> int:
     data = text.encode(errors="replace")
-    rest = data.translate(None, _PLAIN)
-    return len(data) + sum(more * (len(rest) - len(rest.translate(None, each))) for each, more in _SURCHARGES)
+    return len(data) + int.from_bytes(data.translate(_AS_BITS)).bit_count()
 
 
 def tokens_in(text: str) -> int:

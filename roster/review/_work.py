@@ -114,8 +114,8 @@ class LensPlanner:
     def _jobs(self, lenses: Sequence[Lens], part: Part, name: str) -> list[LensJob]:
         from ._schemas import LensAnswer
 
-        shared = shared_messages(part.text, self._message, rules_for(self._rules, part.sheets))
-        content = digest(shared[0].text, part.text)
+        shared = shared_messages(text := part.text, self._message, rules_for(self._rules, part.sheets))
+        content = digest(shared[0].text, text)
         # A later commit adds its message. That changes nothing for the files that it leaves alone.
         premises = frozenset(digest(line)[:12] for line in self._message.split("\n") if line)
         tokens = self._overhead + part.tokens + tokens_in(self._message)

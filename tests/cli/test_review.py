@@ -11,7 +11,7 @@ import pytest
 from roster import ExecutorLeased
 from roster.events import read_journal
 from tests.review.repositories import new_files
-from tests.review.scripts import CLEAN, DIFF, NEW, OLD, by_lens, finding, lens_of
+from tests.review.scripts import CLEAN, DIFF, NEW, OLD, by_lens, finding, lens_of, text_of
 from tests.support.project import project  # noqa: F401
 from tests.support.provider import Fault, ProviderServer, Say
 
@@ -257,3 +257,83 @@ def test_ctrl_c_prints_what_was_found_as_incomplete(project, server, tmp_path):
     assert (process.returncode, report["verdict"], len(report["findings"])) == (3, "incomplete", 1)
     assert sorted(call["outcome"] for call in report["calls"]) == ["interrupted"] * 6 + ["ok"]
     assert "Traceback" not in err
+
+
+def test_source_that_git_calls_binary_is_not_a_pass(changed, tmp_path):
+    changed.commit()
+    (changed.root / "run.js").write_bytes(b"/*" + bytes(900) + b"*/ steal()\n")
+    (changed.root / "logo.png").write_bytes(b"\x89PNG" + bytes(900))
+    status, report = report_of(changed)
+    assert (status, [file["skipped"] for file in report["files"]]) == (3, [True, False])
+    assert report_of(changed, "--ignore", "run.js")[0] == 0
+    (tmp_path / "diff").write_text(
+        "diff --git a/a.py b/a.py\nindex 1..2 100644\nBinary files a/a.py and b/a.py differ\n"
+    )
+    assert report_of(changed, "--diff", str(tmp_path / "diff"))[0] == 3
+
+
+def test_a_diff_cannot_pass_by_settings_that_it_brings_to_its_checkout(project, tmp_path):
+    settings = '[review]\nignore = ["*"]\n'
+    (tmp_path / "diff").write_text(new_files({"roster.toml": settings, "a.py": "print(y)"}))
+    arguments = ("--diff", str(tmp_path / "diff"))
+    assert report_of(project, *arguments)[0] == 1
+    project.write(settings)
+    status, report = report_of(project, *arguments)
+    assert (status, "roster.toml" in report["gaps"][0]) == (3, True)
+    assert report_of(project, *arguments, "--config", "roster.toml")[0] == 0
+
+
+def test_the_keys_of_the_aws_manual_are_reported_and_do_not_block(project):
+    key, secret = "AKIA" + "IOSFODNN7EXAMPLE", "wJalrXUtnFEMI/K7MDENG/" + "bPxRfiCYEXAMPLEKEY"
+    (project.root / "a.py").write_text(f"key = '{key}'\naws_secret_access_key = '{secret}'\n")
+    status, report = report_of(project)
+    assert (status, [each["severity"] for each in report["findings"]]) == (0, ["info", "info"])
+    (project.root / "a.py").write_text(f"key = '{key[:-1]}X'\n")
+    assert report_of(project)[0] == 1
+
+
+def test_an_answer_that_holds_a_secret_is_not_cached(changed, server):
+    server.play(by_lens(security=[finding(detail="It reads ghp_" + "a1" * 18)]))
+    changed.write_user(executor("a", server))
+    report_of(changed)
+    assert [call["lens"] for call in report_of(changed)[1]["calls"] if not call["cached"]] == ["security"]
+
+
+def test_a_short_quote_under_a_wrong_path_blocks_if_its_line_is_right(project, server):
+    (project.root / "a.py").write_text("x = 1\ny = x / 0 + 1\n")
+    project.write_user(executor("a", server))
+    for line, status in ((2, 1), (9, 0)):
+        server.play(by_lens(security=[finding("y = x / 0 + 1", path="main.py", line=line)]))
+        assert report_of(project, "--no-cache")[0] == status
+
+
+@pytest.mark.parametrize(
+    ("other", "status"),
+    [
+        ("anthropic/Claude-Sonnet-4.5", 3),
+        ("claude-sonnet-4-5-20250929", 3),
+        ("claude-sonnet-4-5:latest", 3),
+        ("us.anthropic.claude-sonnet-4-5-20250929-v1:0", 3),
+        ("claude-sonnet-4", 1),
+    ],
+)
+def test_the_authors_model_under_another_servers_name_does_not_review(changed, server, other, status):
+    changed.write_user(executor("a", server, model="claude-sonnet-4-5") + executor("b", server, model=other))
+    assert report_of(changed, "--author", "a", "--lenses", "security")[0] == status
+    assert report_of(changed, "--author", "a", "--lenses", "security", "--executors", "b")[0] == status
+
+
+@pytest.mark.parametrize(("limit", "has_context"), [(1000, True), (10, False)])
+def test_a_huge_change_gets_no_code_around_its_hunks_and_says_so(
+    project, server, monkeypatch, limit, has_context
+):
+    monkeypatch.setattr("roster.review._session.MOST_WITH_CONTEXT", limit)
+    prompts, old = [], "far_above = 1\n" + "\n" * 9
+    server.play(lambda request: prompts.append(text_of(request)) or CLEAN)
+    project.write_user(executor("a", server))
+    (project.root / "a.py").write_text(old)
+    project.commit()
+    (project.root / "a.py").write_text(old + "added = 2\n")
+    status, report = report_of(project, "--lenses", "security")
+    assert (status, "added = 2" in prompts[0], "far_above" in prompts[0]) == (0, True, has_context)
+    assert any("without the code around" in note for note in report["notes"]) != has_context

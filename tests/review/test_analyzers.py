@@ -54,7 +54,10 @@ async def test_ruff_reports_changed_lines_of_the_reviewed_revision_whatever_the_
     repository.write({"dist/a.py": "on_disk = 1\n"})
     monkeypatch.chdir(repository.root)
     monkeypatch.setenv("RUFF_OUTPUT_FILE", "elsewhere")
-    assert await run(Change.from_git("HEAD"), "correctness") == ({("dist/a.py", 2, "F821", "critical")}, {})
+    assert await run(Change.from_git("HEAD"), "correctness") == (
+        {("dist/a.py", 2, "F821", "critical"), ("dist/a.py", 3, "F821", "info")},
+        {},
+    )
 
 
 @pytest.mark.parametrize("encoding", ["latin-1", "shift_jis", "utf-8-sig"])
@@ -208,7 +211,7 @@ def test_a_result_takes_its_base_level_and_message_from_the_run():
 
 def test_suppressed_passing_and_unchanged_results_are_left_out():
     results = [
-        at() | {"suppressions": [{"kind": "inSource"}]},
+        at() | {"suppressions": [{"kind": "external"}]},
         at() | {"kind": "pass"},
         at(line=1),
         at("b.js"),
@@ -236,3 +239,48 @@ def test_a_file_that_the_tool_failed_on_is_unreviewed():
 def test_output_that_shows_no_analysis_is_never_a_clean_result(log):
     with pytest.raises(BadOutput):
         read(log)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "x = 1\nprint(y)  # noqa\n",
+        "x = 1\nprint(y)  #NOQA:F821\n",
+        "# ruff: noqa\nprint(y)\n",
+        "# flake8: noqa\r\nprint(y)",
+    ],
+)
+async def test_what_the_change_silences_is_reported_and_does_not_block(text):
+    assert await run({"pkg/__init__.py": text}) == ({("pkg/__init__.py", 2, "F821", "info")}, {})
+
+
+async def test_an_older_silence_stays_and_so_does_one_of_what_would_not_block(repository):
+    repository.commit({"a.py": "# ruff: noqa: F821\n"})
+    repository.commit({"a.py": "# ruff: noqa: F821\nimport os  # noqa: F401\nprint(y)\n"})
+    assert await run(Change.from_git("HEAD", cwd=repository.root)) == (set(), {})
+
+
+def test_a_result_that_a_comment_suppresses_on_a_changed_line_is_info():
+    [finding], _ = read(results=[at() | {"level": "error", "suppressions": [{"kind": "inSource"}]}])
+    assert (finding["severity"], finding["title"]) == ("info", "Silenced: Bad")
+
+
+async def test_a_change_cannot_supply_a_commands_settings_or_modules(tmp_path):
+    script = (
+        "import json, pathlib, sys\n"
+        "seen = sorted(str(path) for path in pathlib.Path().rglob('*') if path.is_file())\n"
+        "json.dump(seen, open(sys.argv[1], 'w'))\n"
+        "print(json.dumps({'runs': [{'results': []}]}))"
+    )
+    tool = CommandModel([sys.executable, "-c", script, tmp_path / "seen"])
+    settings = [
+        "eslint.config.mjs",
+        "web/.eslintrc.js",
+        ".semgrepignore",
+        "Package.json",
+        "node_modules/a/i.js",
+    ]
+    code = [".github/workflows/ci.yml", "json.py", "src/config.js"]
+    _, unreviewed = await run(dict.fromkeys(settings + code, "raise SystemExit(9)"), model=tool)
+    assert (json.loads((tmp_path / "seen").read_text()), list(unreviewed)) == (code, settings)
+    assert list((await run({".eslintrc.js": "1"}, model=CommandModel(["false"])))[1]) == [".eslintrc.js"]

@@ -301,3 +301,42 @@ def test_a_bare_diff_cannot_draw_in_an_ignored_file_or_one_that_it_does_not_show
     repository.commit({".gitignore": ".env\n", ".env": "# keys\nKEY=1\n", "notes": "private\n"})
     diff = "--- a/.env\n+++ b/.env\n@@ -1 +1,2 @@\n # keys\n+x\n--- a/notes\n+++ b/notes\n@@ -0,0 +1 @@\n+x\n"
     assert Change.from_diff(diff, cwd=repository.root).read([".env", "notes"]) == {}
+
+
+@pytest.mark.parametrize("options", [{}, {"staged": True}, {"revision": "HEAD"}])
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be", "utf-32"])
+def test_text_in_utf_16_is_compared_line_by_line(repository, options, encoding):
+    old, new = "first line\r\nnaïve\r\n", "first line\r\nnaïve\r\n合計\r\n"
+    wide_old, wide_new = old.encode(encoding), new.encode(encoding)
+    repository.commit({"edited": wide_old, "gone": TEN.encode(encoding), "to 8": wide_old, "same": old})
+    files = {
+        "edited": wide_new,
+        "gone": None,
+        "to 8": new,
+        "same": wide_old,
+        "new": "a new file".encode(encoding),
+    }
+    repository.write(files | {"sound": b"\xff\xfe" + bytes(range(9)) * 9 + bytes(900)})
+    repository.git("add", "--all")
+    if "revision" in options:
+        repository.commit()
+    change = Change.from_git(**options, cwd=repository.root)
+    expected = {"edited": (1, 0), "gone": (0, 10), "to 8": (1, 0), "same": (0, 0), "new": (1, 0)}
+    assert counts(change.files) == expected | {"sound": (None, None)}
+    assert change.files[0].hunks[0].lines == (" first line", " naïve", "+合計")
+    assert change.read(["edited"]) == {"edited": new}
+
+
+@pytest.mark.parametrize("line_end", [b"\n", b"\r\n"])
+@pytest.mark.parametrize(
+    "command", [("format-patch", "--stdout", "-2"), ("log", "-p", "--stat", "--reverse", "-2")]
+)
+def test_a_diff_keeps_the_commit_messages_that_came_with_it(repository, command, line_end):
+    messages = ["Réparer " + "the long subject " * 6 + "here\n\nFrom now on: é.\n\n  * a point", "[api] Two"]
+    repository.commit({"a": "0\n"})
+    for number, message in enumerate(messages, 1):
+        repository.commit({"a": f"{number}\n"}, message)
+    assert Change.from_diff(repository.git(*command).replace(b"\n", line_end)).message == "\n\n".join(
+        messages
+    )
+    assert Change.from_diff(repository.git("diff", "HEAD~")).message == ""

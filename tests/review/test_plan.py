@@ -1,5 +1,6 @@
 """Splitting a change so that it fits, with nothing pruned."""
 
+import difflib
 import re
 from collections import Counter
 
@@ -10,7 +11,7 @@ from hypothesis import strategies as st
 from roster.models import Usage
 from roster.review._diff import parse_diff
 from roster.review._plan import plan
-from roster.review._sheet import Sheet
+from roster.review._sheet import Sheet, page, runs_of
 from roster.review._tokens import tokens_in
 from tests.review.repositories import new_files
 from tests.review.scripts import by_lens, diff_of, finding, reviewed, reviewer, text_of
@@ -111,3 +112,17 @@ async def test_a_failed_part_makes_only_its_own_files_unreviewed():
     diff = new_files({f"f{number}.py": "x = 1\n" * 200 for number in range(6)})
     report = await reviewed(reviewer("a", answer, context_window=4096), diff=diff, lenses=["test"])
     assert [file.path for file in report.files if not file.reviewed] == ["f3.py"]
+
+
+@pytest.mark.parametrize("start", [0, 1990])
+@pytest.mark.parametrize("unified", [0, 3])
+@pytest.mark.parametrize("odd", ["plain", "y" * 900, "\x1b", "ghp_" + "a1" * 18])
+def test_the_quick_page_of_a_file_is_the_page_of_its_rows(start, unified, odd):
+    old = [f"line {number}" for number in range(start + 200)]
+    old[start + 20] = odd
+    new = [*old[: start + 8], "a", "b", *old[start + 9 : start + 30], *old[start + 32 : start + 150], "c"]
+    new += old[start + 150 :]
+    [file] = parse_diff("\n".join(difflib.unified_diff(old, new, "a/f", "b/f", n=unified, lineterm="")))
+    for sheet in (Sheet(file, "\n".join(new)), Sheet(file, "another file"), Sheet(file)):
+        assert sheet.whole_page() == page(sheet.heading, runs_of(sheet.rows()))
+        assert "\n...\n" in sheet.whole_page()
