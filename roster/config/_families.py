@@ -2,12 +2,7 @@
 
 from __future__ import annotations
 
-import re
-
-# A vendor's prefix as routers and Bedrock write it, and a date or tag that only pins a release.
-_DECORATION = re.compile(
-    r"\A.*/|\A(?:[a-z]{2,6}\.)?anthropic\.|(?:[-@]20\d\d-?\d\d-?\d\d|[-:]latest)?(?:-v\d:\d)?\Z"
-)
+from ..models._describe import plain_name
 
 
 class Families:
@@ -17,5 +12,4 @@ class Families:
         self._first: dict[str, str] = {}
 
     def of(self, model: str) -> str:
-        plain = _DECORATION.sub("", model.casefold()).replace(".", "-")
-        return self._first.setdefault(plain, model)
+        return self._first.setdefault(plain_name(model), model)

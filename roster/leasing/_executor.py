@@ -10,7 +10,7 @@ from typing import TypeVar
 import attrs
 
 from ..models import Model
-from ..models._describe import identity, model_name, model_names
+from ..models._describe import identity, model_name, model_names, plain_name
 from ._checks import check_count, check_name, check_names, check_seconds, hint
 from ._errors import ConfigError
 from ._records import Spec
@@ -106,6 +106,9 @@ def spec_of(executor: Executor) -> Spec:
     families = model_names(executor.model)
     if executor.family is not None and executor.family not in families:
         families = (executor.family,)
+    else:
+        plain = [plain_name(name) for name in families if plain_name(name) != name.casefold()]
+        families = tuple(dict.fromkeys((*families, *plain)))
     # Hashed, because it is stored, and a URL or a command line may hold a secret.
     digest = hashlib.sha256(identity(executor.model).encode(errors="replace")).hexdigest()[:16]
     return Spec(

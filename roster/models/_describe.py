@@ -5,7 +5,19 @@ A combinator has ``inner``, a tuple of models. A provider has ``model_name`` and
 
 from __future__ import annotations
 
+import re
+
 from ._types import Model
+
+# A vendor's prefix as routers and Bedrock write it, and a date or tag that only pins a release.
+_DECORATION = re.compile(
+    r"\A.*/|\A(?:[a-z]{2,6}\.)?anthropic\.|(?:[-@]20\d\d-?\d\d-?\d\d|[-:]latest)?(?:-v\d:\d)?\Z"
+)
+
+
+def plain_name(name: str) -> str:
+    """What the names that different servers give one model have in common."""
+    return _DECORATION.sub("", name.casefold()).replace(".", "-") or name
 
 
 def model_names(model: Model) -> tuple[str, ...]:

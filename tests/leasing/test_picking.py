@@ -249,3 +249,10 @@ async def test_a_release_repeats_the_fields_of_its_lease(stage):
         for name in ("lease", "executor", "role", "slot", "label", "purpose"):
             assert getattr(released, name) == getattr(leased, name)
         assert released.duration >= 0.019
+
+
+@pytest.mark.parametrize("spelling", ["openai/gpt-4o", "GPT-4o-2024-08-06", "gpt-4o:latest"])
+async def test_another_servers_name_for_a_model_is_the_same_family(stage, spelling):
+    names = {"a": "gpt-4o", "b": spelling, "c": "gpt-4o-mini"}
+    async with stage(*(executor(id, model=ScriptedModel(name=name)) for id, name in names.items())) as s:
+        assert [(await s.pick(avoid=author)).executor for author in "abab"] == ["c"] * 4
