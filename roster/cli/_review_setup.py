@@ -130,7 +130,7 @@ class Setup:
     @classmethod
     def read(cls, args: argparse.Namespace, change: Change, *, dry: bool = False) -> Setup:
         config = load_config_at(
-            lambda name: change.read_settings([name]).get(name),
+            lambda name: change._read_settings([name]).get(name),
             change.root or Path.cwd(),
             path=args.config,
             revision=change.base,
@@ -201,4 +201,4 @@ def _baseline(path: Path | None, change: Change) -> Path | bytes | None:
         return path
     places = {path.absolute(), path.resolve()}
     edited = next((file.path for file in change.files if change.root / file.path in places), None)
-    return path if edited is None else change.read_settings([edited]).get(edited)
+    return path if edited is None else change._read_settings([edited]).get(edited)

@@ -68,7 +68,7 @@ def load_sources(change: Change, files: Iterable[FileDiff]) -> tuple[tuple[Sourc
     sources, unread = [], {}
     for path in wanted:
         if path not in texts:
-            unread[path] = change.why_unread
+            unread[path] = change._why_unread
         elif (changed := _changed_lines(steps[path], split_lines(texts[path]))) is None:
             unread[path] = "its text is not what the diff shows"
         else:

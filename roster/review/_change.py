@@ -127,21 +127,21 @@ class Change:
         return {path: text for path, text in texts.items() if text is not None}
 
     @property
-    def why_unread(self) -> str:
+    def _why_unread(self) -> str:
         """Why ``read`` leaves out a text file, as a report says it."""
         if self._new is None:
             return "the diff shows only part of it, and no file on disk fits the diff"
         return f"it is over {MAX_FILE_BYTES >> 20} MiB, or cannot be read"
 
-    def read_settings(self, paths: Iterable[str]) -> dict[str, bytes]:
+    def _read_settings(self, paths: Iterable[str]) -> dict[str, bytes]:
         """Files that steer a review: from the base of a commit or range, and otherwise from disk."""
         return self._settings.read(paths, MAX_FILE_BYTES + 1, links=True) if self._settings else {}
 
-    def list_settings(self, folder: str) -> list[str]:
-        """The paths below ``folder`` that ``read_settings`` can be asked for."""
+    def _list_settings(self, folder: str) -> list[str]:
+        """The paths below ``folder`` that ``_read_settings`` can be asked for."""
         return self._settings.under(folder) if self._settings else []
 
-    def generated(self) -> frozenset[str]:
+    def _generated(self) -> frozenset[str]:
         """The changed paths that were marked ``linguist-generated`` before the change."""
         if self._attributes is None:
             return frozenset()

@@ -35,8 +35,8 @@ class Project:
 def read_project(change: Change) -> Project:
     """Read the folder as it is in the change's base."""
     lenses, rules, dismissed, unused = built_in_lenses(), [], [], []
-    paths = change.list_settings(FOLDER)
-    found = change.read_settings(paths)
+    paths = change._list_settings(FOLDER)
+    found = change._read_settings(paths)
     for path in paths:
         name = path.lower()
         if not any(kind.fullmatch(name) for kind in (_LENS, _RULES, _DISMISSED)):
@@ -64,7 +64,7 @@ def steers_reviews(path: str) -> bool:
 def settings_set_by(change: Change) -> list[str]:
     """The settings that a bare diff edits, and that on disk are already as it leaves them."""
     edited = {file.path: file for file in change.files if steers_reviews(file.path)}
-    after, on_disk = change.read(edited), change.read_settings(edited)
+    after, on_disk = change.read(edited), change._read_settings(edited)
 
     def is_applied(file: FileDiff) -> bool:
         if file.path not in on_disk:

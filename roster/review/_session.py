@@ -56,7 +56,7 @@ class Session:
         self._lenses = choose_lenses(known if options.lenses is None else options.lenses, known)
         self._baseline = baseline_fingerprints(options.baseline)
 
-        ignored, generated = matcher(options.ignore), (steered_by or change).generated()
+        ignored, generated = matcher(options.ignore), (steered_by or change)._generated()
         reasons = [skip_reason(file, ignored, generated) for file in change.files]
         shown = [file for file, why in zip(change.files, reasons, strict=True) if not why]
         self._hunks_only = _characters(shown) > MOST_WITH_CONTEXT

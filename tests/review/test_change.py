@@ -121,7 +121,7 @@ def test_reading_a_change_writes_nothing_in_the_repository(repository):
     before = everything()
     for options in ({}, {"staged": True}, {"revision": "HEAD"}):
         change = Change.from_git(**options, cwd=repository.root)
-        change.read(["a"]), change.generated()
+        change.read(["a"]), change._generated()
     assert everything() == before
 
 
@@ -154,9 +154,9 @@ def test_a_range_has_its_messages_its_heads_files_and_its_bases_settings(branche
     change = Change.from_git("main...topic", cwd=branches.root)
     assert change.message == "Add one\n\nIt was missing.\n\nAdd two"
     assert change.read(["two"]) == {"two": "1\n"}
-    assert change.read_settings(["roster.toml"]) == {"roster.toml": b"new"}
-    assert change.list_settings(".roster") == [".roster/rules.md"]
-    assert Change.from_git("main~", cwd=branches.root).read_settings(["roster.toml"]) == {}
+    assert change._read_settings(["roster.toml"]) == {"roster.toml": b"new"}
+    assert change._list_settings(".roster") == [".roster/rules.md"]
+    assert Change.from_git("main~", cwd=branches.root)._read_settings(["roster.toml"]) == {}
 
 
 def test_a_linked_worktree_and_a_bare_clone_work(branches, tmp_path):
@@ -241,7 +241,7 @@ def test_a_change_cannot_hide_text_as_binary_or_generated(repository, options):
     change = Change.from_git(**options, cwd=repository.root)
     assert [file.path for file in change.files if file.binary] == ["a.png"]
     assert counts(change.files)["nul.js"] == (11, 0)
-    assert change.generated() == {"sub/x.pb"}
+    assert change._generated() == {"sub/x.pb"}
 
 
 @pytest.mark.parametrize("revision", [None, "HEAD"])
@@ -254,8 +254,8 @@ def test_no_link_is_followed_out_of_the_repository(repository, tmp_path, revisio
     change = Change.from_git(revision, cwd=repository.root)
     outside = ["file", "folder/private", "../private", str(tmp_path / "private"), ".git/config", "a\0b"]
     assert change.read(outside) == {}
-    assert change.read_settings([*outside, "roster.toml"]) == {"roster.toml": b"inside"}
-    assert change.list_settings("folder") == []
+    assert change._read_settings([*outside, "roster.toml"]) == {"roster.toml": b"inside"}
+    assert change._list_settings("folder") == []
 
 
 @pytest.mark.parametrize("revision", [None, "HEAD"])
