@@ -59,6 +59,7 @@ class Account:
         ]
         hello["waiting"] = [codec.dump_request(claim) for claim in self.waiting.values()]
         if restarted:
+            hello["steered"] = dict(last_known.steered)
             hello["exclusions"] = [
                 [key, out.kind, out.reason, None if out.until is None else out.until - now]
                 for key, standing in directory.standings.items()

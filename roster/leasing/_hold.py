@@ -180,6 +180,7 @@ class Tenure:
             if self.block.id not in core.tenures:
                 raise self._released()
             core.desk.refresh()
+            core.desk.check()
             self._adopt_replacement()
             lease, offer = self.lease, core.offer(self.lease.executor)
             if not lease._in_force:

@@ -30,6 +30,7 @@ class Life:
         self.has_ended = False
         self._watching = watching
         self._ended = anyio.Event()
+        self._starting = anyio.CancelScope()
         self._draining = anyio.CancelScope()
         self._running: set[Runner] = set()
         self._adding: set[str] = set()
@@ -41,7 +42,10 @@ class Life:
         try:
             with anyio.CancelScope(shield=True):
                 async with task_group() as desk_tasks:
-                    await desk_tasks.start(core.desk.run)
+                    with self._starting:
+                        await desk_tasks.start(core.desk.run)
+                    if self._starting.cancelled_caught:
+                        return
                     async with task_group() as self._tasks:
                         self.ready.set()
                         await self.closing.wait()
@@ -68,6 +72,7 @@ class Life:
         if self.closing.is_set():
             return
         self.closing.set()
+        self._starting.cancel()
         self._draining.deadline = core.clock() + drain
         core.refusal = _CLOSED
         for lease in list(core.leases.values()):

@@ -13,6 +13,7 @@ import attrs
 
 from . import _ledger_json as codec
 from ._borrowing import under_holds
+from ._commands import Exclude, Resume
 from ._ledger import Ledger
 from ._records import Claim, Decision, Post, Refused, Waiting
 from ._snapshot import Exclusion
@@ -36,6 +37,8 @@ class Replica:
         #: The processes that may still claim leases, and until when. ``"-"`` stands for any unknown one.
         self.awaited: dict[str, float] = {}
         self.deferred: dict[str, Claim] = {}
+        #: When each key was last paused or resumed, which tells whose memory counts after a restart.
+        self.steered: dict[str, float] = {}
 
     @property
     def due(self) -> float:
@@ -83,15 +86,16 @@ class Replica:
             for member in list(self.members):
                 self._evict(member)
             return []
-        return codec.load_command(name, body).apply(self.ledger, origin, now)
+        change = codec.load_command(name, body)
+        is_steering = isinstance(change, Exclude | Resume) and change.kind in ("pause", None)
+        if is_steering and (post := self.ledger.directory.posts.get(body["executor"])):
+            self.steered |= {offer.spec.key: now for offer in post.offers.values()}
+        return change.apply(self.ledger, origin, now)
 
     def _greet(self, origin: str, seq: int, hello: dict[str, Any], now: float) -> list[Decision]:
         """Make the books agree with all that a process has and wants, whatever they said before."""
-        ledger = self.ledger
         self.members[origin] = Member(hello["ttl"], now + hello["ttl"], seq)
-        for key, kind, reason, seconds in hello["exclusions"]:
-            until = None if seconds is None else now + seconds
-            ledger.recall(key, Exclusion(kind=kind, reason=reason, until=until), tolerance=1.0)
+        self._recall(hello, now)
         for other, seconds in hello["awaited"].items():
             if other not in self.members:
                 self.awaited[other] = max(self.awaited.get(other, now), now + seconds)
@@ -104,10 +108,24 @@ class Replica:
             self._reclaim(spec, data)
         places = {claim.id: claim.order for claim in stale}
         for claim, _ in map(codec.load_claim, hello["waiting"]):
-            claim.order, claim.since = places.get(claim.id) or claim.order, now
+            # Its own word comes first, since a grant that it never heard of has moved it back.
+            claim.order, claim.since = claim.order or places.get(claim.id, 0), now
             self.deferred[claim.id] = claim
         self.awaited.pop(origin, None)
         return self._settle(now)
+
+    def _recall(self, hello: dict[str, Any], now: float) -> None:
+        """Take in the exclusions that a process remembers. Of two accounts of a pause, the later counts."""
+        theirs: dict[str, float] = hello.get("steered", {})
+        for key, time in theirs.items():
+            if time > self.steered.get(key, 0):
+                self.steered[key] = time
+                if standing := self.ledger.directory.standings.get(key):
+                    standing.exclusions.pop("pause", None)
+        for key, kind, reason, seconds in hello["exclusions"]:
+            if kind != "pause" or theirs.get(key, 0) >= self.steered.get(key, 0):
+                until = None if seconds is None else now + seconds
+                self.ledger.recall(key, Exclusion(kind=kind, reason=reason, until=until), tolerance=1.0)
 
     def _set_offers(self, origin: str, offers: list[list[Any]]) -> None:
         ledger, directory = self.ledger, self.ledger.directory
@@ -132,7 +150,8 @@ class Replica:
         post = directory.posts.setdefault(spec["id"], Post(codec.load_spec(spec), slots=spec["slots"]))
         stack = post.stacks.get(claim.slot)
         if stack is None:
-            fits = bool(self.awaited) or len(post.stacks) < post.slots
+            # An executor that everyone has removed gives no new leases, so none can be in the way.
+            fits = bool(self.awaited) or not post.offers or post.has_room(claim.want.role)
         else:
             shares = claim.borrowed or all(other.borrowed for other in stack)
             fits = shares and (bool(self.awaited) or stack[0].want.origin == claim.want.origin)
@@ -156,9 +175,14 @@ class Replica:
             return [*ledger.tick(now), *(Waiting(claim, GATE_CLOSED) for claim in self.deferred.values())]
         admitted = sorted(self.deferred.values(), key=lambda claim: claim.order or math.inf)
         self.deferred.clear()
+        # A place from before a restart may be taken. Copies would break a tie each in its own way.
+        taken = {claim.order for claim in ledger.claims.values() if claim.post is None}
         for claim in admitted:
             ledger.counter += 1
             claim.order, claim.want = claim.order or ledger.counter, under_holds(claim.want, ledger.holds)
+            while claim.order in taken:
+                claim.order += 1
+            taken.add(claim.order)
             ledger.restore(claim, None)
         decided = ledger.tick(now)
         for claim in admitted:
@@ -187,6 +211,7 @@ class Replica:
             "ledger": codec.dump(self.ledger),
             "members": {origin: attrs.astuple(member) for origin, member in self.members.items()},
             "awaited": self.awaited,
+            "steered": self.steered,
             "deferred": [codec.dump_claim(claim) for claim in self.deferred.values()],
         }
 
@@ -196,5 +221,6 @@ class Replica:
         replica.ledger = codec.load(data["ledger"])
         replica.members = {origin: Member(*fields) for origin, fields in data["members"].items()}
         replica.awaited = data["awaited"]
+        replica.steered = data.get("steered", {})
         replica.deferred = {claim.id: claim for claim, _ in map(codec.load_claim, data["deferred"])}
         return replica

@@ -235,5 +235,5 @@ class Roster:
         if self._life.has_ended:
             self._check_open()
         known = self._core.desk.ledger.directory.posts
-        if id not in known:
+        if id not in known and id not in self._core.runners:
             raise ConfigError(f"there is no executor {id!r} {hint(id, known)}")

@@ -13,7 +13,7 @@ import threading
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import TypeVar
 
 import anyio
 import attrs
@@ -29,6 +29,7 @@ from ._commands import Command
 from ._desk import Client, Desk
 from ._errors import ConfigError
 from ._events import StoreRestored, StoreUnavailable
+from ._outbox import Item, Outbox
 from ._records import Claim, Decision, Excluded, Refused, Resumed, Waiting
 from ._relay import Relay, encode
 from ._replica import Replica
@@ -38,26 +39,15 @@ from ._valkey_log import Entry, Log, OutOfStep
 T = TypeVar("T")
 
 _RECONNECT = 0.1
+#: Each attempt reads the stream again, which would keep a core busy while a server refuses our writes.
+_REST_PER_WORK = 10
+_LONGEST_REST = 0.4
 _OPEN_PATIENCE = 2.0
 #: How long a new server keeps its gate closed for processes that it knows nothing of.
 _RESTART_WINDOW = 0.5
 _CHECKPOINT_EVERY = 1000
-_BATCHES_IN_FLIGHT = 2
 #: A process gives up its leases this much before the others would take them, so that its calls have ended.
 _SAFE_PART = 0.9
-
-
-class _Item(NamedTuple):
-    command: list[Any]
-    then: tuple[Callable[[], object], ...] = ()
-    #: Whether it must be sent again after a ``hello``.
-    resend: bool = False
-
-
-class _Batch(NamedTuple):
-    sent_at: float
-    items: list[_Item]
-    events: list[Event]
 
 
 @attrs.define
@@ -85,9 +75,8 @@ class ValkeyDesk(Desk):
         self._epoch: str | None = None
         self._session: _Session | None = None
         self._session_scope = anyio.CancelScope()
-        self._outbox: list[_Item] = []
-        self._sent: dict[int, _Batch] = {}
-        self._seq = 0
+        self._outbox = Outbox()
+        self._replay_time = 0.0
         self._offset = 0.0
         self._heard_at = self._wrote_at = self.clock()
         self._safe_until = math.inf
@@ -106,23 +95,25 @@ class ValkeyDesk(Desk):
         claim.since = clock_time + self._offset
         self._account.waiting[claim.id] = claim
         if self._session is not None:
-            self._send(_Item(["ask", codec.dump_request(claim)]))
-        elif self.problem or not claim.waits:
+            self._send(Item(["ask", codec.dump_request(claim)], []))
+        if self.problem or (self._session is None and not claim.waits):
             self._turn_away([claim])
         return []
 
     def drop(self, lease: str, clock_time: float) -> list[Decision]:
         self._account.forget(lease)
         if self._session is not None:
-            self._send(_Item(["drop", lease]))
+            self._send(Item(["drop", lease], []))
         return []
 
     def submit(self, command: Command, *, then: Callable[[], object] | None = None) -> None:
         is_covered = self._account.covers(command)
-        self._send(_Item(codec.dump_command(command), (then,) if then else (), resend=not is_covered))
+        self._send(Item(codec.dump_command(command), [then] if then else [], resend=not is_covered))
+        if then and self._is_away():
+            self._go_on_without_store()
 
     def is_granting(self) -> bool:
-        return self._session is not None and self._session.greeted and not self._replica.awaited
+        return self._is_in_step() and not self._replica.awaited
 
     def unheard(self) -> list[Claim]:
         return [claim for claim in self._account.waiting.values() if claim.id not in self.ledger.claims]
@@ -133,13 +124,14 @@ class ValkeyDesk(Desk):
 
     async def flush(self) -> None:
         done = anyio.Event()
-        self._send(_Item(["mark", None], (done.set,), resend=True))
-        while not (done.is_set() or self.problem or self._has_left):
+        self._send(Item(["mark", None], [done.set], resend=True))
+        # While it reconnects, the ledger that the roster sees is still the old one.
+        while not ((done.is_set() and self._is_in_step()) or self._is_away() or self._has_left):
             await self._progress.wait()
 
     async def finish(self) -> None:
         if not self.problem:
-            self._send(_Item(["bye", None], (self._leave,), resend=True))
+            self._send(Item(["bye", None], [self._leave], resend=True))
         while not (self.problem or self._has_left):
             await self._progress.wait()
 
@@ -166,6 +158,8 @@ class ValkeyDesk(Desk):
     async def _keep_connected(self) -> None:
         give_up_at = self.clock() + _OPEN_PATIENCE
         while not self._has_left:
+            # Also after a lapse, or a `lease_ttl` that is shorter than a round trip would spin here.
+            next_attempt = self.clock() + _RECONNECT
             try:
                 with anyio.CancelScope() as self._session_scope, suppress(OutOfStep):
                     await self._hold_session()
@@ -177,7 +171,11 @@ class ValkeyDesk(Desk):
                 elif isinstance(cause, ValueError) or self.clock() > give_up_at:
                     is_about_url = str(cause).startswith("the store ")
                     raise ConfigError(str(cause) if is_about_url else problem) from None
-                await anyio.sleep(_RECONNECT)
+                rest = min(self._replay_time * _REST_PER_WORK, _LONGEST_REST)
+                next_attempt = self.clock() + max(rest, _RECONNECT)
+            if not self._has_left:
+                self._replay_time = 0.0
+                await anyio.sleep_until(next_attempt)
 
     async def _hold_session(self) -> None:
         async with AsyncExitStack() as stack:
@@ -202,31 +200,31 @@ class ValkeyDesk(Desk):
         epoch, checkpoint, tail, time = await _in_thread(
             partial(log.attach, restart=restart, quick_restart=quick)
         )
+        began = self.clock()
         if self._epoch is None:
-            self._offset = time - self.clock()
+            self._offset = time - began
         replica = Replica.load(json.loads(checkpoint)) if checkpoint else Replica()
         session = _Session(log, replica, epoch, tail[0])
+        if member := replica.members.get(self.origin):
+            self._outbox.confirm_through(member.seq)
         for entry in tail[1:] if checkpoint else tail:
             self._apply(session, entry)
+        if len(tail) > 2 * _CHECKPOINT_EVERY:  # Those whose turn it was had left.
+            session.checkpoint = session.last, json.dumps(replica.dump())
+        self._replay_time = self.clock() - began
         return session
 
     def _say_hello(self, session: _Session) -> None:
         if self.clock() >= self._safe_until:
             self._lose_all()
-        unconfirmed = [item for batch in self._sent.values() for item in batch.items] + self._outbox
-        events = [event for batch in self._sent.values() for event in batch.events]
-        self._relay.unsent.extend(events + self._relay.take_unsent())
-        self._sent.clear()
         self._turn_away([claim for claim in self._account.waiting.values() if not claim.waits])
-        covered = tuple(then for item in unconfirmed if not item.resend for then in item.then)
         hello = self._account.hello(
             self._replica,
             restarted=self._epoch not in (None, session.epoch),
             now=self.now(),
             away=self.clock() - self._heard_at,
         )
-        self._outbox = [_Item(["hello", hello], covered)]
-        self._outbox += [item for item in unconfirmed if item.resend]
+        self._relay.unsent.extend(self._outbox.start_over(hello) + self._relay.take_unsent())
         self._session = session
 
     def _on_greeted(self, session: _Session) -> None:
@@ -243,7 +241,19 @@ class ValkeyDesk(Desk):
         if is_news:
             self.client.bus.publish(StoreUnavailable(reason=reason))
             self._turn_away(list(self._account.waiting.values()))
-            self._made_progress()
+        self._go_on_without_store()
+        self._made_progress()
+
+    def _is_in_step(self) -> bool:
+        return self._session is not None and self._session.greeted
+
+    def _is_away(self) -> bool:
+        return self.problem is not None and self._session is None
+
+    def _go_on_without_store(self) -> None:
+        """Let executors join and leave at once. Nothing is granted before a ``hello`` has said so."""
+        for then in self._outbox.take_covered():
+            then()
 
     def _turn_away(self, claims: list[Claim]) -> None:
         why = self.problem or "the store is reconnecting"
@@ -255,8 +265,8 @@ class ValkeyDesk(Desk):
 
     # Writing
 
-    def _send(self, item: _Item) -> None:
-        self._outbox.append(item)
+    def _send(self, item: Item) -> None:
+        self._outbox.unsent.append(item)
         self._work.set()
 
     def _on_event(self, event: Event) -> None:
@@ -268,22 +278,19 @@ class ValkeyDesk(Desk):
 
     async def _keep_writing(self, session: _Session, link: Link) -> None:
         """Write all that has gathered as one entry, whenever few enough are still on their way."""
+        outbox = self._outbox
         while True:
-            if not self._outbox:  # A task that a grant has woken may be about to add to the grant's event.
+            if not outbox.unsent:  # A task that a grant has woken may be about to add to the grant's event.
                 await self._backend.checkpoint()
             if session.checkpoint:
                 link.write(partial(session.log.checkpoint, *session.checkpoint))
                 session.checkpoint = None
-            if (self._outbox or self._relay.unsent) and len(self._sent) < _BATCHES_IN_FLIGHT:
-                self._seq += 1
+            if (outbox.unsent or self._relay.unsent) and outbox.has_room:
                 self._wrote_at = self.clock()
-                batch = self._sent[self._seq] = _Batch(
-                    self._wrote_at, self._outbox, self._relay.take_unsent()
-                )
-                self._outbox = []
+                batch = outbox.seal(self._relay.take_unsent(), self._wrote_at)
                 commands = json.dumps([item.command for item in batch.items])
                 link.write(
-                    partial(session.log.append, self.origin, self._seq, commands, encode(batch.events))
+                    partial(session.log.append, self.origin, outbox.seq, commands, encode(batch.events))
                 )
             self._work = self._backend.new_event()
             await self._work.wait()
@@ -304,7 +311,7 @@ class ValkeyDesk(Desk):
         self._apply(session, entry)
         if entry.number % _CHECKPOINT_EVERY == 0 and entry.origin == self.origin:
             session.checkpoint = entry, json.dumps(session.replica.dump())
-        if session.checkpoint or self._outbox or self._relay.unsent:
+        if session.checkpoint or self._outbox.unsent or self._relay.unsent:
             self._work.set()
         if session.replica.due < self._alarm.deadline + self._offset:
             self._alarm.cancel()
@@ -315,7 +322,7 @@ class ValkeyDesk(Desk):
         lapsed, decisions = replica.pass_time(entry.time)
         accepted = replica.accepts(entry.origin, entry.seq, commands, entry.time)
         self._relay.receive(entry, lapsed, accepted=accepted)
-        batch = self._sent.pop(entry.seq, None) if accepted and entry.origin == self.origin else None
+        batch = self._outbox.sent.pop(entry.seq, None) if accepted and entry.origin == self.origin else None
         self._act_on(session, decisions, ours=batch is not None)
         is_live = session is self._session
         if batch and is_live:
@@ -359,8 +366,8 @@ class ValkeyDesk(Desk):
             self.check()
             now = self.clock()
             due = min(self._wrote_at + beat, self._replica.due - self._offset)
-            if due <= now and self._session and not self._outbox and not self._sent:
-                self._send(_Item(["mark", None]))
+            if due <= now and self._session and not (self._outbox.unsent or self._outbox.sent):
+                self._send(Item(["mark", None], []))
             wake_at = min(
                 max(due, now + min(beat / 4, 0.01 if self._session else _RECONNECT)), self._safe_until
             )

@@ -24,7 +24,9 @@ local log, meta = KEYS[1], KEYS[2]
 local version, run, fresh_epoch, restart = unpack(ARGV)
 local found = redis.call('HMGET', meta, 'version', 'run')
 if found[1] and found[1] ~= version then return {found[1]} end
-local whole = found[1] and redis.call('EXISTS', log) == 1
+local start = redis.call('HMGET', meta, 'checkpoint_id', 'checkpoint_number')
+local first = redis.call('XRANGE', log, start[1] or '-', '+', 'COUNT', 1)[1]
+local whole = found[1] and first and string.match(first[2][2], ' (%d+) ') == (start[2] or '1')
 if not whole then redis.call('DEL', log, meta) end
 if not whole or (run ~= '' and found[2] ~= run) then
   redis.call('HSET', meta, 'version', version, 'run', run, 'epoch', fresh_epoch)
@@ -85,6 +87,9 @@ class Log:
 
     def __init__(self, url: str) -> None:
         client, namespace = connect(url, timeout=_TIMEOUT)
+        from valkey.exceptions import NoScriptError
+
+        self._no_script = NoScriptError
         self._client: Any = client
         self._keys = (f"{{{namespace}}}:log", f"{{{namespace}}}:meta")
         self._append = ""
@@ -93,10 +98,10 @@ class Log:
     def attach(self, *, restart: str, quick_restart: str | None) -> Attachment:
         """Read the state so far, having begun a new epoch with ``restart`` if the server is a new one.
 
-        ``quick_restart`` serves instead on a server that has been up for long enough.
+        ``quick_restart`` serves instead where there is no sign of other processes.
         """
-        run, uptime = self._identity()
-        first = quick_restart if quick_restart and uptime >= _YOUNG else restart
+        run, is_quiet = self._identity()
+        first = quick_restart if quick_restart and is_quiet else restart
         version, *rest = self._client.eval(_ATTACH, 2, *self._keys, VERSION, run, os.urandom(6).hex(), first)
         if version != VERSION:
             raise ValueError(f"it has format {version}, and this roster reads {VERSION}; upgrade roster")
@@ -108,8 +113,12 @@ class Log:
         return Attachment(self._epoch, checkpoint, entries, int(seconds) + int(microseconds) / 1e6)
 
     def append(self, origin: str, seq: int, commands: str, events: str) -> None:
-        arguments = self._epoch, f"{origin} {seq}", commands, events
-        if not self._writer.execute_command("EVALSHA", self._append, 2, *self._keys, *arguments):
+        arguments = 2, *self._keys, self._epoch, f"{origin} {seq}", commands, events
+        try:
+            number = self._writer.execute_command("EVALSHA", self._append, *arguments)
+        except self._no_script:  # The server has forgotten the script, and so has not run it.
+            number = self._writer.eval(_APPEND, *arguments)
+        if not number:
             raise OutOfStep
 
     def read(self, after: str) -> list[Entry]:
@@ -124,14 +133,16 @@ class Log:
         """Also ends a read that another thread is blocked in."""
         self._client.connection_pool.disconnect()
 
-    def _identity(self) -> tuple[str, int]:
+    def _identity(self) -> tuple[str, bool]:
+        """This run of the server, and whether it is neither new nor has readers that a flush left waiting."""
         from valkey.exceptions import ResponseError
 
         try:
-            info = self._client.info("server")
+            info = self._client.info()
         except ResponseError:  # An ACL may forbid INFO. Then only an empty server is seen to have restarted.
-            return "", 0
-        return str(info.get("run_id", "")), int(info.get("uptime_in_seconds", 0))
+            return "", False
+        is_quiet = info.get("uptime_in_seconds", 0) >= _YOUNG and not info.get("blocked_clients")
+        return str(info.get("run_id", "")), is_quiet
 
 
 def _entry(id: str, head: str, commands: str, events: str) -> Entry:
