@@ -5,8 +5,9 @@ from __future__ import annotations
 import argparse
 from importlib.resources import files
 
+from .._folders import config_dir
 from ..config._files import project_root, repository_document
-from ..config._paths import FILE_NAME, config_dir
+from ..config._paths import FILE_NAME
 from ..config._trust import grant
 from ..events import printable
 from ._usage import UsageError

@@ -15,10 +15,11 @@ from typing import TypeVar
 import attrs
 from anyio.from_thread import start_blocking_portal
 
+from .._folders import cache_dir
 from .._scope import scope
 from ..config import Config
 from ..config._load import load_config_at
-from ..config._paths import cache_dir, store_url
+from ..config._paths import store_url
 from ..events import EventBus, JournalError, journal
 from ..leasing import Roster, open_roster
 from ..models._describe import model_name

@@ -6,9 +6,10 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
+from .._folders import config_dir
 from ..leasing._errors import ConfigError
 from ._document import Document, parse, read_bytes
-from ._paths import FILE_NAME, config_dir, repository_root
+from ._paths import FILE_NAME, repository_root
 from ._tables import Mistakes
 
 

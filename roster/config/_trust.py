@@ -8,9 +8,9 @@ import os
 import tempfile
 from pathlib import Path
 
+from .._folders import state_dir
 from ..leasing._errors import ConfigError
 from ._document import Document
-from ._paths import state_dir
 from ._schema import FixSettings, ReviewSettings, TopLevel
 from ._tables import Key, Table, dotted, spelling
 

@@ -43,7 +43,9 @@ async def open_runs(store: str | RunStore | None = None, *, claim_ttl: float = 5
 
 def open_store(url: str | None) -> SqliteStore | ValkeyStore:
     if url is None:
-        return SqliteStore(_state_folder() / "roster.db")
+        from .._folders import state_dir  # only the default store pays for importing platformdirs
+
+        return SqliteStore(state_dir() / "roster.db")
     if is_valkey_url(url):
         return ValkeyStore(url)
     return SqliteStore(sqlite_path(url))
@@ -59,13 +61,3 @@ def sqlite_path(url: str) -> Path:
     if path == ":memory:":
         raise RunStoreError("a store of runs is a file: to keep a run in memory, use roster.runs.advance")
     return Path(path).expanduser().absolute()
-
-
-def _state_folder() -> Path:
-    import platformdirs
-
-    chosen = Path(os.environ.get("XDG_STATE_HOME", ""))
-    folder = (
-        chosen / "roster" if chosen.is_absolute() else platformdirs.user_state_path("roster", appauthor=False)
-    )
-    return folder if folder.is_absolute() else Path.home() / ".local/state/roster"

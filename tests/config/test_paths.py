@@ -1,4 +1,5 @@
-from roster.config._paths import cache_dir, config_dir, state_dir, store_url
+from roster._folders import cache_dir, config_dir, state_dir
+from roster.config._paths import store_url
 
 
 def test_the_xdg_variables_are_honoured(private_home):

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from roster import ConfigError, load_config
+from roster._folders import state_dir
 from roster.config._load import load_config_at, load_store
-from roster.config._paths import state_dir
 from tests.support.project import project  # noqa: F401
 
 AGENT = '[executors.agent]\nprovider = "command"\ncommand = ["echo", "é"]\nroles = ["reviewer"]\n'

@@ -5,8 +5,8 @@ from collections import namedtuple
 
 import pytest
 
+from roster._folders import config_dir
 from roster.cli import main
-from roster.config._paths import config_dir
 
 Result = namedtuple("Result", "status out err")
 
