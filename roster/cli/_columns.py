@@ -7,8 +7,12 @@ from collections.abc import Iterable, Sequence
 from ..events import printable
 
 
-def print_columns(rows: Iterable[Sequence[str]]) -> None:
+def in_columns(rows: Iterable[Sequence[str]]) -> list[str]:
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+
+
+def print_columns(rows: Iterable[Sequence[str]]) -> None:
+    for line in in_columns(rows):
+        print(line)

@@ -17,6 +17,7 @@ from ..models import Message
 from ..runs import Pending, RunError, Runs, RunState, RunSummary, open_runs
 from ..runs._format import Status
 from ..runs._open import sqlite_path
+from ._columns import in_columns
 from ._usage import UsageError, add_config_argument
 
 _LONGEST_LINE = 400
@@ -115,18 +116,8 @@ def _table(runs: Sequence[RunSummary]) -> list[str]:
     for run in runs:
         saved = f"{datetime.fromtimestamp(run.updated):%Y-%m-%d %H:%M}" if run.updated else "-"
         note = _short(_ids(run.pending) or run.error or "")
-        rows.append(
-            (
-                printable(run.id),
-                run.status,
-                str(run.turns),
-                saved,
-                printable(run.label or "-"),
-                printable(note),
-            )
-        )
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        rows.append((run.id, run.status, str(run.turns), saved, run.label or "-", note))
+    return in_columns(rows)
 
 
 def _details(state: RunState) -> Iterator[str]:
