@@ -21,7 +21,7 @@ _ITEM = re.compile(r"""\s*(?:"([^"]*)"|'([^']*)'|((?:[^,{]|\{[^}]*\}?)+))""")
 _CHOICES = re.compile(r"\{([^{}]*,[^{}]*)\}")
 
 
-def _globs(globs: str | Iterable[str]) -> tuple[str, ...]:
+def as_globs(globs: str | Iterable[str]) -> tuple[str, ...]:
     return (globs,) if isinstance(globs, str) else tuple(globs)
 
 
@@ -34,7 +34,7 @@ class Lens:
 
     name: str
     prompt: str = attrs.field(repr=False)
-    files: tuple[str, ...] = attrs.field(default=(), kw_only=True, converter=_globs)
+    files: tuple[str, ...] = attrs.field(default=(), kw_only=True, converter=as_globs)
 
     def __attrs_post_init__(self) -> None:
         if not _NAME.fullmatch(self.name):

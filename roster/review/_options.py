@@ -11,7 +11,7 @@ from typing import Literal, TypeAlias, TypedDict
 import attrs
 
 from ..leasing._errors import ConfigError
-from ._lenses import Lens
+from ._lenses import Lens, as_globs
 from ._report import SEVERITY_RANK, Report
 
 FailOn: TypeAlias = Literal["critical", "warning", "info", "never"]
@@ -40,10 +40,6 @@ def _lenses(lenses: Iterable[str | Lens] | None) -> tuple[str | Lens, ...] | Non
     return None if lenses is None else (lenses,) if isinstance(lenses, str | Lens) else tuple(lenses)
 
 
-def _globs(globs: Iterable[str]) -> tuple[str, ...]:
-    return (globs,) if isinstance(globs, str) else tuple(globs)
-
-
 def _folder(folder: str | os.PathLike[str] | None) -> Path | None:
     return None if folder is None else Path(folder)
 
@@ -56,7 +52,7 @@ class Options:
     author: str | None = None
     allow_self_review: bool = False
     fail_on: FailOn = "warning"
-    ignore: tuple[str, ...] = attrs.field(default=(), converter=_globs)
+    ignore: tuple[str, ...] = attrs.field(default=(), converter=as_globs)
     baseline: Report | bytes | str | os.PathLike[str] | None = None
     cache: Path | None = attrs.field(default=None, converter=_folder)
     timeout: float | None = None
