@@ -73,10 +73,11 @@ class Panel:
         if self.cache is None or not questions:
             return []
         found = await anyio.to_thread.run_sync(_look_up, self.cache, questions, abandon_on_cancel=True)
+        roles = {answer.call.role for _, answer, _, _ in found}
+        has_authors = {role: bool(avoided_by(self.roster, role)[0]) for role in roles}
         for question, answer, candidate, value in found:
             borrowed = candidate is question.lender
-            named = bool(avoided_by(self.roster, answer.call.role)[0])
-            independent = False if borrowed else True if named else None
+            independent = False if borrowed else True if has_authors[answer.call.role] else None
             answer.value, answer.finished = value, True
             answer.update(outcome="ok", error=None, cached=True, executor=candidate.id)
             answer.update(independent=independent, because="nobody" if borrowed else None)

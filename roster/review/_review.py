@@ -120,9 +120,8 @@ async def estimate_of(session: Session, roster: Roster) -> Estimate:
         }
     asked = [question for question in questions if question.first_choice for _ in question.open]
     best = {each.id: each for question in asked for each in question.first_choice}.values()
-    takers = [
-        each for each in best if each.rank == min(other.rank for other in best) or session.options.votes > 1
-    ]
+    first_rank = min((each.rank for each in best), default=None)
+    takers = [each for each in best if each.rank == first_rank or session.options.votes > 1]
     input_tokens = sum(question.tokens for question in asked)
     prices = await prices_of(takers, input_tokens // len(asked)) if asked else [0.0]
     known = [price for price in prices if price is not None]
