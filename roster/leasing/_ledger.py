@@ -148,10 +148,7 @@ class Ledger:
     def _keep_avoiding(self, name: str, families: set[str]) -> None:
         """The work that waiters are to review was written by the model that the id has just given up."""
         lines = [line for line in self.lines.in_order if name in map(str.casefold, line.want.avoid)]
-        for waiter in [waiter for line in lines for waiter in line.claims.values()]:
-            self.lines.remove(waiter)
-            waiter.want = waiter.want._replace(avoid=tuple(sorted({*waiter.want.avoid, *families})))
-            self.lines.add(waiter)
+        self.lines.amend(lines, lambda want: want._replace(avoid=tuple(sorted({*want.avoid, *families}))))
 
     def leave(self, origin: str, executor: str, now: float) -> list[Decision]:
         """Give no more leases on an executor. Those in force go on."""
@@ -321,10 +318,7 @@ class Ledger:
         if claim.hold is None or not self.lines.nested:
             return False
         inside = [line for line in self.lines.in_order if claim.hold in line.want.within]
-        for waiter in [waiter for line in inside for waiter in line.claims.values()]:
-            self.lines.remove(waiter)
-            waiter.want = under_holds(waiter.want, self.holds)
-            self.lines.add(waiter)
+        self.lines.amend(inside, lambda want: under_holds(want, self.holds))
         return bool(inside)
 
     def _serve(self, now: float, decided: list[Decision], *, freed: Post | None = None) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections import OrderedDict
+from collections.abc import Callable
 
 from ._records import Claim, Want
 
@@ -59,6 +60,13 @@ class Lines:
             else:
                 del self.by_want[line.want]
                 self._count(line.want, -1)
+
+    def amend(self, lines: list[Line], change: Callable[[Want], Want]) -> None:
+        """Change what the waiters in ``lines`` want. Each keeps its place in the order of arrival."""
+        for waiter in [waiter for line in lines for waiter in line.claims.values()]:
+            self.remove(waiter)
+            waiter.want = change(waiter.want)
+            self.add(waiter)
 
     def _place(self, line: Line) -> None:
         line.first = first = next(iter(line.claims.values()))
