@@ -27,9 +27,8 @@ class Life:
         self.core = core
         self.ready = anyio.Event()
         self.closing = anyio.Event()
-        self.has_ended = False
+        self.ended = anyio.Event()
         self._watching = watching
-        self._ended = anyio.Event()
         self._starting = anyio.CancelScope()
         self._draining = anyio.CancelScope()
         self._running: set[Runner] = set()
@@ -57,13 +56,12 @@ class Life:
             self.close(0)
             self._revoke_leases()
             core.desk.close()
-            self.has_ended = True
-            self._ended.set()
+            self.ended.set()
 
     async def hurry_if_cancelled(self) -> None:
         """Runs unshielded, so that the host's cancellation can cut a drain short."""
         try:
-            await self._ended.wait()
+            await self.ended.wait()
         finally:
             self._draining.cancel()
 

@@ -232,7 +232,7 @@ class Roster:
             raise RosterClosed(self._core.refusal)
 
     def _check_known(self, id: str) -> None:
-        if self._life.has_ended:
+        if self._life.ended.is_set():
             self._check_open()
         known = self._core.desk.ledger.directory.posts
         if id not in known and id not in self._core.runners:
