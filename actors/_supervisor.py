@@ -11,6 +11,7 @@ from typing import TypeVar
 import anyio
 import anyio.lowlevel
 
+from .._base.tasks import task_group
 from ..events import EventBus
 from ._actor import Actor
 from ._branch import Branch, OnGiveUp
@@ -19,7 +20,6 @@ from ._errors import ActorError, TooManyRestarts
 from ._node import Restart, Tree
 from ._policy import Policy, Strategy
 from ._ref import ActorRef
-from ._tasks import task_group
 from ._turns import caller
 
 M = TypeVar("M")

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import attrs
 
-from ._text import printable
+from .._base.text import printable
 
 _WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 

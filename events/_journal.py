@@ -19,10 +19,10 @@ from io import FileIO, IncrementalNewlineDecoder
 from pathlib import Path
 from typing import Any, Self
 
+from .._base.text import printable
 from ._bus import EventBus
 from ._event import Event
 from ._json import from_json, to_json
-from ._text import printable
 
 VERSION = 1
 

@@ -6,10 +6,10 @@ import logging
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 
+from .._base.text import printable
 from ._bus import EventBus
 from ._event import Event
 from ._json import to_json
-from ._text import printable
 
 _LEVELS = {
     "executor.released": logging.DEBUG,

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+from .._base.text import printable
 from ._bus import EventBus
-from ._text import printable
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Span, TracerProvider

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from ._scope import Scope, current_scope, scope
+from ._base.scope import Scope, current_scope, scope
 from .leasing import (
     ConfigError,
     Exclusion,

@@ -13,7 +13,7 @@ import anyio
 
 from .events import Event, EventBus
 from .models import Chunk, Emit, Reply, Request, ToolCall, Usage
-from .models._ask import Askable
+from .models._internal import Askable
 
 __all__ = ["EventRecorder", "ScriptedModel"]
 

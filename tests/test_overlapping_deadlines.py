@@ -6,7 +6,7 @@ import anyio
 import pytest
 
 from roster import Executor, open_roster
-from roster.actors._tasks import task_group
+from roster._base.tasks import task_group
 from roster.models import stream
 from tests.support.clock import VirtualLoop
 

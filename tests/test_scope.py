@@ -6,7 +6,7 @@ import anyio
 import attrs
 import pytest
 
-from roster._scope import Budget, Policy, Scope, Settings, current_scope, scope
+from roster._base.scope import Budget, Policy, Scope, Settings, current_scope, scope
 from roster.events import EventBus
 
 pytestmark = pytest.mark.anyio

@@ -2,7 +2,7 @@ import anyio
 import pytest
 from pydantic import BaseModel
 
-from roster._scope import scope
+from roster._base.scope import scope
 from roster.events import EventBus
 from roster.models import CallFinished, Outage, RateLimited, Reply, ToolCall, Usage
 from roster.testing import EventRecorder, ScriptedModel

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 import anyio
 
 from roster import open_roster
-from roster._valkey import connect
+from roster._base.valkey import connect
 
 from ..stopwatch import Stopwatch
 from .leasing import SLOTS, idle_executors

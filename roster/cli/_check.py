@@ -10,11 +10,16 @@ from functools import partial
 import anyio
 
 from ..config import Config, load_config
-from ..config._files import project_root, working_tree
-from ..config._load import load_config_at
-from ..config._probe import Probe, probe_all
-from ..config._tables import Mistakes, suggestion
-from ..config._values import USUAL_ROLES
+from ..config._internal import (
+    USUAL_ROLES,
+    Mistakes,
+    Probe,
+    load_config_at,
+    probe_all,
+    project_root,
+    suggestion,
+    working_tree,
+)
 from ..events import printable
 from ._columns import print_columns
 from ._observer import describe, observe
@@ -62,8 +67,8 @@ def _load(args: argparse.Namespace) -> Config:
 
 def _check_review_table(config: Config, *, whole: bool) -> None:
     """Raise what a review would: the names of lenses and executors can be wrong only against the rest."""
-    from ..review._change import Change
-    from ..review._project import read_project
+    from ..review import Change
+    from ..review._internal import read_project
 
     mistakes = Mistakes()
     lenses = read_project(Change.from_diff(b"", cwd=project_root())).lenses

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..events import Event, JournalError, printable, read_journal
-from ..events._journal import JournalReader
+from ..events._internal import JournalReader
 from ._usage import UsageError
 
 #: An event reads back as its own class, with its own line, only once that class has been defined.
@@ -71,7 +71,7 @@ def _clock(moment: float) -> str:
 
 
 def _write_timeline(file: Path, out: Path) -> None:
-    from ..web._timeline import timeline_html
+    from ..web._internal import timeline_html
 
     if out.exists() and file.exists() and out.samefile(file):
         raise UsageError(f"--html would overwrite the journal {file}: name another file")

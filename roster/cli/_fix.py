@@ -7,11 +7,7 @@ import sys
 
 from ..events import EventBus
 from ..review import Fix
-from ..review._diff_text import decode
-from ..review._events import count
-from ..review._fix import MAX_ROUNDS, FixJob
-from ..review._format_words import safe_lines, without_commands
-from ..review._options import Options
+from ..review._internal import MAX_ROUNDS, FixJob, Options, count, decode, safe_lines, without_commands
 from ._review import on_terminal
 from ._review_setup import Setup, add_review_arguments, as_usage_errors, given, read_change, run_async
 

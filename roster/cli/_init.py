@@ -5,10 +5,8 @@ from __future__ import annotations
 import argparse
 from importlib.resources import files
 
-from .._folders import config_dir
-from ..config._files import project_root, repository_document
-from ..config._paths import FILE_NAME
-from ..config._trust import grant
+from .._base.folders import config_dir
+from ..config._internal import FILE_NAME, grant, project_root, repository_document
 from ..events import printable
 from ._usage import UsageError
 

@@ -136,7 +136,7 @@ def _termination_as_interrupt() -> Iterator[None]:
 
 
 def _explain(error: BaseException) -> int:
-    from ..leasing._errors import RosterError
+    from .._base.errors import RosterError
 
     causes = list(_leaves(error))
     if any(isinstance(cause, KeyboardInterrupt) for cause in causes):

@@ -8,10 +8,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from ..config import Config, load_config
-from ..config._durations import format_duration
-from ..config._model_flag import PROVIDERS
-from ..config._paths import store_url
-from ..config._tables import suggestion
+from ..config._internal import PROVIDERS, format_duration, store_url, suggestion
 from ..leasing import Exclusion, Roster, RosterError, open_roster
 from ._usage import UsageError
 

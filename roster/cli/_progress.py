@@ -18,7 +18,7 @@ from ..leasing import (
     StoreUnavailable,
 )
 from ..review import LensesPlanned, LensFinished
-from ..review._format_words import without_commands
+from ..review._internal import without_commands
 
 _PRINTED = (
     ExecutorExcluded,

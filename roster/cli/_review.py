@@ -12,14 +12,16 @@ from pathlib import Path
 
 from ..events import EventBus, printable
 from ..review import Change, Estimate, Report, render
-from ..review._coverage import listed
-from ..review._events import count
-from ..review._format_words import without_commands
-from ..review._formats import FORMATS
-from ..review._options import Options
-from ..review._project import settings_set_by
-from ..review._review import estimate_of
-from ..review._session import Session
+from ..review._internal import (
+    FORMATS,
+    Options,
+    Session,
+    count,
+    estimate_of,
+    listed,
+    settings_set_by,
+    without_commands,
+)
 from ._review_setup import Setup, add_review_arguments, as_usage_errors, given, read_change, run_async
 from ._usage import UsageError
 

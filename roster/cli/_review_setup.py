@@ -15,18 +15,15 @@ from typing import TypeVar
 import attrs
 from anyio.from_thread import start_blocking_portal
 
-from .._folders import cache_dir
-from .._scope import scope
+from .._base.folders import cache_dir
+from .._base.scope import scope
 from ..config import Config
-from ..config._load import load_config_at
-from ..config._paths import store_url
+from ..config._internal import load_config_at, store_url
 from ..events import EventBus, JournalError, journal
 from ..leasing import Roster, open_roster
-from ..models._describe import model_name
+from ..models._internal import model_name
 from ..review import Change, DiffError
-from ..review._cast import resolve_author
-from ..review._diff import read_diff
-from ..review._options import FAIL_ON, Keywords
+from ..review._internal import FAIL_ON, Keywords, read_diff, resolve_author
 from ._progress import show_progress
 from ._usage import UsageError, add_config_argument, add_model_argument, duration
 

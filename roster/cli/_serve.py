@@ -13,11 +13,10 @@ from pathlib import Path
 import anyio
 
 from ..config import load_config
-from ..config._paths import store_url
+from ..config._internal import store_url
 from ..leasing import open_roster
 from ..web import create_app
-from ..web._access import is_loopback
-from ..web._create import require
+from ..web._internal import is_loopback, require
 from ._usage import UsageError, add_config_argument
 
 LARGEST_TOKEN = 4096

@@ -8,7 +8,7 @@ import time
 import anyio
 
 from ..config import Config, load_config
-from ..config._durations import format_duration
+from ..config._internal import format_duration
 from ..events import printable
 from ..leasing import ExecutorState, LeaseState, LeaseWaiting, Snapshot, WaiterState
 from ._columns import print_columns

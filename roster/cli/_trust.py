@@ -7,15 +7,24 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
-from .._valkey import without_password
-from ..config._document import MAX_BYTES, Document
-from ..config._files import project_root, repository_document, working_tree
-from ..config._load import validate
-from ..config._paths import FILE_NAME
-from ..config._tables import Key, dotted
-from ..config._trust import grant, guarded, is_trusted, revoke
+from .._base.valkey import without_password
+from ..config._internal import (
+    FILE_NAME,
+    MAX_BYTES,
+    Document,
+    Key,
+    dotted,
+    grant,
+    guarded,
+    is_trusted,
+    project_root,
+    repository_document,
+    revoke,
+    validate,
+    working_tree,
+)
 from ..events import printable
-from ..models._command_failures import SECRET_NAME
+from ..models._internal import SECRET_NAME
 from ._usage import UsageError
 
 
@@ -65,10 +74,8 @@ def _document(root: Path, revision: str | None) -> Document:
 
 def _committed(root: Path, revision: str) -> bytes | None:
     """Read just as a review reads it, so that what is trusted is what will be used."""
-    from ..review._diff_types import DiffError
-    from ..review._git import Git
-    from ..review._git_files import StoredFiles
-    from ..review._git_revisions import commit_id
+    from ..review import DiffError
+    from ..review._internal import Git, StoredFiles, commit_id
 
     if not (root / ".git").exists():
         raise UsageError(f"--rev needs a git repository, and {root} is not in one")

@@ -7,8 +7,8 @@ from contextlib import AbstractContextManager
 
 import attrs
 
-from .._scope import Effort, Policy, Scope, scope
-from ..leasing._executor import Executor
+from .._base.scope import Effort, Policy, Scope, scope
+from ..leasing import Executor
 from ._schema import FixSettings, ReviewSettings
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import attrs
 
-from ..leasing._errors import ConfigError
+from .._base.errors import ConfigError
 
 MAX_BYTES = 2**20
 _MARKS = [  # UTF-32's begins like UTF-16's

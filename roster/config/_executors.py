@@ -9,10 +9,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
 
-from .._scope import Settings
-from ..leasing._executor import Executor
+from .._base.scope import Settings
+from ..leasing import Executor
 from ..models import Model
-from ..models._command_failures import KINDS
+from ..models._internal import KINDS
 from ._document import Document
 from ._schema import CallSettings
 from ._tables import Key, Mistakes, Needs, Table, spelling, suggestion
@@ -220,7 +220,7 @@ class RuffTable(ExecutorTable):
         return roles
 
     def build_model(self, root: Path | None) -> Model:
-        from ..review._ruff import RuffModel
+        from ..review import RuffModel
 
         return RuffModel()
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..models._describe import plain_name
+from ..models._internal import plain_name
 
 
 class Families:

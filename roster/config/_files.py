@@ -6,8 +6,8 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from .._folders import config_dir
-from ..leasing._errors import ConfigError
+from .._base.errors import ConfigError
+from .._base.folders import config_dir
 from ._document import Document, parse, read_bytes
 from ._paths import FILE_NAME, repository_root
 from ._tables import Mistakes

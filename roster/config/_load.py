@@ -10,9 +10,9 @@ from typing import TypeVar
 
 import attrs
 
-from .._scope import Policy
-from ..leasing._errors import ConfigError
-from ..leasing._executor import Executor
+from .._base.errors import ConfigError
+from .._base.scope import Policy
+from ..leasing import Executor
 from ._config import Config
 from ._document import Document
 from ._executors import ExecutorTable, check_executor, is_disabled

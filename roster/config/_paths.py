@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from .._folders import state_dir
+from .._base.folders import state_dir
 
 FILE_NAME = "roster.toml"
 

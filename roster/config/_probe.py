@@ -8,12 +8,10 @@ from contextlib import AbstractAsyncContextManager, suppress
 import anyio
 import attrs
 
-from .._scope import Settings, scope
-from ..leasing._executor import Executor
+from .._base.scope import Settings, scope
+from ..leasing import Executor
 from ..models import Message, Model, ModelError, Request
-from ..models._call import call_once
-from ..models._emit import discard
-from ..models._errors import CutShort
+from ..models._internal import CutShort, call_once, discard
 
 _QUESTION = Request((Message("user", "This is a connection test. Do nothing, and answer with the word OK."),))
 _TINY = Settings(max_tokens=256, max_tokens_cap=256)
@@ -68,8 +66,8 @@ async def _ask(model: Model) -> None:
 
 
 async def _analyze(model: Model) -> None:
-    from ..review._analyzers import analyze, analyzer_lenses
-    from ..review._change import Change
+    from ..review import Change
+    from ..review._internal import analyze, analyzer_lenses
 
     name = _example_name(getattr(model, "files", ()))
     change = Change.from_diff(f"--- /dev/null\n+++ b/{name}\n@@ -0,0 +1 @@\n+\n")

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from .._scope import Effort, Policy, Reasoning, Settings
+from .._base.scope import Effort, Policy, Reasoning, Settings
 from ._model_flag import split_model_flag
 from ._tables import Table
 from ._values import (

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 import attrs
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
+from .._base.errors import ConfigError
 from ..events import printable
-from ..leasing._errors import ConfigError
 
 if TYPE_CHECKING:
     from pydantic_core import ErrorDetails

@@ -8,8 +8,8 @@ import os
 import tempfile
 from pathlib import Path
 
-from .._folders import state_dir
-from ..leasing._errors import ConfigError
+from .._base.errors import ConfigError
+from .._base.folders import state_dir
 from ._document import Document
 from ._schema import FixSettings, ReviewSettings, TopLevel
 from ._tables import Key, Table, dotted, spelling

@@ -1,6 +1,7 @@
 """Leasing. Its public names are imported from ``roster``."""
 
-from ._errors import ConfigError, LeaseLost, LeaseTimeout, RosterClosed, RosterError, RosterExhausted
+from .._base.errors import ConfigError, RosterError
+from ._errors import LeaseLost, LeaseTimeout, RosterClosed, RosterExhausted
 from ._events import (
     ExecutorExcluded,
     ExecutorHandedOver,

@@ -7,9 +7,9 @@ from typing import Any
 
 import anyio
 
+from .._base.errors import RosterError
 from ..models import Chunk, Emit, ModelError, Reply
-from ..models._emit import may_wait, standing_for
-from ._errors import RosterError
+from ..models._internal import may_wait, standing_for
 from ._signals import ExecutorCrashed, ExecutorStopped
 
 

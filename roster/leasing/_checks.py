@@ -6,7 +6,7 @@ import difflib
 import math
 from collections.abc import Iterable
 
-from ._errors import ConfigError
+from .._base.errors import ConfigError
 
 
 def check_name(value: object, what: str) -> str:

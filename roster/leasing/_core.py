@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 import anyio
 
+from .._base.backend import running_backend
 from ..events import EventBus
-from ..models._errand import ERRAND
-from ._backend import running_backend
+from ..models._internal import ERRAND
 from ._commands import Note
 from ._desk import Desk
 from ._events import ExecutorExcluded, ExecutorResumed

@@ -11,8 +11,8 @@ from typing import Protocol
 import anyio
 from anyio.abc import TaskStatus
 
+from .._base.backend import running_backend
 from ..events import Event, EventBus
-from ._backend import running_backend
 from ._commands import Command
 from ._events import Relayed
 from ._ledger import Ledger

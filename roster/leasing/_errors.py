@@ -4,11 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from ..models._errors import NoModel
-
-
-class RosterError(Exception):
-    """The base of the roster's own errors."""
+from .._base.errors import RosterError
+from ..models._internal import NoModel
 
 
 class RosterExhausted(RosterError, NoModel):
@@ -36,7 +33,3 @@ class LeaseLost(RosterError):
 
 class RosterClosed(RosterError):
     """The roster has closed, or is closing."""
-
-
-class ConfigError(RosterError, ValueError):
-    """An executor, an argument or ``roster.toml`` is wrong."""

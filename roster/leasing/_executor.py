@@ -9,10 +9,10 @@ from typing import TypeVar
 
 import attrs
 
+from .._base.errors import ConfigError
 from ..models import Model
-from ..models._describe import identity, model_name, model_names, plain_name
+from ..models._internal import identity, model_name, model_names, plain_name
 from ._checks import check_count, check_name, check_names, check_seconds, hint
-from ._errors import ConfigError
 from ._records import Spec
 from ._standing import COOLDOWNS
 

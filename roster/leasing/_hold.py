@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any, Self
 import anyio
 import attrs
 
-from .._scope import CURRENT, Scope, scope
+from .._base.errors import RosterError
+from .._base.scope import CURRENT, Scope, scope
 from ..models import Emit, Message, ModelError, Reply, Request
-from ._errors import RosterClosed, RosterError, RosterExhausted
+from ._errors import RosterClosed, RosterExhausted
 from ._events import ExecutorHandedOver, asker
 from ._free_list import admits
 from ._lease import Lease

@@ -9,13 +9,12 @@ from typing import Any, Self
 import anyio
 import attrs
 
-from .._scope import CURRENT, Scope
+from .._base.errors import RosterError
+from .._base.scope import CURRENT, Scope
 from ..models import Emit, ModelError, Reply, Request
-from ..models._ask import Askable
-from ..models._call import Delegating, call_once
-from ..models._errand import ERRAND
+from ..models._internal import ERRAND, Askable, Delegating, call_once
 from ._call import Call
-from ._errors import RosterClosed, RosterError, RosterExhausted
+from ._errors import RosterClosed, RosterExhausted
 from ._terms import blocks_of
 from ._ticket import GRANTED, NEW, RELEASING, Ticket
 

@@ -8,9 +8,10 @@ from contextvars import copy_context
 import anyio
 from anyio.abc import TaskGroup
 
-from ..actors._tasks import task_group
+from .._base.errors import ConfigError, RosterError
+from .._base.tasks import task_group
 from ._core import Core
-from ._errors import ConfigError, RosterClosed, RosterError
+from ._errors import RosterClosed
 from ._executor import Executor
 from ._runner import Runner
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 
-from .._valkey import is_valkey_url, without_password
-from ..actors._tasks import task_group
+from .._base.errors import ConfigError
+from .._base.tasks import task_group
+from .._base.valkey import is_valkey_url, without_password
 from ..events import EventBus
 from ._checks import check_seconds, is_strict
 from ._core import Core
 from ._desk import Client, Desk
-from ._errors import ConfigError
 from ._executor import Executor
 from ._life import Life, check_executors
 from ._roster import Roster

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING
 
 import anyio.lowlevel
 
+from .._base.errors import ConfigError, RosterError
 from ..events import EventBus, printable
-from ..models._attempts import ATTEMPTS
+from ..models._internal import ATTEMPTS
 from ._checks import check_count, check_name, check_seconds, hint
 from ._commands import Exclude, Resume
-from ._errors import ConfigError, RosterClosed, RosterError
+from ._errors import RosterClosed
 from ._executor import Executor
 from ._hold import Hold
 from ._lease import Lease, Trial

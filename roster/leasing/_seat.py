@@ -5,11 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from typing import TYPE_CHECKING, Any
 
-from .._scope import CURRENT, Scope
+from .._base.scope import CURRENT, Scope
 from ..models import Emit, ModelError, Outage, RateLimited, Reply, Request
-from ..models._ask import Askable
-from ..models._attempts import ESCALATE_AFTER, run_attempts
-from ..models._call import Delegating, outcome_of
+from ..models._internal import ESCALATE_AFTER, Askable, Delegating, outcome_of, run_attempts
 from ._errors import RosterExhausted
 from ._events import ExecutorHandedOver
 from ._lease import Lease

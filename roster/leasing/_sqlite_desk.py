@@ -10,9 +10,9 @@ import anyio
 import attrs
 from anyio.abc import TaskStatus
 
+from .._base.errors import ConfigError
 from ._commands import Command, Exclude, Join, Note, Resume
 from ._desk import Client, Desk
-from ._errors import ConfigError
 from ._events import StoreRestored, StoreUnavailable
 from ._records import Claim, Decision
 from ._snapshot import Exclusion

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from ._errors import ConfigError
+from .._base.errors import ConfigError
 from ._snapshot import Exclusion
 
 VERSION = 1

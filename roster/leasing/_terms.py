@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import attrs
 
-from .._scope import Scope
+from .._base.scope import Scope
 from ._checks import check_name, check_names, check_seconds, is_strict
 from ._records import Want
 

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING
 
 import anyio
 
-from .._scope import Scope
-from ._errors import LeaseLost, LeaseTimeout, RosterClosed, RosterError, RosterExhausted
+from .._base.errors import RosterError
+from .._base.scope import Scope
+from ._errors import LeaseLost, LeaseTimeout, RosterClosed, RosterExhausted
 from ._events import ExecutorLeased, ExecutorReleased, LeaseAbandoned, LeaseWaiting, asker
 from ._records import Claim, Offer, Refused
 from ._terms import Terms, want_of

@@ -19,15 +19,15 @@ import anyio
 import attrs
 from anyio.abc import TaskStatus
 
-from .._valkey import without_password
-from ..actors._tasks import task_group
+from .._base.backend import running_backend
+from .._base.errors import ConfigError
+from .._base.tasks import task_group
+from .._base.valkey import without_password
 from ..events import Event, EventBus
 from . import _ledger_json as codec
 from ._account import Account
-from ._backend import running_backend
 from ._commands import Command
 from ._desk import Client, Desk
-from ._errors import ConfigError
 from ._events import StoreRestored, StoreUnavailable
 from ._outbox import Item, Outbox
 from ._records import Claim, Decision, Excluded, Refused, Resumed, Waiting

@@ -10,7 +10,7 @@ from queue import SimpleQueue
 
 import anyio
 
-from ._backend import running_backend
+from .._base.backend import running_backend
 from ._valkey_log import Entry, Log
 
 _JOIN_PATIENCE = 0.2

@@ -1,6 +1,6 @@
 """Models: anything of the shape ``async (request, emit) -> Reply``, and the ways to call and combine them."""
 
-from .._scope import Budget, Policy, Settings
+from .._base.scope import Budget, Policy, Settings
 from ._anthropic import AnthropicModel
 from ._ask import Stream, ask, stream
 from ._call import effective_settings

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeAlias
 import anyio
 from typing_extensions import TypeVar
 
-from .._scope import NO_SETTINGS, Settings
+from .._base.scope import NO_SETTINGS, Settings
 from ._attempts import answer
 from ._call import waiting_for_reader
 from ._emit import discard

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import anyio
 import attrs
 
-from .._scope import CURRENT, Settings
+from .._base.scope import CURRENT, Settings
 from ._accept import Check
 from ._call import TALLY, Tally, call_once, check_budgets, delegate
 from ._emit import Output, discard, staged

@@ -16,7 +16,7 @@ from typing import Any
 import anyio
 import attrs
 
-from .._scope import CURRENT, NO_SETTINGS, Publisher, Scope, Settings
+from .._base.scope import CURRENT, NO_SETTINGS, Publisher, Scope, Settings
 from ._accept import accepted
 from ._describe import model_name
 from ._emit import may_wait, standing_for

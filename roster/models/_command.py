@@ -13,7 +13,7 @@ from typing import Any
 
 import attrs
 
-from .._scope import NO_SETTINGS, Settings
+from .._base.scope import NO_SETTINGS, Settings
 from ._command_failures import SECRET_NAME, FailureRules, Signs, mask, secrets
 from ._command_process import Finished, TooMuchOutput, clean_environment, find_program, run_process
 from ._errors import AuthenticationFailed, BadOutput, BadRequest, ModelError, Outage

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import attrs
 
-from .._scope import current_scope, scope
+from .._base.scope import current_scope, scope
 from ._ask import Prompt
 from ._combinators import Bill, Combinator, reshaped, resolved
 from ._types import Emit, Message, Model, Reply, Request

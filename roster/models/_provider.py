@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 import anyio
 import attrs
 
-from .._scope import NO_SETTINGS, Settings
+from .._base.scope import NO_SETTINGS, Settings
 from ..events import printable
 from ._ask import Askable
 from ._call import Delegating, call_once, effective_settings, note_spent

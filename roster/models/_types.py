@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypeAlias
 import attrs
 from typing_extensions import TypeVar
 
-from .._scope import NO_SETTINGS, Settings
+from .._base.scope import NO_SETTINGS, Settings
 
 if TYPE_CHECKING:
     from pydantic import BaseModel

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import attrs
 
-from .._scope import Settings
+from .._base.scope import Settings
 from ._types import Chunk, Message, Reply, Request, StopReason, ToolCall, ToolSpec, Usage
 
 if TYPE_CHECKING:

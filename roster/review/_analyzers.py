@@ -10,7 +10,7 @@ import anyio.to_thread
 import attrs
 
 from ..models import Model, Reply, ask
-from ..models._command import CommandTask
+from ..models._internal import CommandTask
 from ._analyzer_sarif import read_sarif
 from ._analyzer_settings import WITHHELD, steers_analyzers
 from ._analyzer_sources import Source, copy_of, load_sources

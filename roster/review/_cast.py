@@ -8,13 +8,12 @@ from typing import TYPE_CHECKING
 
 import attrs
 
-from .._scope import current_scope
-from ..leasing._errors import ConfigError
-from ..leasing._snapshot import ExecutorState
-from ..leasing._terms import blocks_of, want_of
-from ..models import Model, Request, Usage
-from ..models._call import effective_settings
-from ..models._describe import identity
+from .._base.errors import ConfigError
+from .._base.scope import current_scope
+from ..leasing import ExecutorState
+from ..leasing._internal import blocks_of, want_of
+from ..models import Model, Request, Usage, effective_settings
+from ..models._internal import identity
 from ._cache import digest
 from ._lenses import suggest
 

@@ -10,8 +10,8 @@ from typing import Any
 import anyio.to_thread
 
 from ..events import printable
-from ..models import Message, Model, Reply, ask
-from ..models._command import CommandModel, CommandTask
+from ..models import CommandModel, Message, Model, Reply, ask
+from ..models._internal import CommandTask
 from ._cast import Candidate
 from ._edits import EditRefused, as_seen, edited_files, file_in, write_files
 from ._plan import LARGEST_PART
@@ -48,7 +48,7 @@ async def ask_for_fix(
     failure: str,
 ) -> Reply[Any]:
     """Have the files under ``root`` changed. ``failure`` is what the check said of the ``edited`` files."""
-    from ..models._typed import Unreadable, read_value
+    from ..models._internal import Unreadable, read_value
     from ._schemas import CoderAnswer
 
     files: dict[Path, bytes] = {}

@@ -14,7 +14,7 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from ..leasing._errors import ConfigError
+from .._base.errors import ConfigError
 from ._anchor import squeezed
 from ._diff_text import decode
 from ._merge import Claim, Defect

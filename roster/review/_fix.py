@@ -12,10 +12,11 @@ import anyio
 import anyio.to_thread
 import attrs
 
-from .._scope import CURRENT, Budget, current_scope, scope
-from ..leasing._errors import ConfigError, RosterExhausted
+from .._base.errors import ConfigError
+from .._base.scope import CURRENT, Budget, current_scope, scope
+from ..leasing import RosterExhausted
 from ..models import Model, ModelError, Usage
-from ..models._command_process import clean_environment, find_program, run_process
+from ..models._internal import clean_environment, find_program, run_process
 from ._cast import authors_named, cast_for, holder_of
 from ._change import Change
 from ._coder import ask_for_fix

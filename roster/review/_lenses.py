@@ -9,7 +9,7 @@ from pathlib import Path
 
 import attrs
 
-from ..leasing._errors import ConfigError
+from .._base.errors import ConfigError
 from ._diff_text import decode
 
 BUILT_IN = ("correctness", "security", "test", "performance", "structure", "readability", "adversarial")

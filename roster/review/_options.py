@@ -10,7 +10,7 @@ from typing import Literal, TypeAlias, TypedDict
 
 import attrs
 
-from ..leasing._errors import ConfigError
+from .._base.errors import ConfigError
 from ._lenses import Lens, as_globs
 from ._report import SEVERITY_RANK, Report
 

@@ -14,9 +14,10 @@ import anyio
 import anyio.lowlevel
 import anyio.to_thread
 
-from .._scope import current_scope, scope
-from ..actors._tasks import task_group
-from ..leasing._errors import ConfigError, RosterExhausted
+from .._base.errors import ConfigError
+from .._base.scope import current_scope, scope
+from .._base.tasks import task_group
+from ..leasing import RosterExhausted
 from ..models import BadRequest, Model, ModelError, Reply, ask
 from ._cache import AnswerCache, digest
 from ._cast import Candidate, avoided_by, cast_for, deal
@@ -222,7 +223,7 @@ class Panel:
 
 async def prices_of(candidates: Sequence[Candidate], tokens: int) -> list[float | None]:
     """What a question of this size would cost on each. The first use loads the price list."""
-    from ..models._prices import estimate
+    from ..models._internal import estimate
 
     def work() -> list[float | None]:
         return [estimate(each.model, tokens, ANSWER_TOKENS) for each in candidates]

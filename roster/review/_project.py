@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 
 import attrs
 
-from ..leasing._errors import ConfigError
+from .._base.errors import ConfigError
 from ._change import Change
 from ._diff_text import decode, split_lines
 from ._diff_types import FileDiff

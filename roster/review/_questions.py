@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from ..leasing._errors import RosterExhausted
+from ..leasing import RosterExhausted
 from ..models import BadOutput, BudgetExceeded, Message, ModelError, Refused, Usage
 from ._cast import Candidate
 from ._report import Call, Outcome

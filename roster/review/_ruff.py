@@ -12,7 +12,7 @@ from typing import Any
 import attrs
 
 from ..models import AuthenticationFailed, BadRequest, Emit, Reply, Request
-from ..models._command_process import clean_environment, run_process
+from ..models._internal import clean_environment, run_process
 from ._analyzer_sources import Source, copy_of, silenced
 from ._diff_types import FileDiff
 from ._ruff_rules import RULES

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, Generic
 import attrs
 from typing_extensions import TypeVar
 
-from .._scope import scope
-from ..leasing._errors import ConfigError
+from .._base.errors import ConfigError
+from .._base.scope import scope
 from ..models import Message, Usage
 from ._cache import digest
 from ._cast import Cast, authors_named, cast_for

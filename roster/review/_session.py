@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import anyio.to_thread
 
-from .._scope import current_scope, scope
-from ..actors._tasks import task_group
+from .._base.scope import current_scope, scope
+from .._base.tasks import task_group
 from ..models import Model, Reply
 from . import _notes
 from ._analyzers import analyze

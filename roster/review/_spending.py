@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 
 import anyio
 
-from .._scope import Budget
+from .._base.scope import Budget
 
 
 class Spending:

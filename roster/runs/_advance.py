@@ -5,12 +5,9 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any
 
-from ..actors._tasks import task_group
-from ..models._combinators import resolved
-from ..models._errand import errand
-from ..models._tool import by_name
-from ..models._tool_steps import describe_error
-from ..models._types import Message, Model
+from .._base.tasks import task_group
+from ..models import Message, Model
+from ..models._internal import by_name, describe_error, errand, resolved
 from ._errors import RunError, RunStoreError
 from ._plan import ONCE, Plan, Retry
 from ._recorder import Recorder

@@ -8,9 +8,8 @@ from typing import Any, Literal
 
 import attrs
 
-from ..models._tool import Tool
-from ..models._tool_steps import ReadyCall, batch_start, prepare, result_message
-from ..models._types import Message, ToolCall
+from ..models import Message, Tool, ToolCall
+from ..models._internal import ReadyCall, batch_start, prepare, result_message
 from ._format import Answer, CallProgress, Pending
 from ._plan import ask_user
 from ._recorder import Recorder

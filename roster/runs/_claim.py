@@ -13,9 +13,9 @@ import anyio
 import anyio.to_thread
 import attrs
 
-from ..actors._tasks import task_group
-from ..models._tool_steps import describe_error
-from ..models._types import Message
+from .._base.tasks import task_group
+from ..models import Message
+from ..models._internal import describe_error
 from ._errors import RunConflict, RunError, RunStoreError
 from ._format import Head, write_head, write_message
 from ._store import RunStore

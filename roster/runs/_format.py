@@ -12,9 +12,9 @@ from typing import Any, Literal, TypeAlias
 import attrs
 from pydantic import BaseModel, ConfigDict, NonNegativeInt, ValidationError
 
-from .._scope import Scope
-from ..models._tool_steps import add_message, open_calls
-from ..models._types import Message, ToolCall, Usage
+from .._base.scope import Scope
+from ..models import Message, ToolCall, Usage
+from ..models._internal import add_message, open_calls
 from ._errors import UnreadableRun
 
 VERSION = 1

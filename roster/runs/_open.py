@@ -11,7 +11,7 @@ from pathlib import Path
 import anyio
 import anyio.to_thread
 
-from .._valkey import is_valkey_url, without_password
+from .._base.valkey import is_valkey_url, without_password
 from ._errors import RunStoreError
 from ._runs import Runs
 from ._sqlite import SqliteStore
@@ -43,7 +43,7 @@ async def open_runs(store: str | RunStore | None = None, *, claim_ttl: float = 5
 
 def open_store(url: str | None) -> SqliteStore | ValkeyStore:
     if url is None:
-        from .._folders import state_dir  # only the default store pays for importing platformdirs
+        from .._base.folders import state_dir
 
         return SqliteStore(state_dir() / "roster.db")
     if is_valkey_url(url):

@@ -9,10 +9,8 @@ from typing import Any
 import anyio
 import attrs
 
-from ..models._errors import AuthenticationFailed, BadRequest, BudgetExceeded, Refused
-from ..models._tool import Tool, tool
-from ..models._tool_steps import open_calls
-from ..models._types import Model
+from ..models import AuthenticationFailed, BadRequest, BudgetExceeded, Model, Refused, Tool, tool
+from ..models._internal import open_calls
 from ._format import ENDED, WAITING
 from ._state import RunState
 from ._stream import RunEvent

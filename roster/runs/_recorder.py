@@ -14,9 +14,8 @@ from typing import TypeAlias
 import anyio
 import anyio.lowlevel
 
-from ..models._combinators import resolved
-from ..models._tool_steps import add_message
-from ..models._types import Message
+from ..models import Message
+from ..models._internal import add_message, resolved
 from ._errors import RunError
 from ._state import RunState
 from ._stream import RunEvent

@@ -12,8 +12,8 @@ from typing import Any
 
 import attrs
 
-from .._scope import Scope, current_scope, scope
-from ..models._types import Model, Reply
+from .._base.scope import Scope, current_scope, scope
+from ..models import Model, Reply
 from ._format import Head
 
 

@@ -12,8 +12,8 @@ from typing import Any, Literal, get_args
 import anyio
 import attrs
 
-from ..models._tool import by_name
-from ..models._types import Message, Model
+from ..models import Message, Model
+from ..models._internal import by_name
 from ._advance import in_own_task
 from ._claim import Claim, Threads, to_text
 from ._errors import RunConflict, RunError, UnknownRun, UnreadableRun

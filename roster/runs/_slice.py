@@ -14,14 +14,21 @@ from collections.abc import Awaitable, Callable, Sequence
 import anyio
 import attrs
 
-from .._scope import NO_SETTINGS, Settings, scope
-from ..actors._tasks import task_group
-from ..models._attempts import answer, counting
-from ..models._call import Tally
-from ..models._combinators import resolved
-from ..models._errors import CutShort, ModelError
-from ..models._tool_steps import describe_error, open_calls, reply_message, run_in_parallel, run_turns
-from ..models._types import Chunk, Message, Reply, Request, ToolCall
+from .._base.scope import NO_SETTINGS, Settings, scope
+from .._base.tasks import task_group
+from ..models import Chunk, Message, ModelError, Reply, Request, ToolCall
+from ..models._internal import (
+    CutShort,
+    Tally,
+    answer,
+    counting,
+    describe_error,
+    open_calls,
+    reply_message,
+    resolved,
+    run_in_parallel,
+    run_turns,
+)
 from ._batch import Batch
 from ._errors import RunError, RunStoreError
 from ._format import ENDED, CallProgress, Outcome, Status, write_message

@@ -9,9 +9,9 @@ from typing import Any
 
 import attrs
 
-from .._scope import current_scope
-from ..models._tool_steps import add_message, open_calls, result_message
-from ..models._types import Message, Usage
+from .._base.scope import current_scope
+from ..models import Message, Usage
+from ..models._internal import add_message, open_calls, result_message
 from ._errors import RunError, UnreadableRun
 from ._format import (
     ENDED,

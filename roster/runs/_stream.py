@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias
 
 from pydantic import BaseModel, ConfigDict
 
-from ..models._types import Chunk, Message, ToolCall
+from ..models import Chunk, Message, ToolCall
 from ._format import Attempt, Head, PartKind
 
 EventType: TypeAlias = Literal[

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .._valkey import connect, without_password
+from .._base.valkey import connect, without_password
 from ._errors import RunStoreError
 from ._format import VERSION, check_version, reading
 from ._store import StoredRun

@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
 
-from ..leasing._errors import ConfigError
+from .._base.errors import ConfigError
 
 if TYPE_CHECKING:
     from starlette.requests import Request

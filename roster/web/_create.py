@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from ..leasing._errors import ConfigError
+from .._base.errors import ConfigError
 from ._access import Access, TokenFor
 
 if TYPE_CHECKING:

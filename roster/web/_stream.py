@@ -18,9 +18,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from ..actors._tasks import task_group
+from .._base.tasks import task_group
 from ..events import Event, Lagged, Subscription, to_json
-from ..leasing._events import Relayed
+from ..leasing import Relayed
 from ._access import Refusal
 from ._watch import Watch
 

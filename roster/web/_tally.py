@@ -10,13 +10,7 @@ from typing import Any
 import attrs
 
 from ..events import Event
-from ..leasing._events import (
-    ExecutorExcluded,
-    ExecutorHandedOver,
-    ExecutorLeased,
-    ExecutorReleased,
-    LeaseAbandoned,
-)
+from ..leasing import ExecutorExcluded, ExecutorHandedOver, ExecutorLeased, ExecutorReleased, LeaseAbandoned
 from ..models import CallFinished
 
 BUCKETS = (0.001, 0.01, 0.1, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, 900.0)

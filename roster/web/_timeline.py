@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from ..events import Event, Lagged, UnknownEvent, from_json, to_json
-from ..leasing._events import (
+from ..leasing import (
     ExecutorExcluded,
     ExecutorJoined,
     ExecutorLeased,

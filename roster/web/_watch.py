@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import attrs
 
 from ..events import Lagged
-from ..leasing._events import Relayed
+from ..leasing import Relayed
 from ._tally import Tally
 
 if TYPE_CHECKING:

@@ -5,8 +5,8 @@ import weakref
 import anyio
 import pytest
 
+from roster._base.tasks import task_group
 from roster.actors import ActorStopped, MessageUndelivered, open_supervisor
-from roster.actors._tasks import task_group
 from roster.events import EventBus
 from tests.actors.cast import Boom, Puppet, after_first, explode, forever, occupy, outcome, settle, spawn
 from tests.support.clock import anyio_backend  # noqa: F401

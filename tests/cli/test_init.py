@@ -1,7 +1,7 @@
 import re
 
 from roster import load_config
-from roster._folders import config_dir
+from roster._base.folders import config_dir
 from tests.support.project import project  # noqa: F401
 
 

@@ -1,4 +1,4 @@
-from roster._folders import cache_dir, config_dir, state_dir
+from roster._base.folders import cache_dir, config_dir, state_dir
 from roster.config._paths import store_url
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from roster import ConfigError, load_config
-from roster._folders import state_dir
+from roster._base.folders import state_dir
 from roster.config._load import load_config_at, load_store
 from tests.support.project import project  # noqa: F401
 

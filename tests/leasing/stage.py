@@ -20,7 +20,7 @@ from roster import (
     LeaseWaiting,
     open_roster,
 )
-from roster.actors._tasks import task_group
+from roster._base.tasks import task_group
 from roster.events import EventBus
 from roster.testing import EventRecorder, ScriptedModel
 from tests.support.clock import VirtualLoop

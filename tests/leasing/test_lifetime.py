@@ -16,7 +16,7 @@ from roster import (
     open_roster,
     scope,
 )
-from roster.actors._tasks import task_group
+from roster._base.tasks import task_group
 from roster.models import Outage, Request
 from roster.testing import ScriptedModel
 from tests.leasing.stage import (  # noqa: F401

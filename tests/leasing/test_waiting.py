@@ -18,7 +18,7 @@ from roster import (
     open_roster,
     scope,
 )
-from roster.actors._tasks import task_group
+from roster._base.tasks import task_group
 from roster.models import AuthenticationFailed, CallFinished
 from roster.testing import EventRecorder, ScriptedModel
 from tests.leasing.stage import (  # noqa: F401

@@ -4,7 +4,7 @@ import anyio
 import pytest
 from pydantic import BaseModel
 
-from roster._scope import current_scope, scope
+from roster._base.scope import current_scope, scope
 from roster.models import (
     BadOutput,
     Chunk,

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import anyio
 import pytest
 
-from roster._scope import scope
+from roster._base.scope import scope
 from roster.events import from_json, to_json
 from roster.models import (
     Budget,

@@ -11,7 +11,7 @@ import anyio
 import pytest
 from pydantic import BaseModel
 
-from roster._scope import scope
+from roster._base.scope import scope
 from roster.models import (
     AnthropicModel,
     AuthenticationFailed,

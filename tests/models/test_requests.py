@@ -5,7 +5,7 @@ import json
 import pytest
 from pydantic import BaseModel
 
-from roster._scope import scope
+from roster._base.scope import scope
 from roster.models import BadRequest, Message, Settings, ToolSpec
 from tests.support.provider import Fault, Say
 

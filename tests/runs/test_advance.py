@@ -6,7 +6,7 @@ from pathlib import Path
 import anyio
 import pytest
 
-from roster._scope import current_scope, scope
+from roster._base.scope import current_scope, scope
 from roster.models import (
     BadRequest,
     Budget,

@@ -3,7 +3,7 @@ import sys
 import pytest
 import valkey
 
-from roster._valkey import connect, is_valkey_url, without_password
+from roster._base.valkey import connect, is_valkey_url, without_password
 from tests.support.valkey import ValkeyServer, valkey_server  # noqa: F401
 
 

@@ -5,7 +5,7 @@ from collections import namedtuple
 
 import pytest
 
-from roster._folders import config_dir
+from roster._base.folders import config_dir
 from roster.cli import main
 
 Result = namedtuple("Result", "status out err")

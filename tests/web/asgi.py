@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 import anyio
 import httpx2
 
-from roster.actors._tasks import task_group
+from roster._base.tasks import task_group
 
 
 def client(app, *, url="http://localhost:8000", peer="127.0.0.1", token=None):

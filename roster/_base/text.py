@@ -1,4 +1,4 @@
-"""Untrusted text made safe for one line of a terminal or a log."""
+"""Text from outside: read from bytes, and made safe for one line of a terminal or a log."""
 
 from __future__ import annotations
 
@@ -10,6 +10,19 @@ _UNSAFE = re.compile(
     r"[\x00-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u206f\ud800-\udfff\ufeff"
     r"\ufff9-\ufffb\U000e0000-\U000e007f]"
 )
+
+_ENCODINGS = [
+    *("utf-8", "utf-8-sig", "cp1252", "cp932"),
+    *("utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
+]
+
+
+def decode(data: bytes) -> str:
+    """The text of a file, in whichever encoding an editor or a shell saved it."""
+    import chardet
+
+    found = chardet.detect(data, include_encodings=_ENCODINGS, no_match_encoding="cp1252", compat_names=False)
+    return data.decode(found["encoding"] or "utf-8", "replace")
 
 
 def printable(text: str) -> str:

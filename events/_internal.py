@@ -1,0 +1,5 @@
+"""What sister packages may use of ``events``, beside its public names."""
+
+from ._journal import JournalReader
+
+__all__ = ["JournalReader"]

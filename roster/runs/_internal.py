@@ -1,0 +1,6 @@
+"""What sister packages may use of ``runs``, beside its public names."""
+
+from ._format import Status
+from ._open import sqlite_path
+
+__all__ = ["Status", "sqlite_path"]
