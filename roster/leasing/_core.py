@@ -10,11 +10,11 @@ import anyio
 from .._base.backend import running_backend
 from ..events import EventBus
 from ..models._internal import ERRAND
-from ._commands import Note
-from ._desk import Desk
 from ._events import ExecutorExcluded, ExecutorResumed
-from ._records import Claim, Decision, Excluded, Granted, Offer, Refused, Resumed, Waiting
+from ._ledger.commands import Note
+from ._ledger.records import Claim, Decision, Excluded, Granted, Offer, Refused, Resumed, Waiting
 from ._signals import ANSWERS, note_for
+from ._stores.memory import Desk
 
 if TYPE_CHECKING:
     from ._hold import Tenure

@@ -13,8 +13,8 @@ from .._base.errors import ConfigError
 from ..models import Model
 from ..models._internal import identity, model_name, model_names, plain_name
 from ._checks import check_count, check_name, check_names, check_seconds, hint
-from ._records import Spec
-from ._standing import COOLDOWNS
+from ._ledger.records import Spec
+from ._ledger.standing import COOLDOWNS
 
 V = TypeVar("V")
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import anyio
 
-from ._commands import Resume
+from ._ledger.commands import Resume
 
 if TYPE_CHECKING:
     from ._core import Core

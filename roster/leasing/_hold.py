@@ -14,9 +14,9 @@ from .._base.scope import CURRENT, Scope, scope
 from ..models import Emit, Message, ModelError, Reply, Request
 from ._errors import RosterClosed, RosterExhausted
 from ._events import ExecutorHandedOver, asker
-from ._free_list import admits
 from ._lease import Lease
-from ._records import Want
+from ._ledger.free_list import admits
+from ._ledger.records import Want
 from ._seat import Seat
 from ._terms import Block, Terms, blocks_of
 

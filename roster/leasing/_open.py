@@ -11,10 +11,10 @@ from .._base.valkey import is_valkey_url, without_password
 from ..events import EventBus
 from ._checks import check_seconds, is_strict
 from ._core import Core
-from ._desk import Client, Desk
 from ._executor import Executor
 from ._life import Life, check_executors
 from ._roster import Roster
+from ._stores.memory import Client, Desk
 from ._terms import Independence
 
 
@@ -69,11 +69,11 @@ def _desk(client: Client, store: str | None, lease_ttl: float) -> Desk:
     if store is None:
         return Desk(client)
     if isinstance(store, str) and is_valkey_url(store):
-        from ._valkey_desk import ValkeyDesk
+        from ._stores.valkey.desk import ValkeyDesk
 
         return ValkeyDesk(client, store, lease_ttl)
     if isinstance(store, str) and store.lower().startswith("sqlite:///"):
-        from ._sqlite_desk import SqliteDesk
+        from ._stores.sqlite import SqliteDesk
 
         return SqliteDesk(client, store[len("sqlite:///") :])
     raise ConfigError(

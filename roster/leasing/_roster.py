@@ -12,11 +12,11 @@ from .._base.errors import ConfigError, RosterError
 from ..events import EventBus, printable
 from ..models._internal import ATTEMPTS
 from ._checks import check_count, check_name, check_seconds, hint
-from ._commands import Exclude, Resume
 from ._errors import RosterClosed
 from ._executor import Executor
 from ._hold import Hold
 from ._lease import Lease, Trial
+from ._ledger.commands import Exclude, Resume
 from ._seat import Seat
 from ._snapshot import Snapshot
 from ._terms import Independence, Names, Terms, checked_terms

@@ -14,11 +14,11 @@ from anyio.abc import TaskGroup
 from ..actors import Actor, open_supervisor
 from ..models import AuthenticationFailed
 from ._call import Call
-from ._commands import Join, Leave, Note, SetStatus
 from ._events import ExecutorJoined, ExecutorLeft
 from ._executor import Executor, spec_of
 from ._health import watch_health
-from ._records import Status
+from ._ledger.commands import Join, Leave, Note, SetStatus
+from ._ledger.records import Status
 from ._signals import ExecutorStopped
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from ..models._internal import ESCALATE_AFTER, Askable, Delegating, outcome_of, 
 from ._errors import RosterExhausted
 from ._events import ExecutorHandedOver
 from ._lease import Lease
-from ._records import Claim, Want
+from ._ledger.records import Claim, Want
 from ._signals import ExecutorCrashed, puts_out_at_once
 from ._terms import Terms, blocks_of, want_of
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from ..models import AuthenticationFailed, BadOutput, BadRequest, Outage, RateLimited, Refused, UsageLimited
-from ._commands import Note
+from ._ledger.commands import Note
 
 #: Failures that show the provider to be up, and so end a row of outages as a success does.
 ANSWERS = (BadOutput, BadRequest, Refused)

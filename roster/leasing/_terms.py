@@ -10,7 +10,7 @@ import attrs
 
 from .._base.scope import Scope
 from ._checks import check_name, check_names, check_seconds, is_strict
-from ._records import Want
+from ._ledger.records import Want
 
 if TYPE_CHECKING:
     from ._runner import Runner

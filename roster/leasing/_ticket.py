@@ -15,7 +15,7 @@ from .._base.errors import RosterError
 from .._base.scope import Scope
 from ._errors import LeaseLost, LeaseTimeout, RosterClosed, RosterExhausted
 from ._events import ExecutorLeased, ExecutorReleased, LeaseAbandoned, LeaseWaiting, asker
-from ._records import Claim, Offer, Refused
+from ._ledger.records import Claim, Offer, Refused
 from ._terms import Terms, want_of
 
 if TYPE_CHECKING:

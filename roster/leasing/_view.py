@@ -6,9 +6,9 @@ from types import MappingProxyType
 
 import attrs
 
-from ._desk import Desk
-from ._records import Claim, Post
+from ._ledger.records import Claim, Post
 from ._snapshot import ExecutorState, LeaseState, Snapshot, WaiterState
+from ._stores.memory import Desk
 
 
 def snapshot_of(desk: Desk) -> Snapshot:

@@ -15,10 +15,10 @@ from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from roster.leasing._commands import Exclude, Join, Leave, Note, Resume, SetStatus
-from roster.leasing._ledger import Ledger
-from roster.leasing._ledger_json import dump, load
-from roster.leasing._records import Claim, Granted, Refused, Spec, Waiting, Want
+from roster.leasing._ledger.commands import Exclude, Join, Leave, Note, Resume, SetStatus
+from roster.leasing._ledger.ledger import Ledger
+from roster.leasing._ledger.records import Claim, Granted, Refused, Spec, Waiting, Want
+from roster.leasing._stores.valkey.ledger_json import dump, load
 from tests.leasing.reference import Ask, Listing, Reference
 
 IDS = ("a", "b", "c")

@@ -6,10 +6,10 @@ import random
 import pytest
 
 from roster.leasing import _ledger_json as codec
-from roster.leasing._account import Account
-from roster.leasing._commands import Exclude, Join, Leave, Note, Resume
-from roster.leasing._records import Claim, Refused, Spec, Want
-from roster.leasing._replica import Replica
+from roster.leasing._ledger.commands import Exclude, Join, Leave, Note, Resume
+from roster.leasing._ledger.records import Claim, Refused, Spec, Want
+from roster.leasing._stores.valkey.account import Account
+from roster.leasing._stores.valkey.replica import Replica
 
 ROLES = ("coder", "reviewer")
 

@@ -13,15 +13,15 @@ import math
 from collections.abc import Iterable
 from heapq import heappop
 
-from ._borrowing import borrow, under_holds
-from ._deadlock import deadlocked, hopes
-from ._directory import Directory
-from ._free_list import admits
-from ._lines import Line, Lines
-from ._reasons import candidates, reasons, report
-from ._records import Claim, Decision, Excluded, Granted, Offer, Post, Refused, Resumed, Spec, Status, Waiting
-from ._snapshot import Exclusion, ExclusionKind
-from ._standing import Signal, Standing, end_of
+from .._snapshot import Exclusion, ExclusionKind
+from .borrowing import borrow, under_holds
+from .deadlock import deadlocked, hopes
+from .directory import Directory
+from .free_list import admits
+from .lines import Line, Lines
+from .reasons import candidates, reasons, report
+from .records import Claim, Decision, Excluded, Granted, Offer, Post, Refused, Resumed, Spec, Status, Waiting
+from .standing import Signal, Standing, end_of
 
 _DEADLOCK = (
     "waiting would deadlock, as each slot that it could use belongs to its own open lease or to a block"

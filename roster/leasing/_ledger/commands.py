@@ -6,10 +6,10 @@ from typing import TypeAlias
 
 import attrs
 
-from ._ledger import Ledger
-from ._records import Decision, Spec, Status
-from ._snapshot import Exclusion, ExclusionKind
-from ._standing import Signal
+from .._snapshot import Exclusion, ExclusionKind
+from .ledger import Ledger
+from .records import Decision, Spec, Status
+from .standing import Signal
 
 
 @attrs.frozen

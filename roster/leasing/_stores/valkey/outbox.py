@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ..events import Event
+from ....events import Event
 
 _BATCHES_IN_FLIGHT = 2
 

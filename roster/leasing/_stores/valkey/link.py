@@ -10,8 +10,8 @@ from queue import SimpleQueue
 
 import anyio
 
-from .._base.backend import running_backend
-from ._valkey_log import Entry, Log
+from ...._base.backend import running_backend
+from .log import Entry, Log
 
 _JOIN_PATIENCE = 0.2
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 import os
 from typing import Any, NamedTuple
 
-from .._base.valkey import connect
+from ...._base.valkey import connect
 
 VERSION = "1"
 _BLOCK_MS = 1000

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from operator import attrgetter
 
-from ._directory import Directory
-from ._records import Claim, Pick, Post, Want
+from .directory import Directory
+from .records import Claim, Pick, Post, Want
 
 _is_pinned: Callable[[Claim], bool] = attrgetter("pinned")
 

@@ -11,12 +11,12 @@ from typing import Protocol
 import anyio
 from anyio.abc import TaskStatus
 
-from .._base.backend import running_backend
-from ..events import Event, EventBus
-from ._commands import Command
-from ._events import Relayed
-from ._ledger import Ledger
-from ._records import Claim, Decision
+from ..._base.backend import running_backend
+from ...events import Event, EventBus
+from .._events import Relayed
+from .._ledger.commands import Command
+from .._ledger.ledger import Ledger
+from .._ledger.records import Claim, Decision
 
 
 class Client(Protocol):

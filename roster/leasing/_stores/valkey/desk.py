@@ -19,22 +19,22 @@ import anyio
 import attrs
 from anyio.abc import TaskStatus
 
-from .._base.backend import running_backend
-from .._base.errors import ConfigError
-from .._base.tasks import task_group
-from .._base.valkey import without_password
-from ..events import Event, EventBus
-from . import _ledger_json as codec
-from ._account import Account
-from ._commands import Command
-from ._desk import Client, Desk
-from ._events import StoreRestored, StoreUnavailable
-from ._outbox import Item, Outbox
-from ._records import Claim, Decision, Excluded, Refused, Resumed, Waiting
-from ._relay import Relay, encode
-from ._replica import Replica
-from ._valkey_link import Link
-from ._valkey_log import Entry, Log, OutOfStep
+from ...._base.backend import running_backend
+from ...._base.errors import ConfigError
+from ...._base.tasks import task_group
+from ...._base.valkey import without_password
+from ....events import Event, EventBus
+from ..._events import StoreRestored, StoreUnavailable
+from ..._ledger.commands import Command
+from ..._ledger.records import Claim, Decision, Excluded, Refused, Resumed, Waiting
+from ..memory import Client, Desk
+from . import ledger_json as codec
+from .account import Account
+from .link import Link
+from .log import Entry, Log, OutOfStep
+from .outbox import Item, Outbox
+from .relay import Relay, encode
+from .replica import Replica
 
 T = TypeVar("T")
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from ._borrowing import shareable_slot, why_borrow
-from ._directory import Directory
-from ._lines import Line
-from ._records import Claim, Offer, Want
+from .borrowing import shareable_slot, why_borrow
+from .directory import Directory
+from .lines import Line
+from .records import Claim, Offer, Want
 
 
 def hopes(want: Want, directory: Directory, now: float) -> list[Offer]:

@@ -8,10 +8,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from . import _ledger_json as codec
-from ._commands import Command, Join, Leave, SetStatus
-from ._records import Claim, Decision, Granted, Spec, Status, Waiting
-from ._replica import Replica
+from ..._ledger.commands import Command, Join, Leave, SetStatus
+from ..._ledger.records import Claim, Decision, Granted, Spec, Status, Waiting
+from . import ledger_json as codec
+from .replica import Replica
 
 
 class Account:

@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias
 
 import attrs
 
-from ._snapshot import Exclusion, ExclusionKind
+from .._snapshot import Exclusion, ExclusionKind
 
 Signal: TypeAlias = Literal["success", "usage_limit", "rate_limit", "outage", "unusable"]
 

@@ -11,12 +11,12 @@ from typing import Any
 
 import attrs
 
-from . import _ledger_json as codec
-from ._borrowing import under_holds
-from ._commands import Exclude, Resume
-from ._ledger import Ledger
-from ._records import Claim, Decision, Post, Refused, Waiting
-from ._snapshot import Exclusion
+from ..._ledger.borrowing import under_holds
+from ..._ledger.commands import Exclude, Resume
+from ..._ledger.ledger import Ledger
+from ..._ledger.records import Claim, Decision, Post, Refused, Waiting
+from ..._snapshot import Exclusion
+from . import ledger_json as codec
 
 GATE_CLOSED = "the store has restarted, and leases in force are being claimed again"
 

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from .._base.errors import ConfigError
-from ._snapshot import Exclusion
+from ..._base.errors import ConfigError
+from .._snapshot import Exclusion
 
 VERSION = 1
 _BUSY_PATIENCE = 10.0

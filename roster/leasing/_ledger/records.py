@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
 import attrs
 
-from ._snapshot import Exclusion
-from ._standing import COOLDOWNS, Standing, end_of
+from .._snapshot import Exclusion
+from .standing import COOLDOWNS, Standing, end_of
 
 if TYPE_CHECKING:
-    from ._free_list import FreeList
+    from .free_list import FreeList
 
 #: ``watching`` is an observer's: it knows the executor, and never leases it.
 Status: TypeAlias = Literal["up", "starting", "watching"]

@@ -7,10 +7,10 @@ from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
 
-from ..events import Event, EventBus, from_json, to_json
-from ._events import ExecutorReleased, LeaseAbandoned, Relayed
-from ._records import Claim
-from ._valkey_log import Entry
+from ....events import Event, EventBus, from_json, to_json
+from ..._events import ExecutorReleased, LeaseAbandoned, Relayed
+from ..._ledger.records import Claim
+from .log import Entry
 
 _UNSENT = 10_000
 _BACKLOG = 2048

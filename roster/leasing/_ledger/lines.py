@@ -6,7 +6,7 @@ from bisect import bisect_left
 from collections import OrderedDict
 from collections.abc import Callable
 
-from ._records import Claim, Want
+from .records import Claim, Want
 
 
 class Line:

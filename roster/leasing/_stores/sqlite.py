@@ -10,14 +10,14 @@ import anyio
 import attrs
 from anyio.abc import TaskStatus
 
-from .._base.errors import ConfigError
-from ._commands import Command, Exclude, Join, Note, Resume
-from ._desk import Client, Desk
-from ._events import StoreRestored, StoreUnavailable
-from ._records import Claim, Decision
-from ._snapshot import Exclusion
-from ._sqlite_file import ExclusionFile, Rows, is_busy
-from ._standing import LASTING, end_of
+from ..._base.errors import ConfigError
+from .._events import StoreRestored, StoreUnavailable
+from .._ledger.commands import Command, Exclude, Join, Note, Resume
+from .._ledger.records import Claim, Decision
+from .._ledger.standing import LASTING, end_of
+from .._snapshot import Exclusion
+from .memory import Client, Desk
+from .sqlite_file import ExclusionFile, Rows, is_busy
 
 _POLL = 1.0
 # The file's times are the wall clock's and the ledger's are not, so one time never converts twice alike.

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from ._borrowing import why_borrow
-from ._directory import Directory
-from ._records import Offer, Want
+from .borrowing import why_borrow
+from .directory import Directory
+from .records import Offer, Want
 
 
 def candidates(want: Want, directory: Directory) -> list[Offer]:

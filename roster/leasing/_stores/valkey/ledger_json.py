@@ -6,11 +6,11 @@ from typing import Any, get_args
 
 import attrs
 
-from ._commands import Command, Join
-from ._ledger import Ledger
-from ._records import Claim, Post, Spec, Want
-from ._snapshot import Exclusion
-from ._standing import Standing
+from ..._ledger.commands import Command, Join
+from ..._ledger.ledger import Ledger
+from ..._ledger.records import Claim, Post, Spec, Want
+from ..._ledger.standing import Standing
+from ..._snapshot import Exclusion
 
 _COMMANDS: dict[str, Any] = {kind.__name__: kind for kind in get_args(Command)}
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from heapq import heapify, heappop, heappush, heapreplace
 
-from ._records import Offer
+from .records import Offer
 
 
 class FreeList:

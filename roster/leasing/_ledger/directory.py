@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ._free_list import FreeList, admits
-from ._records import Claim, Offer, Post, Spec, Status, Want
-from ._standing import Standing
+from .free_list import FreeList, admits
+from .records import Claim, Offer, Post, Spec, Status, Want
+from .standing import Standing
 
 NOBODY: frozenset[str] = frozenset()
 _CACHED_AVOID_LISTS = 4096

@@ -1,0 +1,1 @@
+"""The rules of leasing, with no I/O."""

@@ -1,0 +1,1 @@
+"""A ledger that several processes share, through a Valkey server."""
