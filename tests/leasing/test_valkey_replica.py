@@ -5,9 +5,9 @@ import random
 
 import pytest
 
-from roster.leasing import _ledger_json as codec
 from roster.leasing._ledger.commands import Exclude, Join, Leave, Note, Resume
 from roster.leasing._ledger.records import Claim, Refused, Spec, Want
+from roster.leasing._stores.valkey import ledger_json as codec
 from roster.leasing._stores.valkey.account import Account
 from roster.leasing._stores.valkey.replica import Replica
 
