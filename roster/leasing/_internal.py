@@ -1,5 +1,7 @@
 """What sister packages may use of ``leasing``, beside its public names."""
 
+from ._roster import lineup
 from ._terms import blocks_of, want_of
+from ._view import Lineup
 
-__all__ = ["blocks_of", "want_of"]
+__all__ = ["Lineup", "blocks_of", "lineup", "want_of"]

@@ -18,9 +18,9 @@ from ._hold import Hold
 from ._lease import Lease, Trial
 from ._ledger.commands import Exclude, Resume
 from ._seat import Seat
-from ._snapshot import Snapshot
+from ._snapshot import ExecutorState, Snapshot
 from ._terms import Independence, Names, Terms, checked_terms
-from ._view import snapshot_of
+from ._view import Lineup, lineup_of, snapshot_of
 
 if TYPE_CHECKING:
     from contextlib import AbstractAsyncContextManager
@@ -156,6 +156,13 @@ class Roster:
         offers = core.desk.ledger.directory.with_role(core.origin, role)
         return sum(offer.post.room(role) for offer in offers if offer.open)
 
+    def candidates(self, role: str) -> list[ExecutorState]:
+        """This process's executors that could take ``role`` in the present scope, by priority and then id.
+
+        The scope's authors and their families are left out. One that is busy or out is still a candidate.
+        """
+        return lineup(self, role).candidates
+
     def snapshot(self) -> Snapshot:
         """Who has what, who is out and who waits. On a shared store it covers all processes, and may lag."""
         self._core.desk.refresh()
@@ -238,3 +245,8 @@ class Roster:
         known = self._core.desk.ledger.directory.posts
         if id not in known and id not in self._core.runners:
             raise ConfigError(f"there is no executor {id!r} {hint(id, known)}")
+
+
+def lineup(roster: Roster, role: str) -> Lineup:
+    """The candidates for ``role`` here, together with those who are not, and why."""
+    return lineup_of(roster._core, roster.seat(role)._terms)

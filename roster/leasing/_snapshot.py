@@ -62,6 +62,8 @@ class ExecutorState:
     status: Literal["up", "starting", "draining"]
     leases: tuple[LeaseState, ...]
     exclusion: Exclusion | None
+    #: Who made its model, if that is known.
+    maker: str | None = None
 
 
 @attrs.frozen(kw_only=True)

@@ -1,4 +1,4 @@
-"""From the ledger to a snapshot."""
+"""From the ledger to frozen values: a snapshot, and who could take a role."""
 
 from __future__ import annotations
 
@@ -6,9 +6,47 @@ from types import MappingProxyType
 
 import attrs
 
+from .._base.scope import CURRENT
+from ._core import Core
 from ._ledger.records import Claim, Post
 from ._snapshot import ExecutorState, LeaseState, Snapshot, WaiterState
 from ._stores.memory import Desk
+from ._terms import Terms, blocks_of, want_of
+
+
+@attrs.frozen(kw_only=True)
+class Lineup:
+    """This process's executors, as a request for one role would judge them in the present scope."""
+
+    #: The role that would be leased, which a policy may have changed.
+    role: str
+    #: All of them, whatever their roles, by their priority for this one and then by id.
+    executors: tuple[ExecutorState, ...]
+    #: The names that the request would avoid, and the ids that those rule out.
+    authors: tuple[str, ...]
+    avoided: frozenset[str]
+    #: The role and the present holder of each enclosing hold, outermost first.
+    holders: tuple[tuple[str, str], ...]
+
+    @property
+    def candidates(self) -> list[ExecutorState]:
+        return [each for each in self.executors if self.role in each.roles and each.id not in self.avoided]
+
+
+def lineup_of(core: Core, terms: Terms) -> Lineup:
+    desk, scope = core.desk, CURRENT.get()
+    desk.refresh()
+    want = want_of(terms.want, scope, ())
+    shunned = desk.ledger.directory.shunned(want.avoid)
+    offers = [offer for id in core.runners if (offer := core.offer(id))]
+    offers.sort(key=lambda offer: (offer.spec.priority.get(want.role, 0), offer.spec.id))
+    return Lineup(
+        role=want.role,
+        executors=tuple(_executor(offer.post, desk.origin, desk.epoch_time(0.0)) for offer in offers),
+        authors=want.avoid,
+        avoided=frozenset(offer.spec.id for offer in offers if shunned & offer.names),
+        holders=tuple((block.role, block.holder) for block in blocks_of(scope, desk.origin) if block.holder),
+    )
 
 
 def snapshot_of(desk: Desk) -> Snapshot:
