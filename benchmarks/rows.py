@@ -52,7 +52,7 @@ def lease(quick: bool) -> Iterator[Line]:
         router = peer(
             "LiteLLM selection", "peers.with_litellm:selection", needs="url", executors=size, count=selections
         )
-        yield Line(work, "cpu", ours, limiter, 1.5)
+        yield Line(work, "cpu", ours, limiter, 2)
         yield Line(work, "cpu", ours, router)
 
 
@@ -61,7 +61,7 @@ def waiters(quick: bool) -> Iterator[Line]:
         load = {"waiters": size, "count": 2000 if quick else 20_000}
         ours = own("roster", "sides.leasing:waiters", **load)
         limiter = own("anyio CapacityLimiter", "sides.leasing:limiter_waiters", **load)
-        yield Line(f"Lease and release, {size:,} waiters", "cpu", ours, limiter, 2)
+        yield Line(f"Lease and release, {size:,} waiters", "cpu", ours, limiter, 3)
 
 
 def actors(quick: bool) -> Iterator[Line]:

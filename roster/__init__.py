@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from ._base.exports import publish
 from ._base.scope import Scope, current_scope, scope
 from .leasing import (
     ConfigError,
@@ -37,16 +38,6 @@ from .leasing import (
 
 if TYPE_CHECKING:
     from .config import Config, load_config
-else:
-
-    def __getattr__(name: str) -> object:
-        # Reading config needs pydantic, which would double the time of `import roster`.
-        if name in ("Config", "load_config"):
-            from . import config
-
-            return getattr(config, name)
-        raise AttributeError(f"module 'roster' has no attribute {name!r}")
-
 
 __all__ = [
     "Config",
@@ -84,3 +75,5 @@ __all__ = [
     "open_roster",
     "scope",
 ]
+# Reading config needs pydantic, which would double the time of `import roster`.
+publish(globals(), on_first_use={"Config": ".config", "load_config": ".config"})

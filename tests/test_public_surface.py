@@ -8,9 +8,12 @@ import importlib
 import inspect
 import textwrap
 from pathlib import Path
+from typing import get_type_hints
 
 import attrs
 import pydantic
+
+import roster
 
 PINNED = Path(__file__).with_name("public_surface.txt")
 PACKAGES = ("", ".actors", ".events", ".models", ".review", ".runs", ".testing", ".web")
@@ -53,10 +56,12 @@ def is_public(name):
 
 def attributes(cls):
     """The names that a class declares, or that its methods set on ``self``."""
-    tree = ast.parse(textwrap.dedent(inspect.getsource(cls)))
-    stores = [
-        node for node in ast.walk(tree) if isinstance(node, ast.Attribute) and type(node.ctx) is ast.Store
+    methods = [each for each in vars(cls).values() if inspect.isfunction(each)]
+    written = [each for each in methods if each.__code__.co_filename.endswith(".py")]  # and not generated
+    nodes = [
+        node for each in written for node in ast.walk(ast.parse(textwrap.dedent(inspect.getsource(each))))
     ]
+    stores = [node for node in nodes if isinstance(node, ast.Attribute) and type(node.ctx) is ast.Store]
     on_self = [node.attr for node in stores if getattr(node.value, "id", None) == "self"]
     return [*inspect.get_annotations(cls), *on_self]
 
@@ -139,6 +144,21 @@ def callables():
 
 def test_the_surface_is_the_pinned_one():
     assert surface().splitlines() == PINNED.read_text(encoding="utf-8").splitlines(), __doc__
+
+
+def test_public_names_show_their_public_path():
+    shown = {name: thing.__module__ for name, thing in callables() if "." not in name}
+    assert {name: module for name, module in shown.items() if "._" in module} == {}
+    assert repr(roster.RosterExhausted) == "<class 'roster.RosterExhausted'>"
+
+
+def test_the_type_hints_of_public_classes_resolve():
+    records = {name: thing for _, name, thing in exported() if attrs.has(thing) and name not in HANDED_OUT}
+    hints = {
+        name: get_type_hints(thing, localns={"BaseModel": pydantic.BaseModel})
+        for name, thing in records.items()
+    }
+    assert hints["ExecutorState"]["exclusion"] == roster.Exclusion | None
 
 
 def test_everything_public_has_a_docstring():

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import argparse
-import difflib
 from collections.abc import Iterator
 from functools import partial
 
 import anyio
 
+from .._base.spelling import closest, hint
 from ..config import Config, load_config
 from ..config._internal import (
     USUAL_ROLES,
@@ -17,7 +17,6 @@ from ..config._internal import (
     load_config_at,
     probe_all,
     project_root,
-    suggestion,
     working_tree,
 )
 from ..events import printable
@@ -79,7 +78,7 @@ def _check_review_table(config: Config, *, whole: bool) -> None:
     ]:
         for name in names or ():
             if name.casefold() not in map(str.casefold, known):
-                mistakes.say(f'review.{key} cannot have "{name}" {suggestion(name, known)}')
+                mistakes.say(f'review.{key} cannot have "{name}" {hint(name, known)}')
     mistakes.raise_any()
 
 
@@ -87,7 +86,7 @@ def _notes(config: Config) -> Iterator[str]:
     """What is allowed, and yet probably not meant."""
     for executor in config.executors:
         for role in sorted(set(executor.roles) - set(USUAL_ROLES)):
-            for close in difflib.get_close_matches(role, USUAL_ROLES, n=1, cutoff=0.8):
+            if close := closest(role, USUAL_ROLES, likeness=0.8):
                 yield f'{executor.id} has the role "{role}" (did you mean "{close}"?)'
 
 

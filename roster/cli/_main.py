@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import difflib
 import gc
 import importlib
 import signal
@@ -14,6 +13,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import NoReturn
 
+from .._base.errors import RosterError
+from .._base.spelling import hint
+from .._base.text import printable
 from ._streams import abandon_stdout, prepare_streams
 from ._usage import UsageError
 
@@ -31,6 +33,8 @@ COMMANDS = {
     "runs": "list, show, approve and deny durable runs",
     "serve": "serve the dashboard, status and metrics",
 }
+
+_SEE_HELP = "see `roster --help`"
 
 BAD_USAGE = 2
 INTERNAL_ERROR = 70  # Python's own 1 would read as the verdict "fail"
@@ -87,9 +91,7 @@ def _without_command(argv: list[str]) -> int:
 
             print(f"roster {version('roster')}")
         case [word, *_]:
-            close = difflib.get_close_matches(word.lower(), COMMANDS, n=1)
-            hint = f'did you mean "{close[0]}"?' if close else "see `roster --help`"
-            raise UsageError(f'"{word}" is not a command ({hint})')
+            raise UsageError(f'"{word}" is not a command {hint(word, COMMANDS, otherwise=_SEE_HELP)}')
     return 0
 
 
@@ -136,8 +138,6 @@ def _termination_as_interrupt() -> Iterator[None]:
 
 
 def _explain(error: BaseException) -> int:
-    from .._base.errors import RosterError
-
     causes = list(_leaves(error))
     if any(isinstance(cause, KeyboardInterrupt) for cause in causes):
         _say("interrupted")
@@ -171,8 +171,6 @@ def _message(error: BaseException) -> str:
 
 
 def _say(message: str) -> None:
-    from ..events import printable
-
     # Every line has the prefix, so that no text inside a message can start a line of its own in a CI log.
     with suppress(OSError):
         for line in message.split("\n"):

@@ -7,8 +7,10 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from .._base.durations import format_duration
+from .._base.spelling import hint
 from ..config import Config, load_config
-from ..config._internal import PROVIDERS, format_duration, store_url, suggestion
+from ..config._internal import PROVIDERS, store_url
 from ..leasing import Exclusion, Roster, RosterError, open_roster
 from ._usage import UsageError
 
@@ -34,7 +36,7 @@ def find_id(roster: Roster, given: str) -> str:
     ids = list(roster.snapshot().executors)
     matches = [id for id in ids if id == given] or [id for id in ids if id.casefold() == given.casefold()]
     if len(matches) != 1:
-        raise UsageError(f'there is no executor "{given}" {suggestion(given, ids)}')
+        raise UsageError(f'there is no executor "{given}" {hint(given, ids)}')
     return matches[0]
 
 

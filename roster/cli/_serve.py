@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import codecs
 import os
 import socket
 import sys
@@ -12,6 +11,7 @@ from pathlib import Path
 
 import anyio
 
+from .._base.text import decode
 from ..config import load_config
 from ..config._internal import store_url
 from ..leasing import open_roster
@@ -83,8 +83,7 @@ def _token(file: Path | None) -> str | None:
         return os.environ.get("ROSTER_TOKEN", "").strip() or None
     with file.open("rb") as stream:
         data = stream.read(LARGEST_TOKEN + 1)
-    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-    token = data.decode(encoding, errors="replace").strip()
+    token = decode(data).strip()
     if len(data) > LARGEST_TOKEN or len(token.split()) != 1:
         raise UsageError(f"{file} must hold the token alone, in at most {LARGEST_TOKEN} bytes")
     return token

@@ -7,8 +7,8 @@ import time
 
 import anyio
 
+from .._base.durations import format_duration
 from ..config import Config, load_config
-from ..config._internal import format_duration
 from ..events import printable
 from ..leasing import ExecutorState, LeaseState, LeaseWaiting, Snapshot, WaiterState
 from ._columns import print_columns

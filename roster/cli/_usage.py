@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from ..config._internal import parse_duration
+from .._base.durations import parse_duration
 
 
 class UsageError(Exception):

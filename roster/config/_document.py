@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import re
 import tomllib
 from pathlib import Path
@@ -11,14 +10,9 @@ from typing import Any
 import attrs
 
 from .._base.errors import ConfigError
+from .._base.text import decode
 
 MAX_BYTES = 2**20
-_MARKS = [  # UTF-32's begins like UTF-16's
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-]
 
 
 @attrs.frozen(kw_only=True)
@@ -52,10 +46,10 @@ def parse(
 ) -> Document:
     if len(data) > MAX_BYTES:
         raise ConfigError(f"{name} is larger than the limit of 1 MiB")
-    try:
-        text = decode(data)
-    except UnicodeError:
-        raise ConfigError(f"{name} is not text in an encoding that roster reads (save it as UTF-8)") from None
+    # A DOS `copy` ends a file with Ctrl-Z.
+    text = re.sub(r"\r{1,2}\n|\r", "\n", decode(data).lstrip("\ufeff").removesuffix("\x1a"))
+    if "\0" in text:
+        raise ConfigError(f"{name} is not text in an encoding that roster reads (save it as UTF-8)")
     try:
         tables = tomllib.loads(text)
     except RecursionError:
@@ -63,27 +57,6 @@ def parse(
     except ValueError as error:
         raise ConfigError(f"{name} is not valid TOML: {error}{_advice(text, str(error))}") from None
     return Document(name=name, text=text, tables=tables, folder=folder, root=root, revision=revision)
-
-
-def decode(data: bytes) -> str:
-    """The text, with no byte order mark and with ``\\n`` line endings."""
-    try:
-        text = data.decode(_encoding(data))
-    except UnicodeDecodeError:
-        if b"\0" in data:
-            raise
-        text = data.removeprefix(codecs.BOM_UTF8).decode("cp1252")  # Windows' "ANSI"
-    # A DOS `copy` ends a file with Ctrl-Z.
-    return re.sub(r"\r{1,2}\n|\r", "\n", text.lstrip("\ufeff").removesuffix("\x1a"))
-
-
-def _encoding(data: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    if b"\0" in data[:2]:  # UTF-16 with no mark: a TOML file begins with an ASCII character
-        return "utf-16-be" if data[0] == 0 else "utf-16-le"
-    return "utf-8"
 
 
 def _advice(text: str, error: str) -> str:

@@ -10,12 +10,13 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
 
 from .._base.scope import Settings
+from .._base.spelling import hint
 from ..leasing import Executor
 from ..models import Model
 from ..models._internal import KINDS
 from ._document import Document
 from ._schema import CallSettings
-from ._tables import Key, Mistakes, Needs, Table, spelling, suggestion
+from ._tables import Key, Mistakes, Needs, Table, spelling
 from ._values import (
     Amount,
     Argv,
@@ -138,7 +139,7 @@ class ExecutorTable(Switch):
         roles = info.data.get("roles")
         for role, number in by_role.items():
             if roles and role not in roles and (info.field_name, role) != ("priority", "default"):
-                raise ValueError(f'names "{role}", which is not one of its roles {suggestion(role, roles)}')
+                raise ValueError(f'names "{role}", which is not one of its roles {hint(role, roles)}')
             if info.field_name == "role_slots" and number > info.data.get("slots", number):
                 raise ValueError(f'gives "{role}" more than its {info.data["slots"]} slots')
         return by_role
@@ -283,4 +284,4 @@ def _wrong_provider(provider: str) -> str:
         return f"is missing ({', '.join(PROVIDERS)}); tables with one id are not merged across files"
     if provider in _COMPATIBLE_SERVERS:
         return f'cannot be "{provider}" (use "openai", and give the server as base_url)'
-    return f'cannot be "{provider[:20]}" {suggestion(provider, PROVIDERS)}'
+    return f'cannot be "{provider[:20]}" {hint(provider, PROVIDERS)}'

@@ -1,4 +1,4 @@
-"""Which files make the config."""
+"""Which files make the config, and where the command keeps its store."""
 
 from __future__ import annotations
 
@@ -7,15 +7,26 @@ from collections.abc import Callable
 from pathlib import Path
 
 from .._base.errors import ConfigError
-from .._base.folders import config_dir
+from .._base.folders import config_dir, state_dir
 from ._document import Document, parse, read_bytes
-from ._paths import FILE_NAME, repository_root
 from ._tables import Mistakes
+
+FILE_NAME = "roster.toml"
+
+
+def store_url(configured: str | None) -> str:
+    """The store that the command uses: the config's, else a SQLite file in the state folder."""
+    if configured:
+        return configured
+    folder = state_dir()
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return f"sqlite:///{(folder / 'roster.db').as_posix()}"
 
 
 def project_root() -> Path:
     """The top of the repository, or outside one the working folder."""
-    return repository_root(Path.cwd()) or Path.cwd()
+    here = Path.cwd()
+    return next((folder for folder in (here, *here.parents) if (folder / ".git").exists()), here)
 
 
 def named_document(path: str | os.PathLike[str]) -> Document:

@@ -1,13 +1,11 @@
 """What sister packages may use of ``config``, beside its public names."""
 
 from ._document import MAX_BYTES, Document
-from ._durations import format_duration, parse_duration
-from ._files import project_root, repository_document, working_tree
+from ._files import FILE_NAME, project_root, repository_document, store_url, working_tree
 from ._load import load_config_at, load_store, validate
 from ._model_flag import PROVIDERS
-from ._paths import FILE_NAME, store_url
 from ._probe import Probe, probe_all
-from ._tables import Key, Mistakes, dotted, suggestion
+from ._tables import Key, Mistakes, dotted
 from ._trust import grant, guarded, is_trusted, revoke
 from ._values import USUAL_ROLES
 
@@ -21,19 +19,16 @@ __all__ = [
     "Mistakes",
     "Probe",
     "dotted",
-    "format_duration",
     "grant",
     "guarded",
     "is_trusted",
     "load_config_at",
     "load_store",
-    "parse_duration",
     "probe_all",
     "project_root",
     "repository_document",
     "revoke",
     "store_url",
-    "suggestion",
     "validate",
     "working_tree",
 ]

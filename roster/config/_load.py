@@ -12,15 +12,16 @@ import attrs
 
 from .._base.errors import ConfigError
 from .._base.scope import Policy
+from .._base.spelling import hint
 from ..leasing import Executor
+from ..models._internal import plain_name
 from ._config import Config
 from ._document import Document
 from ._executors import ExecutorTable, check_executor, is_disabled
-from ._families import Families
 from ._files import layered_documents, named_document, project_root, working_tree
 from ._model_flag import model_flag_table, split_model_flag
 from ._schema import FixSettings, ReviewSettings, TopLevel
-from ._tables import Mistakes, Needs, Table, spelling, suggestion
+from ._tables import Mistakes, Needs, Table, spelling
 from ._trust import refusal
 
 T = TypeVar("T", bound=Table)
@@ -200,9 +201,7 @@ def _chosen(
         if id.strip().casefold() in final.keys() - enabled.keys():
             mistakes.say(f'the executor "{id}" is disabled in {final[id.strip().casefold()].document.name}')
         elif id.strip().casefold() not in final:
-            mistakes.say(
-                f'there is no executor "{id}" {suggestion(id, (entry.id for entry in enabled.values()))}'
-            )
+            mistakes.say(f'there is no executor "{id}" {hint(id, (entry.id for entry in enabled.values()))}')
     wanted = {id.strip().casefold() for id in (*only, *(entry.id for entry in flagged))}
     return [entry for key, entry in enabled.items() if key in wanted]
 
@@ -214,7 +213,7 @@ def _executors(
     used = {id(entry) for entry in chosen}
     tables: list[tuple[_Entry, ExecutorTable]] = []
     known: dict[str, str | None] = {}
-    families = Families()
+    first_spellings: dict[str, str] = {}
     for entry in entries:
         in_use = id(entry) in used
         noted = Mistakes() if is_disabled(entry.table) else mistakes
@@ -223,7 +222,9 @@ def _executors(
         )
         if table is not None:
             if table.family is None and (model := table.model_family):
-                table = table.model_copy(update={"family": families.of(model)})
+                # Every spelling of a model has one family, so that it does not review itself.
+                family = first_spellings.setdefault(plain_name(model), model)
+                table = table.model_copy(update={"family": family})
             known[entry.id] = table.model_family
             tables += [(entry, table)] if in_use else []
     mistakes.raise_any()

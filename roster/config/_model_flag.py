@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from urllib.parse import urlsplit
 
-from ._tables import suggestion
+from .._base.spelling import hint
 
 PROVIDERS = ("anthropic", "openai", "ollama")
 _ROLES = ["reviewer", "verifier", "coder", "judge"]
@@ -16,7 +16,7 @@ def split_model_flag(text: str) -> tuple[str, str]:
     if not (colon and name and text.strip().isprintable()):
         raise ValueError(f'"{text[:80]}" is not PROVIDER:NAME, where PROVIDER is {", ".join(PROVIDERS)}')
     if provider.lower() not in PROVIDERS:
-        raise ValueError(f'"{provider[:80]}" is not a provider {suggestion(provider, PROVIDERS)}')
+        raise ValueError(f'"{provider[:80]}" is not a provider {hint(provider, PROVIDERS)}')
     return provider.lower(), name
 
 

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import difflib
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
@@ -13,6 +12,7 @@ import attrs
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from .._base.errors import ConfigError
+from .._base.spelling import hint
 from ..events import printable
 
 if TYPE_CHECKING:
@@ -70,24 +70,6 @@ def spelling(key: str) -> str:
     return key.lower().replace("-", "_")
 
 
-def suggestion(word: str, known: Iterable[str]) -> str:
-    """What to write in place of ``word``, in brackets."""
-    names = {name.lower(): name for name in known}
-    word = word[:100].lower()
-    close = (
-        [_OTHER_NAMES[word]]
-        if _OTHER_NAMES.get(word) in names
-        else difflib.get_close_matches(word, names, n=1)
-    )
-    if close:
-        return f'(did you mean "{names[close[0]]}"?)'
-    return (
-        f"(there {'is' if len(names) == 1 else 'are'} {', '.join(names.values())})"
-        if names
-        else "(there are none)"
-    )
-
-
 @attrs.frozen
 class Context:
     """What validators need to know of the file."""
@@ -110,7 +92,8 @@ class Table(BaseModel):
 
     @classmethod
     def complaint(cls, key: str) -> str:
-        return f"is not a setting {suggestion(key, cls.model_fields)}"
+        meant = _OTHER_NAMES[key] if _OTHER_NAMES.get(key) in cls.model_fields else key
+        return f"is not a setting {hint(meant, cls.model_fields)}"
 
     @model_validator(mode="before")
     @classmethod

@@ -10,8 +10,9 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
 
-from ._durations import parse_duration
-from ._tables import Context, spelling, suggestion
+from .._base.durations import parse_duration
+from .._base.spelling import hint
+from ._tables import Context, spelling
 from ._variables import FOLDER, Unset, expand
 
 USUAL_ROLES = ("coder", "reviewer", "verifier", "analyzer", "planner", "judge")
@@ -28,7 +29,7 @@ def one_of(*choices: str) -> BeforeValidator:
         if not isinstance(value, str):
             raise ValueError(f"must be one of {', '.join(choices)}")
         if spelling(value.strip()) not in names:
-            raise ValueError(f'cannot be "{value[:20]}" {suggestion(value, choices)}')
+            raise ValueError(f'cannot be "{value[:20]}" {hint(value, choices)}')
         return names[spelling(value.strip())]
 
     return BeforeValidator(choose)

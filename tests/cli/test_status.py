@@ -2,7 +2,7 @@ import anyio
 import pytest
 
 from roster import LeaseWaiting, RosterExhausted, load_config, open_roster
-from roster.config._paths import store_url
+from roster.config._internal import store_url
 from roster.models import UsageLimited
 from tests.support.project import project  # noqa: F401
 from tests.support.valkey import free_port, shared_valkey, valkey_url  # noqa: F401

@@ -1,5 +1,5 @@
 from roster._base.folders import cache_dir, config_dir, state_dir
-from roster.config._paths import store_url
+from roster.config._internal import store_url
 
 
 def test_the_xdg_variables_are_honoured(private_home):

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from roster.config._durations import format_duration, parse_duration
+from roster._base.durations import format_duration, parse_duration
 
 
 @pytest.mark.parametrize(
