@@ -1,4 +1,4 @@
-"""Where a roster's requests meet the ledger. This desk is in memory; each store is a subclass."""
+"""Where a roster's requests meet the ledger. This store is in memory, and the others build on it."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from .._ledger.records import Claim, Decision
 
 
 class Client(Protocol):
-    """The roster, as its desk sees it."""
+    """The roster, as its store sees it."""
 
     bus: EventBus
 
@@ -34,7 +34,7 @@ class Client(Protocol):
         """End a lease whose slot may be someone else's by now."""
 
 
-class Desk:
+class Store:
     """Gives the ledger its commands and the time, and the roster the ledger's decisions."""
 
     #: What a request is allowed beyond its ``timeout`` to learn whether it has to wait at all.
@@ -122,3 +122,6 @@ class Desk:
         self._alarm.deadline = self.ledger.due
         self.client.act_on(decisions)
         self.client.changed()
+
+
+Desk = Store

@@ -1,4 +1,4 @@
-"""A desk whose limits and pauses outlive the process, and reach the others that use the file."""
+"""A store whose limits and pauses outlive the process, and reach the others that use the file."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from .._ledger.commands import Command, Exclude, Join, Note, Resume
 from .._ledger.records import Claim, Decision
 from .._ledger.standing import LASTING, end_of
 from .._snapshot import Exclusion
-from .memory import Client, Desk
+from .memory import Client, Store
 from .sqlite_file import ExclusionFile, Rows, is_busy
 
 _POLL = 1.0
@@ -24,7 +24,7 @@ _POLL = 1.0
 _SAME_TIME = 0.05
 
 
-class SqliteDesk(Desk):
+class SqliteStore(Store):
     """Looks at the file as each lease starts or ends, and once a second only while something is out."""
 
     _file: ExclusionFile
@@ -157,3 +157,6 @@ class SqliteDesk(Desk):
             if row := self._rows.get((key, kind)):
                 until = None if row.until is None else row.until - self.epoch_time(0.0)
                 self.ledger.recall(key, attrs.evolve(row, until=until), tolerance=_SAME_TIME)
+
+
+SqliteDesk = SqliteStore

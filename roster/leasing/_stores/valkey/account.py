@@ -10,7 +10,7 @@ from typing import Any
 
 from ..._ledger.commands import Command, Join, Leave, SetStatus
 from ..._ledger.records import Claim, Decision, Granted, Spec, Status, Waiting
-from . import ledger_json as codec
+from . import wire
 from .replica import Replica
 
 
@@ -51,13 +51,13 @@ class Account:
         for spec, status in self.offers.values():
             offer = directory.offer(self.origin, spec.id)
             unusable = offer.unusable if offer and offer.spec == spec else None
-            hello["offers"].append([codec.dump_spec(spec), status, codec.dump_exclusion(unusable)])
+            hello["offers"].append([wire.dump_spec(spec), status, wire.dump_exclusion(unusable)])
         hello["held"] = [
-            [codec.dump_spec(claim.post.spec), codec.dump_claim(claim)]
+            [wire.dump_spec(claim.post.spec), wire.dump_claim(claim)]
             for claim in self.held.values()
             if claim.post
         ]
-        hello["waiting"] = [codec.dump_request(claim) for claim in self.waiting.values()]
+        hello["waiting"] = [wire.dump_request(claim) for claim in self.waiting.values()]
         if restarted:
             hello["steered"] = dict(last_known.steered)
             hello["exclusions"] = [

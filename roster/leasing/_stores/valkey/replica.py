@@ -16,7 +16,7 @@ from ..._ledger.commands import Exclude, Resume
 from ..._ledger.ledger import Ledger
 from ..._ledger.records import Claim, Decision, Post, Refused, Waiting
 from ..._snapshot import Exclusion
-from . import ledger_json as codec
+from . import wire
 
 GATE_CLOSED = "the store has restarted, and leases in force are being claimed again"
 
@@ -68,7 +68,7 @@ class Replica:
     def apply(self, origin: str, seq: int, command: list[Any], now: float) -> list[Decision]:
         name, body = command
         if name == "ask":
-            claim, _ = codec.load_claim(body)
+            claim, _ = wire.load_claim(body)
             return self._defer(claim, now) if self.awaited else self.ledger.ask(claim, now)
         if name == "drop":
             self.deferred.pop(body, None)
@@ -86,7 +86,7 @@ class Replica:
             for member in list(self.members):
                 self._evict(member)
             return []
-        change = codec.load_command(name, body)
+        change = wire.load_command(name, body)
         is_steering = isinstance(change, Exclude | Resume) and change.kind in ("pause", None)
         if is_steering and (post := self.ledger.directory.posts.get(body["executor"])):
             self.steered |= {offer.spec.key: now for offer in post.offers.values()}
@@ -107,7 +107,7 @@ class Replica:
         for spec, data in hello["held"]:
             self._reclaim(spec, data)
         places = {claim.id: claim.order for claim in stale}
-        for claim, _ in map(codec.load_claim, hello["waiting"]):
+        for claim, _ in map(wire.load_claim, hello["waiting"]):
             # Its own word comes first, since a grant that it never heard of has moved it back.
             claim.order, claim.since = claim.order or places.get(claim.id, 0), now
             self.deferred[claim.id] = claim
@@ -134,20 +134,20 @@ class Replica:
             directory.remove(offer)
         for data, status, unusable in offers:
             ledger.counter += 1
-            offer = directory.add(origin, codec.load_spec(data), status, ledger.counter)
+            offer = directory.add(origin, wire.load_spec(data), status, ledger.counter)
             known = former.get(offer.spec.key)
-            offer.unusable = known.unusable if known else codec.load_exclusion(unusable)
+            offer.unusable = known.unusable if known else wire.load_exclusion(unusable)
             offer.refresh()
         for offer in former.values():
             directory.forget_if_gone(offer.post)
 
     def _reclaim(self, spec: dict[str, Any], data: list[Any]) -> None:
         """Seat a lease again, unless its slot has gone to another. Its process then finds it missing."""
-        claim, _ = codec.load_claim(data)
+        claim, _ = wire.load_claim(data)
         if claim.id in self.ledger.claims:
             return
         directory = self.ledger.directory
-        post = directory.posts.setdefault(spec["id"], Post(codec.load_spec(spec), slots=spec["slots"]))
+        post = directory.posts.setdefault(spec["id"], Post(wire.load_spec(spec), slots=spec["slots"]))
         stack = post.stacks.get(claim.slot)
         if stack is None:
             # An executor that everyone has removed gives no new leases, so none can be in the way.
@@ -208,19 +208,21 @@ class Replica:
 
     def dump(self) -> dict[str, Any]:
         return {
-            "ledger": codec.dump(self.ledger),
-            "members": {origin: attrs.astuple(member) for origin, member in self.members.items()},
+            "ledger": wire.dump_ledger(self.ledger),
+            "members": {origin: [m.ttl, m.expires, m.seq] for origin, m in self.members.items()},
             "awaited": self.awaited,
             "steered": self.steered,
-            "deferred": [codec.dump_claim(claim) for claim in self.deferred.values()],
+            "deferred": [wire.dump_claim(claim) for claim in self.deferred.values()],
         }
 
     @classmethod
     def load(cls, data: dict[str, Any]) -> Replica:
         replica = cls()
-        replica.ledger = codec.load(data["ledger"])
-        replica.members = {origin: Member(*fields) for origin, fields in data["members"].items()}
+        replica.ledger = wire.load_ledger(data["ledger"])
+        replica.members = {
+            origin: Member(ttl, expires, seq) for origin, (ttl, expires, seq) in data["members"].items()
+        }
         replica.awaited = data["awaited"]
         replica.steered = data.get("steered", {})
-        replica.deferred = {claim.id: claim for claim, _ in map(codec.load_claim, data["deferred"])}
+        replica.deferred = {claim.id: claim for claim, _ in map(wire.load_claim, data["deferred"])}
         return replica

@@ -7,7 +7,7 @@ import pytest
 
 from roster.leasing._ledger.commands import Exclude, Join, Leave, Note, Resume
 from roster.leasing._ledger.records import Claim, Refused, Spec, Want
-from roster.leasing._stores.valkey import ledger_json as codec
+from roster.leasing._stores.valkey import wire
 from roster.leasing._stores.valkey.account import Account
 from roster.leasing._stores.valkey.replica import Replica
 
@@ -32,7 +32,7 @@ def any_command(rng, account, name):
     own = [*account.held, *account.waiting]
     if (luck := rng.random()) < 0.25:
         account.covers(change := any_change(rng))
-        return codec.dump_command(change)
+        return wire.dump_command(change)
     if luck < 0.55 and own:
         account.forget(lease := rng.choice(own))
         return ["drop", lease]
@@ -41,7 +41,7 @@ def any_command(rng, account, name):
     claim = Claim(name, Want(account.origin, role, within=around), pinned=role == "coder")
     claim.hold = f"hold {name}" if claim.pinned and rng.random() < 0.5 else None
     account.waiting[name] = claim
-    return ["ask", codec.dump_request(claim)]
+    return ["ask", wire.dump_request(claim)]
 
 
 def apply(replica, origin, seq, command, now):
@@ -84,9 +84,9 @@ def hello_of(origin, *, waiting=(), held=(), **limits):
     account = Account(origin, 10)
     account.covers(Join(Spec(id="a", key="a", priority=dict.fromkeys(ROLES, 0), **limits), "up"))
     hello = account.hello(Replica(), restarted=False, now=0, away=0)
-    hello["waiting"] = [codec.dump_request(Claim(id, Want(origin, "coder"), order=at)) for id, at in waiting]
+    hello["waiting"] = [wire.dump_request(Claim(id, Want(origin, "coder"), order=at)) for id, at in waiting]
     for id, slot in held:
-        request = codec.dump_request(Claim(id, Want(origin, "coder")))
+        request = wire.dump_request(Claim(id, Want(origin, "coder")))
         hello["held"].append([hello["offers"][0][0], [*request, "a", slot, False, None, None]])
     return ["hello", hello]
 

@@ -27,10 +27,10 @@ from roster import (
     StoreUnavailable,
     open_roster,
 )
-from roster.leasing import _valkey_desk
+from roster.leasing._stores.valkey import store as valkey_store
 from roster.models import AuthenticationFailed, UsageLimited
 from roster.testing import EventRecorder, ScriptedModel
-from tests.leasing import valkey_worker
+from tests.leasing.stores import valkey_worker
 from tests.support import needs
 from tests.support.valkey import (  # noqa: F401
     ValkeyServer,
@@ -42,7 +42,7 @@ from tests.support.valkey import (  # noqa: F401
 
 pytestmark = pytest.mark.anyio
 
-SAMPLE = Path(__file__).parents[1] / "samples" / "shared-roster-v1.json"
+SAMPLE = Path(__file__).parents[2] / "samples" / "shared-roster-v1.json"
 
 
 def executor(id="a", *steps, roles="reviewer", **options):
@@ -299,7 +299,7 @@ async def test_broken_connections_lose_no_lease_and_no_event(valkey_server):
 
 
 async def test_the_stream_is_cut_and_a_newcomer_starts_from_the_checkpoint(valkey_server, monkeypatch):
-    monkeypatch.setattr(_valkey_desk, "_CHECKPOINT_EVERY", 10)
+    monkeypatch.setattr(valkey_store, "_CHECKPOINT_EVERY", 10)
     team = [executor(slots=2), executor("b")]
     async with process(valkey_server.url, *team) as one, one.hold("reviewer", label="long") as held:
         await one.exclude("b", reason="old news")
@@ -337,7 +337,7 @@ async def test_a_newer_format_is_refused_and_left_alone(shared_valkey):
 
 
 async def test_a_wrong_password_is_named_but_never_shown(tmp_path, monkeypatch):
-    monkeypatch.setattr(_valkey_desk, "_OPEN_PATIENCE", 0)
+    monkeypatch.setattr(valkey_store, "_OPEN_PATIENCE", 0)
     with ValkeyServer(tmp_path, password="right-secret") as server:
         with pytest.raises(ConfigError, match="password") as raised:
             async with process(server.url.replace("right", "wrong")):
@@ -348,7 +348,7 @@ async def test_a_wrong_password_is_named_but_never_shown(tmp_path, monkeypatch):
 
 
 async def test_tls_works_and_checks_the_certificate(tmp_path, monkeypatch):
-    monkeypatch.setattr(_valkey_desk, "_OPEN_PATIENCE", 0)
+    monkeypatch.setattr(valkey_store, "_OPEN_PATIENCE", 0)
     openssl = needs.program("openssl", install="install openssl")
     program = needs.program("valkey-server", "redis-server", install="install valkey-server or redis-server")
     make = "req -x509 -newkey rsa:2048 -nodes -keyout key -out cert -subj /CN=localhost"

@@ -16,8 +16,9 @@ from roster import (
     StoreUnavailable,
     open_roster,
 )
-from roster.leasing import _valkey_desk, _valkey_log
-from tests.leasing.test_valkey import executor, is_free, process, take
+from roster.leasing._stores.valkey import log as valkey_log
+from roster.leasing._stores.valkey import store as valkey_store
+from tests.leasing.stores.test_valkey import executor, is_free, process, take
 from tests.support.valkey import shared_valkey, valkey_server, valkey_url  # noqa: F401
 
 pytestmark = pytest.mark.anyio
@@ -25,7 +26,7 @@ pytestmark = pytest.mark.anyio
 
 @pytest.fixture(autouse=True)
 def short_gate(monkeypatch):
-    monkeypatch.setattr(_valkey_desk, "_RESTART_WINDOW", 0.05)
+    monkeypatch.setattr(valkey_store, "_RESTART_WINDOW", 0.05)
 
 
 def pauses(roster):
@@ -65,7 +66,7 @@ async def test_a_stream_that_someone_has_cut_is_begun_again(valkey_server):
 
 
 async def test_a_newcomer_to_a_flushed_server_waits_for_those_who_are_reading(valkey_server, monkeypatch):
-    monkeypatch.setattr(_valkey_log, "_YOUNG", 0)
+    monkeypatch.setattr(valkey_log, "_YOUNG", 0)
     async with process(valkey_server.url):
         with valkey_server.client() as client:
             while not client.info("clients")["blocked_clients"]:
@@ -90,8 +91,8 @@ async def test_leases_wait_while_the_server_refuses_writes(valkey_server, settin
 
 
 async def test_opening_on_a_frozen_server_can_be_cancelled(valkey_server, monkeypatch):
-    monkeypatch.setattr(_valkey_log, "_TIMEOUT", 2)
-    monkeypatch.setattr(_valkey_desk, "_OPEN_PATIENCE", 0)
+    monkeypatch.setattr(valkey_log, "_TIMEOUT", 2)
+    monkeypatch.setattr(valkey_store, "_OPEN_PATIENCE", 0)
     valkey_server.process.send_signal(signal.SIGSTOP)
     with anyio.move_on_after(0.05) as patience:  # It would end in a ConfigError if it were left to run.
         async with open_roster([executor()], store=valkey_server.url):
@@ -141,7 +142,7 @@ async def test_a_newcomer_stores_the_checkpoint_that_others_missed(valkey_server
     async with process(valkey_server.url) as roster:
         for _ in range(25):
             await roster.resume("a")
-    monkeypatch.setattr(_valkey_desk, "_CHECKPOINT_EVERY", 15)
+    monkeypatch.setattr(valkey_store, "_CHECKPOINT_EVERY", 15)
     with valkey_server.client() as client:
         missed = client.hget("{roster}:meta", "number")
         async with process(valkey_server.url):
@@ -149,7 +150,7 @@ async def test_a_newcomer_stores_the_checkpoint_that_others_missed(valkey_server
 
 
 async def test_a_resume_that_a_checkpoint_took_in_is_not_sent_again(valkey_url, monkeypatch):
-    monkeypatch.setattr(_valkey_desk, "_CHECKPOINT_EVERY", 2)
+    monkeypatch.setattr(valkey_store, "_CHECKPOINT_EVERY", 2)
     async with process(valkey_url) as slow, process(valkey_url) as quick, anyio.create_task_group() as tasks:
         await quick.exclude("a", reason="first")
         with monkeypatch.context() as deafness:

@@ -30,7 +30,7 @@ from tests.leasing.stage import BEAT, HOUR, executor, seconds_left, staged
 pytestmark = pytest.mark.anyio
 one_backend = pytest.mark.parametrize("anyio_backend", ["asyncio"])
 
-SAMPLE = Path(__file__).parents[1] / "samples" / "exclusions-v1.sql"
+SAMPLE = Path(__file__).parents[2] / "samples" / "exclusions-v1.sql"
 
 # Takes orders on stdin, and answers each once it is stored.
 WORKER = """

@@ -15,8 +15,8 @@ import pytest
 
 from roster import Executor, open_roster
 from roster.testing import ScriptedModel
-from tests.leasing import valkey_worker
-from tests.leasing.valkey_worker import SLOTS, TASKS
+from tests.leasing.stores import valkey_worker
+from tests.leasing.stores.valkey_worker import SLOTS, TASKS
 from tests.support.valkey import valkey_server  # noqa: F401
 
 CALLS = 5000
