@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from .harness import Figures, valkey_program
-from .rows import Line, Side
+from .lines import Line, Side
 
 VERSION = 1
 OWN_PACKAGES = ("roster", "anyio", "trio", "openai", "valkey")

@@ -13,8 +13,9 @@ from benchmarks import __main__ as command
 from benchmarks import results, tables, workloads
 from benchmarks.chart import chart
 from benchmarks.harness import PEERS, ROOT, CannotMeasure, Harness, environment
+from benchmarks.lines import Line, own, peer
 from benchmarks.provider import NO_FINDINGS, PIECES
-from benchmarks.rows import ROWS, Line, own, peer
+from benchmarks.rows import ROWS
 from benchmarks.sides import leasing
 from tests.support import needs
 

@@ -1,0 +1,40 @@
+"""Leases in one process."""
+
+from collections.abc import Iterator
+
+from ..lines import Line, own, peer
+
+
+def lease(quick: bool) -> Iterator[Line]:
+    for size, selections in ((8, 500), (100, 300), (1000, 50)):
+        work, load = f"Lease and release, {size:,} executors", {"count": 2000 if quick else 20_000}
+        ours = own("roster", "sides.leasing:lease", executors=size, **load)
+        limiter = own("anyio CapacityLimiter", "sides.leasing:limiter", executors=size, **load)
+        router = peer(
+            "LiteLLM selection", "peers.with_litellm:selection", needs="url", executors=size, count=selections
+        )
+        yield Line(work, "cpu", ours, limiter, 2)
+        yield Line(work, "cpu", ours, router)
+
+
+def waiters(quick: bool) -> Iterator[Line]:
+    for size in (1000, 10_000):
+        load = {"waiters": size, "count": 2000 if quick else 20_000}
+        ours = own("roster", "sides.leasing:waiters", **load)
+        limiter = own("anyio CapacityLimiter", "sides.leasing:limiter_waiters", **load)
+        yield Line(f"Lease and release, {size:,} waiters", "cpu", ours, limiter, 3)
+
+
+def memory(quick: bool) -> Iterator[Line]:
+    leases, few, many = (20_000, 1000, 10_000) if quick else (1_000_000, 10_000, 100_000)
+    growth = own("roster", "sides.leasing:growth", count=leases)
+    small, large = (own(f"{size:,} actors", "sides.messages:idle", count=size) for size in (few, many))
+    yield Line(f"Growth over {leases:,} leases", "bytes", growth, None, 1_000_000)
+    yield Line(f"An idle actor, of {few:,}", "bytes", small, None, 10_000)
+    yield Line(f"An idle actor, of {many:,}", "bytes", large, None, 10_000)
+    yield Line(f"An idle actor, of {many:,}", "bytes", large, small, 1.1)
+
+
+ROWS = {"lease": lease, "waiters": waiters, "memory": memory}
+#: A process keeps the memory that it has freed, so a second sample would show too little.
+MEASURED_ONCE = {"memory"}
