@@ -12,8 +12,8 @@ from typing import Any, Self, TypeVar
 import anyio
 
 from .events import Event, EventBus
-from .models import Chunk, Emit, Reply, Request, ToolCall, Usage
-from .models._internal import Askable
+from .models import Chunk, Emit, ModelInfo, Reply, Request, ToolCall, Usage
+from .models._internal import Askable, from_attributes
 
 __all__ = ["EventRecorder", "ScriptedModel"]
 
@@ -46,6 +46,11 @@ class ScriptedModel(Askable):
         self.requests: list[Request] = []
         self.active = 0
         self.peak = 0
+
+    @property
+    def model_info(self) -> ModelInfo | None:
+        """What it is. A subclass goes by its own name, as any class of yours does."""
+        return from_attributes(self, "roster.testing.ScriptedModel" if type(self) is ScriptedModel else None)
 
     @property
     def calls(self) -> int:

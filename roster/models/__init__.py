@@ -19,10 +19,12 @@ from ._errors import (
 )
 from ._events import CallFinished
 from ._goal import goal
+from ._info import ModelInfo, model_info
 from ._openai import OpenAIModel
 from ._tool import Tool, idempotency_key, tool
 from ._tool_loop import TooManyTurns, tool_loop
 from ._types import Chunk, Emit, Message, Model, Reply, Request, ToolCall, ToolSpec, Usage
+from ._wraps import wraps
 
 __all__ = [
     "AnthropicModel",
@@ -38,6 +40,7 @@ __all__ = [
     "Message",
     "Model",
     "ModelError",
+    "ModelInfo",
     "OpenAIModel",
     "Outage",
     "Policy",
@@ -58,10 +61,12 @@ __all__ = [
     "fallback",
     "goal",
     "idempotency_key",
+    "model_info",
     "observe",
     "retry",
     "stream",
     "tool",
     "tool_loop",
     "two_pass",
+    "wraps",
 ]

@@ -13,7 +13,7 @@ from typing_extensions import TypeVar
 from .._base.scope import NO_SETTINGS, Settings
 from ._attempts import answer
 from ._call import waiting_for_reader
-from ._emit import discard
+from ._emit import Immediate, discard, new_caller
 from ._errand import errand
 from ._types import Chunk, Emit, Message, Model, Reply, Request, ToolSpec
 
@@ -133,9 +133,9 @@ class Stream(Generic[S]):
                     while self._chunks:
                         await self._changed()
 
-        vars(emit)["never_waits"] = True
         try:
-            self._reply = await answer(model, request, emit)
+            with new_caller():
+                self._reply = await answer(model, request, Immediate(emit))
         except Exception as error:
             self._error = error
         finally:

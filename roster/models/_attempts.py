@@ -11,10 +11,11 @@ from typing import Any, Protocol
 import anyio
 import attrs
 
+from .._base.backoff import backoff
 from .._base.scope import CURRENT, Settings
 from ._accept import Check
 from ._call import TALLY, Tally, call_once, check_budgets, delegate
-from ._emit import Output, discard, staged
+from ._emit import Output, discard, new_caller, staged
 from ._errors import (
     BadOutput,
     BudgetExceeded,
@@ -83,7 +84,8 @@ async def run_attempts(
                 reply = await route.attempt(asked, onward, failures=tally.failures)
                 if isinstance(request.check, Check):
                     tally.checking = True
-                    await request.check.enforce(reply)
+                    with new_caller():
+                        await request.check.enforce(reply)
                 break
             except ModelError as error:
                 spent = error.usage if spent is None else spent + error.usage
@@ -133,7 +135,7 @@ def _proposed_delay(error: ModelError, failures: int) -> float | None:
     if isinstance(error, RateLimited | UsageLimited | Outage) and (named := error.retry_after or 0) > 0:
         return named + random.uniform(0, min(named / 10, 1)) if named <= _LONGEST_RETRY_AFTER else None
     if isinstance(error, RateLimited | Outage):
-        return min(_FIRST_DELAY * 2.0 ** min(failures - 1, 16), _LONGEST_DELAY) * random.uniform(0.5, 1)
+        return backoff(failures, first=_FIRST_DELAY, longest=_LONGEST_DELAY, jitter=True)
     return None
 
 

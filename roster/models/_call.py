@@ -16,10 +16,10 @@ from typing import Any
 import anyio
 import attrs
 
+from .._base.backend import running_backend
 from .._base.scope import CURRENT, NO_SETTINGS, Publisher, Scope, Settings
 from ._accept import accepted
-from ._describe import model_name
-from ._emit import may_wait, standing_for
+from ._emit import HEARD, Immediate, discard, may_wait
 from ._errors import (
     AuthenticationFailed,
     BadOutput,
@@ -32,6 +32,7 @@ from ._errors import (
     UsageLimited,
 )
 from ._events import CallFinished
+from ._info import info_of
 from ._types import Chunk, Emit, Model, Reply, Request, Usage
 
 _DEFAULTS = Settings(max_tokens=4096, max_tokens_cap=32768, idle_timeout=300.0, cache=True)
@@ -165,6 +166,7 @@ async def call_once(
         # A check may ask other models, so the loop outside runs it, once the slot is free.
         request = attrs.evolve(request, check=None)
     token = _FRAME.set(frame)
+    unheard = HEARD.set(False) if emit is discard else None
     try:
         if isinstance(model, Delegating):
             return await model(request, emit)
@@ -174,13 +176,15 @@ async def call_once(
         raise
     finally:
         _FRAME.reset(token)
+        if unheard is not None:
+            HEARD.reset(unheard)
 
 
 async def _watched(model: Model, request: Request, emit: Emit, frame: _Frame) -> Reply[Any]:
     scope = CURRENT.get()
     check_budgets(scope)
-    own = getattr(model, "settings", None)
-    settings = effective_settings(request, own=own if isinstance(own, Settings) else None)
+    info = info_of(model)
+    settings = effective_settings(request, own=info.settings)
     assert settings.idle_timeout and settings.max_tokens and settings.max_tokens_cap
     frame.timeout = settings.idle_timeout
     started, outcome = anyio.current_time(), "ok"
@@ -199,14 +203,12 @@ async def _watched(model: Model, request: Request, emit: Emit, frame: _Frame) ->
     finally:
         if frame.idle is not None:
             frame.idle = None
-            _record(model, frame, scope, started, outcome)
+            _record(info.name, frame, scope, started, outcome)
 
 
 def _rearming(emit: Emit, frame: _Frame) -> Emit:
     timeout = frame.timeout
-    # asyncio's loop is asked directly, because finding it anew for each chunk costs a system call.
-    loop = anyio.lowlevel.current_token()
-    now = getattr(loop.native_token, "time", loop.backend_class.current_time)
+    now = running_backend().clock  # finding the clock anew for each chunk would cost a system call
     stale_at = -math.inf
 
     def quick(chunk: Chunk) -> Awaitable[None]:
@@ -225,7 +227,7 @@ def _rearming(emit: Emit, frame: _Frame) -> Emit:
         with waiting_for_reader(frame):
             await emit(chunk)
 
-    return standing_for(emit, patient if may_wait(emit) else quick)
+    return patient if may_wait(emit) else Immediate(quick)
 
 
 @contextmanager
@@ -241,7 +243,7 @@ def waiting_for_reader(frame: _Frame | None = None) -> Iterator[None]:
             frame.idle.deadline = anyio.current_time() + frame.timeout
 
 
-def _record(model: Model, frame: _Frame, scope: Scope, started: float, outcome: str) -> None:
+def _record(name: str | None, frame: _Frame, scope: Scope, started: float, outcome: str) -> None:
     usage = frame.spent
     for budget in scope.budgets:
         budget.spent_tokens += usage.input_tokens + usage.output_tokens
@@ -251,7 +253,7 @@ def _record(model: Model, frame: _Frame, scope: Scope, started: float, outcome: 
     for bus in buses.values():
         event = CallFinished(
             executor=frame.executor,
-            model=model_name(model),
+            model=name,
             role=frame.role,
             label=scope.label,
             purpose=scope.purpose,

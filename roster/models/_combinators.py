@@ -6,16 +6,17 @@ import inspect
 import logging
 import math
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, AsyncExitStack
-from typing import Any, Self, TypeAlias, TypeVar
+from contextlib import AsyncExitStack
+from typing import Any, ClassVar, Self, TypeAlias, TypeVar
 
 import attrs
 
 from ._ask import Askable, Prompt, as_messages, check_model
 from ._attempts import ATTEMPTS, ESCALATE_AFTER, answer, counting, note_not_repeated, run_attempts
 from ._call import Delegating, call_once
-from ._emit import Output, staged, standing_for
+from ._emit import Output, staged
 from ._errors import BudgetExceeded, ModelError, NoModel
+from ._info import ModelInfo, combined, lifetime_of
 from ._types import Chunk, Emit, Message, Model, Reply, Request, Usage
 
 R = TypeVar("R")
@@ -24,25 +25,44 @@ OnFallback: TypeAlias = Callable[[Exception, Model], object]
 Shape: TypeAlias = Callable[[Request, Reply[Any]], Request | Prompt | Awaitable[Request | Prompt]]
 
 
-class Combinator(Askable, Delegating):
-    """A model made of the models in ``inner``. Entering it enters those that are context managers."""
+class Composite(Askable):
+    """A model that lives as long as its parts: entering it enters them."""
 
-    def __init__(self, *inner: Model) -> None:
-        for model in inner:
-            check_model(model)
-        self.inner = inner
+    def __init__(self) -> None:
         self._entries: list[AsyncExitStack] = []
+
+    def _parts(self) -> tuple[Any, ...]:
+        raise NotImplementedError
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:
-            for model in {id(model): model for model in self.inner}.values():
-                if isinstance(model, AbstractAsyncContextManager):
-                    await stack.enter_async_context(model)
+            for part in {id(part): part for part in self._parts()}.values():
+                await stack.enter_async_context(lifetime_of(part))
             self._entries.append(stack.pop_all())
         return self
 
     async def __aexit__(self, *exc_info: Any) -> None:
         await self._entries.pop().__aexit__(*exc_info)
+
+
+class Combinator(Composite, Delegating):
+    """A model made of the models in ``inner``."""
+
+    #: Its name in stored cache keys, which must outlast the name of the class.
+    _WIRE_NAME: ClassVar[str]
+
+    def __init__(self, *inner: Model) -> None:
+        for model in inner:
+            check_model(model)
+        super().__init__()
+        self.inner = inner
+
+    @property
+    def model_info(self) -> ModelInfo:
+        return attrs.evolve(combined(self._WIRE_NAME, self.inner), lifetime=self)
+
+    def _parts(self) -> tuple[Model, ...]:
+        return self.inner
 
 
 async def resolved(result: R | Awaitable[R]) -> R:
@@ -79,6 +99,8 @@ class Bill:
 
 
 class _Retry(Combinator):
+    _WIRE_NAME = "_Retry"
+
     def __init__(self, *inner: Model, attempts: int) -> None:
         super().__init__(*inner)
         self._attempts = attempts
@@ -113,6 +135,8 @@ def retry(model: Model, *, attempts: int = ATTEMPTS, escalate: Model | None = No
 
 
 class _Fallback(Combinator):
+    _WIRE_NAME = "_Fallback"
+
     def __init__(self, *inner: Model, on: Errors, hook: OnFallback | None) -> None:
         super().__init__(*inner)
         self._on = on
@@ -156,6 +180,8 @@ def fallback(
 
 
 class _TwoPass(Combinator):
+    _WIRE_NAME = "_TwoPass"
+
     def __init__(self, first: Model, second: Model, shape: Shape) -> None:
         super().__init__(first, second)
         self._shape = shape
@@ -191,6 +217,8 @@ def two_pass(first: Model, second: Model, *, shape: Shape = _with_notes) -> Comb
 
 
 class _Observe(Combinator):
+    _WIRE_NAME = "_Observe"
+
     def __init__(self, model: Model, observer: Callable[[Chunk], object]) -> None:
         super().__init__(model)
         self._observer = observer
@@ -200,7 +228,7 @@ class _Observe(Combinator):
             await _notify(self._observer, chunk)
             await emit(chunk)
 
-        output = Output(standing_for(emit, forward, waits=True))
+        output = Output(forward)
         reply = await call_once(self.inner[0], request, output.emit)
         if reply.text and not output.had_text:
             await _notify(self._observer, Chunk(reply.text))

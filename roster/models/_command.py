@@ -17,6 +17,7 @@ from .._base.scope import NO_SETTINGS, Settings
 from ._command_failures import SECRET_NAME, FailureRules, Signs, mask, secrets
 from ._command_process import Finished, TooMuchOutput, clean_environment, find_program, run_process
 from ._errors import AuthenticationFailed, BadOutput, BadRequest, ModelError, Outage
+from ._info import ModelInfo
 from ._types import Chunk, Emit, Reply, Request
 
 
@@ -86,14 +87,21 @@ class CommandModel:
     def __repr__(self) -> str:
         return f"CommandModel({self._program!r})"
 
-    def _identity(self, *, settings: bool = False) -> str:
-        """What tells this model from others, with ``settings`` down to all that may change its answers."""
-        facts: list[object] = [self._argv, self.model_name]
-        if settings:
-            env = sorted(item for item in self._env.items() if not SECRET_NAME.search(item[0]))
-            facts += [env, str(self._cwd), self._inherit_env]
-        # A digest, because this is stored and an argument may be a key.
-        return f"command {self._program} {hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]}"
+    @property
+    def model_info(self) -> ModelInfo:
+        """What it is. Its arguments are there only as a digest, since one may be a key."""
+        env = sorted(item for item in self._env.items() if not SECRET_NAME.search(item[0]))
+        return ModelInfo(
+            self.model_name,
+            settings=self.settings,
+            files=self.files,
+            identity=self._digest(),
+            cache_key=self._digest(env, str(self._cwd), self._inherit_env),
+        )
+
+    def _digest(self, *more: object) -> str:
+        facts = json.dumps([self._argv, self.model_name, *more])
+        return f"command {self._program} {hashlib.sha256(facts.encode()).hexdigest()[:16]}"
 
     async def __call__(self, request: Request, emit: Emit) -> Reply[Any]:
         """Run the program once."""

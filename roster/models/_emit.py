@@ -1,35 +1,48 @@
 """Ways to pass chunks on.
 
-A call may start again only while none of its output has reached the caller. Under ``ask`` nobody listens,
-so its ``emit`` is marked as unheard, and each wrapper of an ``emit`` keeps that mark.
+A call may start again only while none of its output has reached the caller. Under ``ask`` nobody listens.
+That is a fact of the context and not of an ``emit``, so it outlasts a wrapper that brings its own.
 """
 
 from __future__ import annotations
 
-from collections.abc import Awaitable
+import functools
+from collections.abc import Awaitable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import attrs
 
 from ._types import Chunk, Emit
+
+HEARD: ContextVar[bool] = ContextVar("roster.heard", default=True)
 
 
 async def discard(chunk: Chunk) -> None:
     """The ``emit`` of a caller who wants only the reply."""
 
 
-def is_heard(emit: Emit) -> bool:
-    return emit is not discard and not getattr(emit, "unheard", False)
+@contextmanager
+def new_caller() -> Iterator[None]:
+    """For a stream, a tool or a check, whose calls may have a reader even under ``ask``."""
+    token = HEARD.set(True)
+    try:
+        yield
+    finally:
+        HEARD.reset(token)
+
+
+class Immediate(functools.partial[Awaitable[None]]):
+    """An ``emit`` of ours that never fails, and holds off the idle deadline itself if it waits."""
 
 
 def may_wait(emit: Emit) -> bool:
-    """Whether ``emit`` may keep a model waiting, without itself holding off the idle deadline."""
-    return emit is not discard and not getattr(emit, "never_waits", False)
+    return emit is not discard and not isinstance(emit, Immediate)
 
 
-def standing_for(emit: Emit, wrapper: Emit, *, waits: bool = False) -> Emit:
-    """Give the marks of ``emit`` to a function that passes chunks on to it, and perhaps ``waits`` too."""
-    vars(wrapper).update(unheard=not is_heard(emit), never_waits=not (waits or may_wait(emit)))
-    return wrapper
+def standing_for(emit: Emit, wrapper: Emit) -> Emit:
+    """A function that only passes chunks on to ``emit`` is as immediate as that is."""
+    return wrapper if may_wait(emit) else Immediate(wrapper)
 
 
 def staged(emit: Emit, stage: str) -> Emit:
@@ -49,7 +62,7 @@ class Output:
     def __init__(self, emit: Emit) -> None:
         self.reached_caller = False
         self.had_text = False
-        heard = is_heard(emit)
+        heard = HEARD.get()
 
         def forward(chunk: Chunk) -> Awaitable[None]:  # not async, to spare each chunk a coroutine
             self.reached_caller = heard

@@ -5,13 +5,12 @@ A roster reads this to refuse a request that could only wait for a slot of the t
 
 from __future__ import annotations
 
-import sys
 import time
 from collections.abc import Awaitable, Callable, Coroutine
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVarTuple
 
-import anyio.lowlevel
+from .._base.backend import running_backend
 
 Args = TypeVarTuple("Args")
 
@@ -29,20 +28,14 @@ ERRAND: ContextVar[Errand | None] = ContextVar("roster.errand", default=None)
 
 def errand(work: Callable[[*Args], Awaitable[None]]) -> Callable[[*Args], Coroutine[Any, Any, None]]:
     """``work``, to be started as a task that the running task will wait for."""
-    sender, sent_at = _running_task(), time.perf_counter_ns()
+    running_task = running_backend().current_task
+    sender, sent_at = running_task(), time.perf_counter_ns()
 
     async def run(*args: *Args) -> None:
-        token = ERRAND.set(Errand(_running_task(), sender, sent_at, ERRAND.get()))
+        token = ERRAND.set(Errand(running_task(), sender, sent_at, ERRAND.get()))
         try:
             await work(*args)
         finally:
             ERRAND.reset(token)  # or the task and its context would keep each other alive
 
     return run
-
-
-def _running_task() -> object:
-    loop = anyio.lowlevel.current_token().native_token
-    if hasattr(loop, "run_sync_soon"):
-        return sys.modules["trio"].lowlevel.current_task()
-    return sys.modules["asyncio"].current_task(loop)

@@ -35,6 +35,8 @@ def _with_review(request: Request, draft: Reply[Any], review: Reply[Any]) -> Pro
 
 
 class _Goal(Combinator):
+    _WIRE_NAME = "_Goal"
+
     def __init__(
         self,
         writer: Model,

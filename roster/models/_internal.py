@@ -1,5 +1,6 @@
 """What sister packages may use of ``models``, beside its public names."""
 
+from . import _info
 from ._ask import Askable
 from ._attempts import ATTEMPTS, ESCALATE_AFTER, answer, counting, run_attempts
 from ._call import Delegating, Tally, call_once, outcome_of
@@ -7,11 +8,10 @@ from ._combinators import resolved
 from ._command import CommandTask
 from ._command_failures import KINDS, SECRET_NAME
 from ._command_process import clean_environment, find_program, run_process
-from ._describe import identity, model_name, model_names, plain_name
 from ._emit import discard, may_wait, standing_for
 from ._errand import ERRAND, errand
 from ._errors import CutShort, NoModel
-from ._prices import estimate
+from ._info import estimate, from_attributes, info_of, lifetime_of, made_of, plain_name
 from ._tool import by_name
 from ._tool_steps import (
     ReadyCall,
@@ -26,6 +26,7 @@ from ._tool_steps import (
     run_turns,
 )
 from ._typed import Unreadable, read_value
+from ._types import Model
 
 __all__ = [
     "ATTEMPTS",
@@ -53,7 +54,11 @@ __all__ = [
     "errand",
     "estimate",
     "find_program",
+    "from_attributes",
     "identity",
+    "info_of",
+    "lifetime_of",
+    "made_of",
     "may_wait",
     "model_name",
     "model_names",
@@ -71,3 +76,15 @@ __all__ = [
     "run_turns",
     "standing_for",
 ]
+
+
+def identity(model: Model, *, settings: bool = False) -> str:
+    return (settings and info_of(model).cache_key) or _info.identity(model)
+
+
+def model_name(model: Model) -> str | None:
+    return info_of(model).name
+
+
+def model_names(model: Model) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name for part in made_of(model) if (name := info_of(part).name)))

@@ -9,7 +9,7 @@ from typing import Any
 import anyio
 import attrs
 
-from ._types import Model, Usage
+from ._types import Usage
 
 _HOSTED_NAME = re.compile(r"claude|(chat)?gpt-\d|o\d|codex")
 _LOADING = threading.Lock()  # a burst of first calls asks for the list at once
@@ -75,14 +75,3 @@ class Pricing:
             return float(genai_prices.calc_price(tokens, self.name, **place).total_price)
         except (LookupError, ValueError):  # not listed, or a server's counts do not add up
             return None
-
-
-def estimate(model: Model, input_tokens: int, output_tokens: int) -> float | None:
-    """The dollars that these tokens would cost on the model's first provider, if its price is known."""
-    while inner := getattr(model, "inner", None):
-        model = inner[0]
-    pricing = getattr(model, "_pricing", None)
-    if not isinstance(pricing, Pricing):
-        return None
-    pricing.load()
-    return pricing.priced(Usage(input_tokens=input_tokens, output_tokens=output_tokens)).cost

@@ -20,6 +20,7 @@ from ._call import Delegating, call_once, effective_settings, note_spent
 from ._endpoint import Endpoint
 from ._errors import AuthenticationFailed, BadRequest, Outage
 from ._failures import Broken, ServerError
+from ._info import ModelInfo
 from ._prices import Pricing
 from ._types import Emit, Reply, Request, Usage
 from ._wire import Answer, Json, OutputMode, Plan, SchemaForms
@@ -86,14 +87,21 @@ class Provider(Askable, Delegating):
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.model_name!r}, base_url={self._endpoint.address!r})"
 
-    def _identity(self, *, settings: bool = False) -> str:
-        """The provider, model and address, and with ``settings`` all else that changes answers. No key."""
+    @property
+    def model_info(self) -> ModelInfo:
+        """What it is. No key is in it."""
         place = f"{self._SDK}:{self.model_name}@{self._endpoint.address}"
-        if not settings:
-            return place
         shaping = attrs.asdict(attrs.evolve(self.settings, idle_timeout=None, cache=None))
         details = json.dumps([shaping, self._output, self._extra_body], sort_keys=True, default=str)
-        return f"{place} {details}"
+        return ModelInfo(
+            self.model_name,
+            price=self._pricing.given,
+            pricing=self._pricing,
+            settings=self.settings,
+            cache_key=f"{place} {details}",
+            identity=place,
+            lifetime=self,
+        )
 
     async def __aenter__(self) -> Self:
         """Keep connections open between calls. Entries may overlap, and the last to leave closes them."""
@@ -105,8 +113,9 @@ class Provider(Askable, Delegating):
 
     async def __call__(self, request: Request, emit: Emit) -> Reply[Any]:
         """Make one attempt."""
+        attempt = _Attempt(self, ModelInfo(self.model_name, settings=self.settings))
         async with self:
-            return await call_once(_Attempt(self, self.model_name, self.settings), request, emit)
+            return await call_once(attempt, request, emit)
 
     def _body(self, plan: Plan, declined: set[str]) -> Json:
         raise NotImplementedError
@@ -226,8 +235,7 @@ class _Attempt:
     """The provider as ``call_once`` watches it, once its SDK is loaded."""
 
     provider: Provider
-    model_name: str
-    settings: Settings
+    model_info: ModelInfo
 
     async def __call__(self, request: Request, emit: Emit) -> Reply[Any]:
         return await self.provider._attempt(request, emit)

@@ -10,6 +10,7 @@ import attrs
 
 from ._call import note_effect
 from ._combinators import Bill, Combinator
+from ._emit import new_caller
 from ._errors import BadRequest, ModelError
 from ._tool import Tool, by_name
 from ._tool_steps import ReadyCall, add_message, prepare, reply_message, run_in_parallel, run_turns
@@ -47,11 +48,14 @@ class _Conversation:
         ready = prepare(self.tools, call)
         if isinstance(ready, ReadyCall):
             note_effect()
-            ready = await ready.run(uuid.uuid4().hex)
+            with new_caller():
+                ready = await ready.run(uuid.uuid4().hex)
         add_message(self.messages, ready)
 
 
 class _ToolLoop(Combinator):
+    _WIRE_NAME = "_ToolLoop"
+
     tools: Mapping[str, Tool[..., Any]]
     max_turns: int
 

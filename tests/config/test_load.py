@@ -8,7 +8,7 @@ import pytest
 from roster import ConfigError, current_scope, load_config
 from roster.config._load import load_config_at, load_store
 from roster.models import Settings, ask
-from roster.models._describe import identity, model_name
+from roster.models._internal import identity, model_name
 from tests.support.project import project  # noqa: F401
 
 

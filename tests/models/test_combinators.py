@@ -22,7 +22,7 @@ from roster.models import (
     stream,
     two_pass,
 )
-from roster.models._describe import identity, model_name, model_names
+from roster.models._internal import identity, model_name, model_names
 from roster.testing import ScriptedModel
 from tests.support.clock import anyio_backend  # noqa: F401
 

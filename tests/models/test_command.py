@@ -335,7 +335,7 @@ else: os.setsid(); os.write(write, b'.'); time.sleep(60)"""
 def test_identity_follows_the_arguments_and_settings_but_never_a_key():
     def identity(argument, **env):
         model = CommandModel(["agent", argument], env=env)
-        return model._identity(), model._identity(settings=True)
+        return model.model_info.identity, model.model_info.cache_key
 
     plain, full = identity("s3cret", MODE="a", API_KEY="one")
     assert "s3cret" not in plain + full

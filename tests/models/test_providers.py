@@ -31,7 +31,7 @@ from roster.models import (
     UsageLimited,
     retry,
 )
-from roster.models._prices import estimate
+from roster.models._internal import estimate
 from tests.support.provider import Fault, Raw, Say
 
 pytestmark = [
