@@ -2,7 +2,8 @@
 
 import pytest
 
-from roster import ConfigError, Executor, Policy, open_roster, scope
+from roster import ConfigError, Executor, open_roster, scope
+from roster.models import Policy
 from roster.testing import ScriptedModel
 
 pytestmark = pytest.mark.anyio
