@@ -11,7 +11,7 @@ import attrs
 from .._base.scope import Settings, scope
 from ..leasing import Executor
 from ..models import Message, Model, ModelError, Request
-from ..models._internal import CutShort, call_once, discard
+from ..models._internal import CutShort, call_once, discard, info_of, lifetime_of
 
 _QUESTION = Request((Message("user", "This is a connection test. Do nothing, and answer with the word OK."),))
 _TINY = Settings(max_tokens=256, max_tokens_cap=256)
@@ -47,13 +47,9 @@ async def probe_all(executors: tuple[Executor, ...], *, timeout: float) -> list[
 async def _problem(executor: Executor) -> str | None:
     model = executor.model
     try:
-        if isinstance(model, AbstractAsyncContextManager):  # a provider, with a client to open
-            async with model:
-                await _ask(executor.model)
-        elif "analyzer" in executor.roles:
-            await _analyze(model)
-        else:
-            await _ask(model)
+        async with lifetime_of(model):
+            is_provider = isinstance(model, AbstractAsyncContextManager)
+            await (_analyze if "analyzer" in executor.roles and not is_provider else _ask)(model)
     except ModelError as error:
         return str(error) or type(error).__name__
     return None
@@ -69,7 +65,7 @@ async def _analyze(model: Model) -> None:
     from ..review import Change
     from ..review._internal import analyze, analyzer_lenses
 
-    name = _example_name(getattr(model, "files", ()))
+    name = _example_name(info_of(model).files)
     change = Change.from_diff(f"--- /dev/null\n+++ b/{name}\n@@ -0,0 +1 @@\n+\n")
     lens = next(iter(analyzer_lenses(model, change.files)), "analysis")
     await analyze(model, model, lens, change, change.files)
