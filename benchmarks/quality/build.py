@@ -15,7 +15,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from roster.review._diff_text import decode, split_lines
+from roster._base.text import decode
+from roster.review._diff.text import split_lines
 
 from .cases import Case, Defect, SetError
 from .mutations import Function, Mutation, mutations_of

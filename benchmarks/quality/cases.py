@@ -8,7 +8,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from roster.review._diff_text import decode
+from roster._base.text import decode
 
 VERSION = 1
 

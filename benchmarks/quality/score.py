@@ -9,8 +9,8 @@ import attrs
 from roster import Executor, open_roster
 from roster.models import Usage
 from roster.review import Change, Finding, Report, review
-from roster.review._analyzer_sources import copy_of
-from roster.review._git_files import is_plain_path
+from roster.review._analyzers.sources import copy_of
+from roster.review._git.files import is_plain_path
 
 from .cases import Case, Defect
 

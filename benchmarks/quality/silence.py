@@ -20,10 +20,10 @@ from typing import Any
 
 import anyio
 
-from roster.review._analyzers import analyze, analyzer_lenses
-from roster.review._change import Change
-from roster.review._git import Git
-from roster.review._ruff import RuffModel, is_python
+from roster.review._analyzers.jobs import analyze, analyzer_lenses
+from roster.review._analyzers.ruff import RuffModel, is_python
+from roster.review._git.change import Change
+from roster.review._git.command import Git
 
 #: The rules' weights were set with the first group's findings in view, and before the second was run.
 RELEASES = {

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import argparse
 import sys
+from functools import partial
 
-from ..events import EventBus
-from ..review import Fix
-from ..review._internal import MAX_ROUNDS, FixJob, Options, count, decode, safe_lines, without_commands
+from .._base.text import decode
+from ..review import Fix, fix
+from ..review._internal import MAX_ROUNDS, count, safe_lines, without_commands
 from ._review import on_terminal
-from ._review_setup import Setup, add_review_arguments, as_usage_errors, given, read_change, run_async
+from ._review_setup import Setup, add_review_arguments, as_usage_errors, given, read_change
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,13 +28,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     with as_usage_errors():
         setup = Setup.read(args, read_change(args.revision, args.staged))
-        job = _job(args, setup)
+        settings, so_far = setup.config.fix, list[Fix]()
+        work = partial(
+            fix,
+            revision=args.revision,
+            staged=args.staged,
+            check=settings.check,
+            check_timeout=settings.check_timeout,
+            rounds=given(args.rounds, settings.rounds),
+            apply=args.apply,
+            on_interrupt=so_far.append,
+            **setup.keywords,
+        )
         with setup.recorded() as bus:
             try:
-                result = run_async(_fix, job, setup, bus)
+                result = setup.run(bus, work)
             except KeyboardInterrupt:
-                if job.patch:
-                    _print_patch(job.patch)
+                if so_far and so_far[0].patch:
+                    _print_patch(so_far[0].patch)
                     print(
                         "This is the patch so far. Its check or review may not have ended.", file=sys.stderr
                     )
@@ -43,25 +55,6 @@ def run(args: argparse.Namespace) -> int:
             print(without_commands("\n".join(safe_lines(_summary(result)))), file=sys.stderr)
     not_applied = args.apply and result.patch and not result.applied
     return 1 if result.check_failure or not_applied else result.report.exit_code
-
-
-def _job(args: argparse.Namespace, setup: Setup) -> FixJob:
-    settings = setup.config.fix
-    return FixJob(
-        revision=args.revision,
-        staged=args.staged,
-        cwd=None,
-        check=settings.check,
-        check_timeout=settings.check_timeout,
-        rounds=given(args.rounds, settings.rounds),
-        apply=args.apply,
-        options=Options(**setup.keywords),
-    )
-
-
-async def _fix(job: FixJob, setup: Setup, bus: EventBus) -> Fix:
-    async with setup.roster(bus) as roster:
-        return await job.run(roster)
 
 
 def _print_patch(patch: bytes) -> None:

@@ -10,19 +10,13 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+import attrs
+
 from ..events import EventBus, printable
-from ..review import Change, Estimate, Report, render
-from ..review._internal import (
-    FORMATS,
-    Options,
-    Session,
-    count,
-    estimate_of,
-    listed,
-    settings_set_by,
-    without_commands,
-)
-from ._review_setup import Setup, add_review_arguments, as_usage_errors, given, read_change, run_async
+from ..leasing import Roster
+from ..review import Change, Estimate, Report, estimate, render, review
+from ..review._internal import FORMATS, INTERRUPTED, count, steering_itself, without_commands
+from ._review_setup import Setup, add_review_arguments, as_usage_errors, given, read_change
 from ._usage import UsageError
 
 _LISTED_FILES = 20
@@ -51,19 +45,16 @@ def run(args: argparse.Namespace) -> int:
     with as_usage_errors():
         change = read_change(args.revision, args.staged, args.diff)
         setup = Setup.read(args, change, dry=args.dry_run)
-        session = Session(change, Options(**setup.keywords))
-        if args.diff is not None:
-            session.gaps += _steering_itself(change, reads_toml=args.config is None)
         format = given(args.format, setup.config.review.format)
         if args.dry_run:
-            estimate = run_async(_estimate, setup, session)
-            print(json.dumps(estimate.to_json(), indent=2) if format == "json" else _described(estimate))
+            planned = setup.run(EventBus(), lambda roster: estimate(change, roster, **setup.keywords))
+            print(json.dumps(planned.to_json(), indent=2) if format == "json" else _described(planned))
             return 0
         _check_outputs([file for _, file in setup.outputs])
+        gaps = [] if args.diff is None else steering_itself(change, reads_toml=args.config is None)
         with setup.recorded() as bus:
-            with suppress(KeyboardInterrupt):  # the report says so, and has what was found until then
-                run_async(_review, setup, session, bus)
-            report = session.report()
+            report = _reviewed(change, setup, bus)
+            report = attrs.evolve(report, gaps=(*gaps, *report.gaps))
             try:
                 for kind, file in setup.outputs:
                     file.write_bytes(render(report, kind).encode(errors="backslashreplace"))
@@ -72,23 +63,16 @@ def run(args: argparse.Namespace) -> int:
     return report.exit_code
 
 
-def _steering_itself(change: Change, *, reads_toml: bool) -> list[str]:
-    """A diff has no base to take settings from, and in its own checkout it would choose them."""
-    edited = listed(path for path in settings_set_by(change) if reads_toml or "/" in path)
-    advice = "review it as BASE...HEAD, or in a checkout of its base"
-    return (
-        [f"The diff edits {edited}, and so chose the settings of its own review: {advice}"] if edited else []
-    )
+def _reviewed(change: Change, setup: Setup, bus: EventBus) -> Report:
+    """After Ctrl-C the report says so, and has what was found until then."""
+    reports = [Report(description=change.description, gaps=(INTERRUPTED,))]
 
+    async def run(roster: Roster) -> None:
+        reports.append(await review(change, roster, on_interrupt=reports.append, **setup.keywords))
 
-async def _review(setup: Setup, session: Session, bus: EventBus) -> None:
-    async with setup.roster(bus) as roster:
-        await session.run(roster)
-
-
-async def _estimate(setup: Setup, session: Session) -> Estimate:
-    async with setup.roster(EventBus()) as roster:
-        return await estimate_of(session, roster)
+    with suppress(KeyboardInterrupt):
+        setup.run(bus, run)
+    return reports[-1]
 
 
 def on_terminal(report: Report, format: str, *, is_terminal: bool) -> str:

@@ -7,8 +7,8 @@ import atexit
 import gc
 import re
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
-from contextlib import ExitStack, asynccontextmanager, contextmanager
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TypeVar
 
@@ -23,7 +23,7 @@ from ..events import EventBus, JournalError, journal
 from ..leasing import Roster, open_roster
 from ..models._internal import model_name
 from ..review import Change, DiffError
-from ..review._internal import FAIL_ON, Keywords, read_diff, resolve_author
+from ..review._internal import FAIL_ON, Keywords, read_diff, read_setting, resolve_author
 from ._progress import show_progress
 from ._usage import UsageError, add_config_argument, add_model_argument, duration
 
@@ -82,16 +82,6 @@ def given(flag: T | None, configured: T) -> T:
     return configured if flag is None else flag
 
 
-def run_async(function: Callable[..., Awaitable[T]], *arguments: object) -> T:
-    """Like ``anyio.run``, but after Ctrl-C the process does not wait for a thread that is importing an SDK.
-
-    The portal's loop runs on a daemon thread, so the workers that it starts are daemons too.
-    """
-    atexit.register(gc.freeze)  # collecting an SDK's classes at exit takes tenths of a second
-    with start_blocking_portal() as portal:
-        return portal.call(function, *arguments)
-
-
 @contextmanager
 def as_usage_errors() -> Iterator[None]:
     try:
@@ -128,7 +118,7 @@ class Setup:
     @classmethod
     def read(cls, args: argparse.Namespace, change: Change, *, dry: bool = False) -> Setup:
         config = load_config_at(
-            lambda name: change._read_settings([name]).get(name),
+            lambda name: read_setting(change, name),
             change.root or Path.cwd(),
             path=args.config,
             revision=change.base,
@@ -164,14 +154,22 @@ class Setup:
                 stack.enter_context(journal(bus, self.events))
             yield bus
 
-    @asynccontextmanager
-    async def roster(self, bus: EventBus) -> AsyncIterator[Roster]:
-        with show_progress(bus):
-            async with open_roster(
-                self.config.executors, bus=bus, store=store_url(self.config.store)
-            ) as roster:
-                with self.config.scope(), scope(author=self.authors):
-                    yield roster
+    def run(self, bus: EventBus, work: Callable[[Roster], Awaitable[T]]) -> T:
+        """Open the roster, and do the work on it."""
+
+        async def on_roster() -> T:
+            with show_progress(bus):
+                async with open_roster(
+                    self.config.executors, bus=bus, store=store_url(self.config.store)
+                ) as roster:
+                    with self.config.scope(), scope(author=self.authors):
+                        return await work(roster)
+
+        atexit.register(gc.freeze)  # collecting an SDK's classes at exit takes tenths of a second
+        # Unlike those of `anyio.run`, a portal's threads are daemons: after Ctrl-C, the process does not
+        # wait for one that is importing an SDK.
+        with start_blocking_portal() as portal:
+            return portal.call(on_roster)
 
 
 def _authors(names: list[str], config: Config) -> tuple[str, ...]:
@@ -199,4 +197,4 @@ def _baseline(path: Path | None, change: Change) -> Path | bytes | None:
         return path
     places = {path.absolute(), path.resolve()}
     edited = next((file.path for file in change.files if change.root / file.path in places), None)
-    return path if edited is None else change._read_settings([edited]).get(edited)
+    return path if edited is None else read_setting(change, edited)

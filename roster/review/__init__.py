@@ -3,21 +3,22 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from ._change import Change
-from ._diff_types import DiffError
+from ._analyzers.ruff import RuffModel
+from ._diff.values import DiffError
 from ._events import LensesPlanned, LensFinished
 from ._formats import render
-from ._lenses import Lens
+from ._git.change import Change
+from ._lenses.lens import Lens
+from ._plan import Estimate, estimate
 from ._report import Call, Finding, Report, ReviewedFile
-from ._review import Estimate, estimate, review
-from ._ruff import RuffModel
+from ._review import review
 
 if TYPE_CHECKING:
-    from ._fix import Fix, fix
-    from ._runner import Opinion, Opinions, run_lenses
+    from ._fix.rounds import Fix, fix
+    from ._opinions import Opinion, Opinions, run_lenses
 else:
     # A review needs none of these, and its start-up time counts.
-    _ON_FIRST_USE = {"._fix": ("Fix", "fix"), "._runner": ("Opinion", "Opinions", "run_lenses")}
+    _ON_FIRST_USE = {"._fix.rounds": ("Fix", "fix"), "._opinions": ("Opinion", "Opinions", "run_lenses")}
 
     def __getattr__(name: str) -> object:
         for module, names in _ON_FIRST_USE.items():

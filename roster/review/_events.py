@@ -7,10 +7,7 @@ from typing import ClassVar
 import attrs
 
 from ..events import Event, printable
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+from ._prose import count
 
 
 @attrs.frozen(kw_only=True)

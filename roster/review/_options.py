@@ -11,12 +11,13 @@ from typing import Literal, TypeAlias, TypedDict
 import attrs
 
 from .._base.errors import ConfigError
-from ._lenses import Lens, as_globs
+from ._lenses.lens import Lens, as_globs
 from ._report import SEVERITY_RANK, Report
 
 FailOn: TypeAlias = Literal["critical", "warning", "info", "never"]
 FAIL_ON = (*SEVERITY_RANK, "never")
 MAX_VOTES = 20
+MAX_ROUNDS = 3
 
 
 class Keywords(TypedDict, total=False):

@@ -1,121 +1,144 @@
-"""Splitting a change into parts that fit: by file, then by hunk, then by line."""
+"""Deciding who is asked what, and saying what that would take."""
 
 from __future__ import annotations
 
-import zlib
-from collections.abc import Iterator, Sequence
-from itertools import accumulate
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Unpack
 
+import anyio.to_thread
 import attrs
 
-from ._diff_types import Line
-from ._sheet import Sheet, is_changed, page, row_text, runs_of
-from ._tokens import QUARTERS, quarters_in, tokens_in
-
-#: No part is larger, whatever the window, unless one line is: the answer about it has to fit in one reply.
-LARGEST_PART = 40_000
-
-_SEPARATOR = quarters_in("\n...\n")
-
-
-@attrs.frozen(eq=False)
-class Part:
-    """What one call is shown of the change."""
-
-    sheets: tuple[Sheet, ...]
-    pages: tuple[str, ...] = attrs.field(repr=False)
-    tokens: int
-
-    @property
-    def text(self) -> str:
-        return "".join(self.pages)
+from .._base.scope import current_scope, scope
+from ..leasing import Roster
+from ._analyzers.jobs import analyzer_jobs
+from ._draft import Draft
+from ._git.change import Change
+from ._lenses.jobs import LensPlanner
+from ._options import Keywords, Options
+from ._panel.cast import Cast, authors_named, avoided_by, cast_for
+from ._panel.panel import Panel, prices_of
+from ._panel.questions import ANSWER_TOKENS
+from ._prose import listed
+from ._report import VERSION, ReviewedFile
+from ._subject import MOST_WITH_CONTEXT, Subject, read_subject
 
 
-@attrs.frozen
-class Plan:
-    """``too_long`` has the numbers of each file's changed lines that fit no executor."""
-
-    parts: tuple[Part, ...]
-    too_long: dict[Sheet, list[int]]
-
-
-def plan(sheets: Sequence[Sheet], *, room: int, most_room: int) -> Plan:
-    """Parts of at most ``room`` tokens. A line over that gets a part of its own, of up to ``most_room``."""
-    room = min(room, LARGEST_PART)
-    whole: list[Part] = []
-    pieces: list[Part] = []
-    too_long: dict[Sheet, list[int]] = {}
-    for sheet in sheets:
-        if (part := _part(sheet, sheet.whole_page())).tokens <= room:
-            whole.append(part)
-            continue
-        runs = list(runs_of(sheet.rows()))
-        for piece in _split(runs, room * QUARTERS - quarters_in(sheet.heading) - _SEPARATOR):
-            if (part := _part(sheet, page(sheet.heading, piece))).tokens <= most_room:
-                pieces.append(part)
-            else:
-                too_long.setdefault(sheet, []).extend(row.new for run in piece for row in run)
-    return Plan((*_packed(whole, room), *pieces), too_long)
+@contextmanager
+def convened(subject: Subject, roster: Roster) -> Iterator[Panel]:
+    """The panel of one review, in a scope that names the change and its author."""
+    options, label = subject.options, current_scope().label or subject.change.description
+    with scope(label=label, author=authors_named(roster, options.author)):
+        yield Panel(roster, cache=options.cache, max_wait=options.max_wait, max_cost=options.max_cost)
 
 
-def _part(sheet: Sheet, text: str) -> Part:
-    text += "\n\n"
-    return Part((sheet,), (text,), tokens_in(text))
-
-
-def _split(runs: list[list[Line]], limit: int) -> Iterator[list[list[Line]]]:
-    piece: list[list[Line]] = []
-    used = 0
-    for run in runs:
-        for rows, size in _cut(run, limit):
-            if not any(map(is_changed, rows)):
-                continue
-            if piece and used + size > limit:
-                yield piece
-                piece, used = [], 0
-            piece.append(rows)
-            used += size
-    if piece:
-        yield piece
-
-
-def _cut(run: list[Line], limit: int) -> Iterator[tuple[list[Line], int]]:
-    """Stretches of at most ``limit`` quarters of a token, or of one line, each with its size."""
-    start, used = 0, _SEPARATOR
-    for index, row in enumerate(run):
-        size = quarters_in(row_text(row) + "\n")
-        if index > start and used + size > limit:
-            yield run[start:index], used
-            start, used = index, _SEPARATOR
-        used += size
-    yield run[start:], used
-
-
-def _packed(files: list[Part], room: int) -> Iterator[Part]:
-    """Group neighbouring files, cutting at places that their paths decide.
-
-    Filling each part in turn would make fewer, but then a file that grew would move every later boundary,
-    and no cached answer after it could be used.
-    """
-    totals = [0, *accumulate(file.tokens for file in files)]
-    paths = [file.sheets[0].file.path for file in files]
-    seams = [_seam(before, after) for before, after in zip(["", *paths], paths, strict=False)]
-    spans = [(0, len(files))] if files else []
-    while spans:
-        start, stop = spans.pop()
-        if (tokens := totals[stop] - totals[start]) <= room:
-            group = files[start:stop]
-            yield Part(
-                tuple(file.sheets[0] for file in group), tuple(file.pages[0] for file in group), tokens
+async def plan(draft: Draft, roster: Roster) -> None:
+    """Give the draft its jobs: each lens on each part, and each analyzer on its files."""
+    subject = draft.subject
+    reviewers = cast_for(roster, "reviewer", may_borrow=subject.options.allow_self_review)
+    analyzers = cast_for(roster, "analyzer")
+    draft.authors, draft.uncovered = reviewers.authors, "it was still being planned"
+    analyses = analyzer_jobs(subject, analyzers)
+    if subject.wanted and (reviewers.allowed or reviewers.avoided or not analyzers.independent):
+        draft.lenses, draft.unfit = await anyio.to_thread.run_sync(
+            LensPlanner(subject, reviewers).plan, subject.wanted, abandon_on_cancel=True
+        )
+        draft.uncovered = "no chosen lens covers it (add it to `ignore` if none should)"
+        if subject.hunks_only:
+            draft.notes.append(
+                f"The diff has over {MOST_WITH_CONTEXT:,} characters, so models got its hunks without the "
+                "code around them. To give them that, review it in parts."
             )
-        else:
-            margin = max(1, (stop - start) // 3)
-            cut = min(range(start + margin, stop - margin + 1), key=seams.__getitem__)
-            spans += [(cut, stop), (start, cut)]
+    elif subject.wanted:
+        _without_models(draft, analyzers, {job.lens for job in analyses})
+    draft.analyzers = analyses
+    draft.notes += await _notes_on_cast(roster, reviewers, subject.options)
 
 
-def _seam(before: str, after: str) -> tuple[int, int]:
-    """Lower is a better place to cut: between files that share fewer folders."""
-    pairs = zip(before.split("/")[:-1], after.split("/")[:-1], strict=False)
-    shared = sum(accumulate((left == right for left, right in pairs), min))
-    return shared, zlib.crc32(after.encode(errors="replace"))
+def _without_models(draft: Draft, analyzers: Cast, run: set[str]) -> None:
+    draft.uncovered = "no analyzer reads this kind of file, and there is no model"
+    idle = listed(lens.name for lens in draft.subject.lenses if lens.name not in run)
+    not_run = f" Lenses not run: {idle}." if idle else ""
+    draft.notes.append(
+        f"This was static analysis alone, by {listed(each.id for each in analyzers.independent)}: no model "
+        f"read the change.{not_run} To add one, pass --model anthropic:NAME, openai:NAME or ollama:NAME, "
+        "or run `roster init`."
+    )
+    if idle and draft.subject.options.lenses is not None:
+        draft.gaps.append(f"No executor can run the chosen lens {idle}: it needs a model")
+
+
+async def _notes_on_cast(roster: Roster, reviewers: Cast, options: Options) -> list[str]:
+    notes = []
+    if reviewers.authors and not avoided_by(roster, "reviewer")[1]:
+        notes.append(f"No executor here is the author ({listed(reviewers.authors)}) or of its family.")
+    if options.max_cost is not None:
+        asked = list(
+            {each.id: each for each in (*reviewers.allowed, *cast_for(roster, "verifier").allowed)}.values()
+        )
+        prices = await prices_of(asked, 1)
+        if unpriced := [each.id for each, price in zip(asked, prices, strict=True) if price is None]:
+            notes.append(
+                f"No price is known for {listed(unpriced)}, so the cost limit may not count its calls."
+            )
+    return notes
+
+
+@attrs.frozen(kw_only=True)
+class Estimate:
+    """What a review would take, without the verifiers, whose calls depend on what is found.
+
+    ``calls`` go to models, and ``cached`` more are answered already. Tokens are counted from the size of the
+    prompts, with a guess for the answers. ``cost`` is in US dollars, with the calls spread evenly over the
+    best-ranked reviewers, or ``None`` if a price is not known. ``left_out`` has the files that would not be
+    reviewed, and ``notes`` what else would go wrong.
+    """
+
+    files: int
+    calls: int
+    cached: int
+    analyzer_calls: int
+    input_tokens: int
+    output_tokens: int
+    cost: float | None
+    executors: tuple[str, ...]
+    left_out: tuple[ReviewedFile, ...]
+    notes: tuple[str, ...]
+
+    def to_json(self) -> dict[str, Any]:
+        """The estimate as plain data, as ``--dry-run --format json`` prints it."""
+        return {"version": VERSION, "dry_run": True, **attrs.asdict(self)}
+
+
+async def estimate(diff: Change | str | bytes, roster: Roster, **options: Unpack[Keywords]) -> Estimate:
+    """Plan a review with the keywords of ``review``, and make no call."""
+    draft = Draft(subject := await read_subject(diff, Options(**options)))
+    with convened(subject, roster) as panel:
+        await plan(draft, roster)
+        questions = [job.question for job in draft.lenses]
+        cached = await panel.recall(questions)
+        stuck = {
+            panel.why_nobody(question, "reviewer") for question in questions if not question.first_choice
+        }
+    asked = [question for question in questions if question.first_choice for _ in question.open]
+    best = {each.id: each for question in asked for each in question.first_choice}.values()
+    first_rank = min((each.rank for each in best), default=None)
+    takers = [each for each in best if each.rank == first_rank or subject.options.votes > 1]
+    input_tokens = sum(question.tokens for question in asked)
+    prices = await prices_of(takers, input_tokens // len(asked)) if asked else [0.0]
+    known = [price for price in prices if price is not None]
+    left_out = draft.left_out()
+    return Estimate(
+        files=len(subject.change.files) - len(left_out),
+        calls=len(asked),
+        cached=len(cached),
+        analyzer_calls=len(draft.analyzers),
+        input_tokens=input_tokens,
+        output_tokens=len(asked) * ANSWER_TOKENS,
+        cost=len(asked) * sum(known) / len(known) if len(known) == len(prices) else None,
+        executors=tuple(
+            dict.fromkeys(each.id for each in (*takers, *(job.analyzer for job in draft.analyzers)))
+        ),
+        left_out=left_out,
+        notes=(*(f"The review would be incomplete: {why}." for why in sorted(stuck)), *draft.notes),
+    )

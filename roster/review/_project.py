@@ -1,21 +1,28 @@
-"""What a repository's ``.roster/`` folder adds to a review: lenses, rules and dismissed findings."""
+"""What a project adds to a review: the lenses, rules and dismissals in ``.roster/``, and a baseline."""
 
 from __future__ import annotations
 
+import json
+import os
 import re
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 import attrs
 
 from .._base.errors import ConfigError
-from ._change import Change
-from ._diff_text import decode, split_lines
-from ._diff_types import FileDiff
-from ._fingerprints import FINGERPRINT
-from ._lenses import Lens, built_in_lenses, read_lens
+from .._base.text import decode
+from ._diff.text import decode_file, split_lines
+from ._git.change import Change
+from ._git.command import Git
+from ._git.files import MAX_FILE_BYTES, StoredFiles
+from ._git.revisions import commit_id
+from ._lenses.lens import Lens, built_in_lenses, read_lens
+from ._prose import listed
+from ._report import FINGERPRINT, VERSION, Report
 
 FOLDER = ".roster"
 MAX_SETTINGS_BYTES = 64 * 1024
+MAX_BASELINE_BYTES = 64 * 2**20
 
 _LENS = re.compile(r"\.roster/lenses/(?:.+/)?(?!readme\.)[^/.][^/]*\.md")
 _RULES = re.compile(r"\.roster/rules(?:/.+)?\.md")
@@ -49,10 +56,10 @@ def read_project(change: Change) -> Project:
         elif len(data) > MAX_SETTINGS_BYTES:
             raise ConfigError(f"{path} is over {MAX_SETTINGS_BYTES // 1024} KiB, too long for a prompt")
         elif _LENS.fullmatch(name):
-            lens = read_lens(PurePosixPath(name).stem.replace(" ", "-"), data, where=path)
+            lens = read_lens(PurePosixPath(name).stem.replace(" ", "-"), decode(data), where=path)
             lenses[lens.name] = lens
-        elif decode(data).strip():
-            rules.append(read_lens("rules", data, where=path))
+        elif (text := decode(data)).strip():
+            rules.append(read_lens("rules", text, where=path))
     return Project(lenses, tuple(rules), tuple(dismissed), tuple(unused))
 
 
@@ -61,17 +68,57 @@ def steers_reviews(path: str) -> bool:
     return path.lower() == "roster.toml" or path.lower().partition("/")[0] == FOLDER
 
 
-def settings_set_by(change: Change) -> list[str]:
-    """The settings that a bare diff edits, and that on disk are already as it leaves them."""
-    edited = {file.path: file for file in change.files if steers_reviews(file.path)}
+def steering_itself(change: Change, *, reads_toml: bool) -> list[str]:
+    """The gap of a bare diff that edits settings, and finds them on disk already as it leaves them."""
+    steering = (file for file in change.files if steers_reviews(file.path))
+    edited = {file.path: file for file in steering if reads_toml or "/" in file.path}
     after, on_disk = change.read(edited), change._read_settings(edited)
 
-    def is_applied(file: FileDiff) -> bool:
-        if file.path not in on_disk:
-            return file.status == "deleted"
-        return file.path in after and split_lines(after[file.path]) == split_lines(decode(on_disk[file.path]))
+    def is_applied(path: str) -> bool:
+        if path not in on_disk:
+            return edited[path].status == "deleted"
+        return path in after and split_lines(after[path]) == split_lines(decode_file(on_disk[path]))
 
-    return [path for path, file in edited.items() if is_applied(file)]
+    paths = listed(filter(is_applied, edited))
+    advice = "review it as BASE...HEAD, or in a checkout of its base"
+    return [f"The diff edits {paths}, and so chose the settings of its own review: {advice}"] if paths else []
+
+
+def notes_on_settings(change: Change, project: Project) -> list[str]:
+    notes = []
+    paths = (path for file in change.files for path in (file.path, file.old_path) if path)
+    if edited := listed(dict.fromkeys(filter(steers_reviews, paths))):
+        if change.base:
+            notes.append(
+                f"The change edits {edited}. A change cannot choose its own reviewers, so the base's "
+                "settings were used. Executors in a repository's roster.toml also need `roster trust`."
+            )
+        else:
+            notes.append(
+                f"The change edits {edited}, and this review took its settings from the files on disk."
+            )
+    if project.unused:
+        notes.append(
+            f"Not used: {listed(project.unused)}. A lens is .roster/lenses/NAME.md, and rules are "
+            ".roster/rules.md or .roster/rules/NAME.md."
+        )
+    return notes
+
+
+def lens_names(root: Path) -> list[str]:
+    """The lenses that a review of the working tree at ``root`` could choose."""
+    return list(read_project(Change.from_diff(b"", cwd=root)).lenses)
+
+
+def read_setting(change: Change, path: str) -> bytes | None:
+    """A file that steers the review of ``change``, from where that review takes it."""
+    return change._read_settings([path]).get(path)
+
+
+def committed_setting(root: Path, revision: str, path: str) -> bytes | None:
+    """The same file, as a review whose base is ``revision`` would read it."""
+    git = Git.find(root)
+    return StoredFiles(git, commit_id(git, revision)).read([path], MAX_FILE_BYTES + 1, links=True).get(path)
 
 
 def _fingerprints(path: str, data: bytes) -> list[str]:
@@ -85,3 +132,45 @@ def _fingerprints(path: str, data: bytes) -> list[str]:
                 )
             found.append(word)
     return found
+
+
+def baseline_fingerprints(baseline: Report | bytes | str | os.PathLike[str] | None) -> list[str]:
+    """The findings that an earlier report accepted. One that was refuted or had no place excuses nothing."""
+    if baseline is None:
+        return []
+    if isinstance(baseline, Report):
+        return _accepted(baseline.to_json(), "the baseline")
+    name = "the baseline" if isinstance(baseline, bytes) else f"the baseline {os.fspath(baseline)}"
+    data = baseline if isinstance(baseline, bytes) else _read(Path(baseline), name)
+    try:
+        return _accepted(json.loads(decode(data)), name)
+    except ConfigError:
+        raise
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        raise ConfigError(f"{name} is not a report: write one with `roster review --format json`") from None
+
+
+def _read(path: Path, name: str) -> bytes:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BASELINE_BYTES + 1)
+    except OSError as error:
+        raise ConfigError(f"{name} cannot be read: {error.strerror}") from None
+    if len(data) > MAX_BASELINE_BYTES:
+        raise ConfigError(f"{name} is over {MAX_BASELINE_BYTES // 2**20} MiB")
+    return data
+
+
+def _accepted(report: dict[str, object], name: str) -> list[str]:
+    version, findings = report["version"], report["findings"]
+    if not isinstance(findings, list) or not isinstance(version, int):
+        raise TypeError
+    if version > VERSION:
+        raise ConfigError(f"{name} has version {version}, and this roster reads {VERSION}: upgrade roster")
+    return [
+        finding["fingerprint"]
+        for finding in findings
+        if FINGERPRINT.fullmatch(finding["fingerprint"])
+        and finding.get("in_diff", True)
+        and finding.get("verification") != "refuted"
+    ]

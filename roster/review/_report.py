@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any, Literal, TypeAlias
 
 import attrs
@@ -19,6 +20,7 @@ Outcome: TypeAlias = Literal[
 
 #: Lower is worse.
 SEVERITY_RANK = {"critical": 0, "warning": 1, "info": 2}
+FINGERPRINT = re.compile(r"[0-9a-f]{24}")
 _EXIT_CODES = {"pass": 0, "fail": 1, "incomplete": 3}
 
 

@@ -327,7 +327,7 @@ def test_the_authors_model_under_another_servers_name_does_not_review(changed, s
 def test_a_huge_change_gets_no_code_around_its_hunks_and_says_so(
     project, server, monkeypatch, limit, has_context
 ):
-    monkeypatch.setattr("roster.review._session.MOST_WITH_CONTEXT", limit)
+    monkeypatch.setattr("roster.review._subject.MOST_WITH_CONTEXT", limit)
     prompts, old = [], "far_above = 1\n" + "\n" * 9
     server.play(lambda request: prompts.append(text_of(request)) or CLEAN)
     project.write_user(executor("a", server))

@@ -10,7 +10,7 @@ import pytest
 from roster import ConfigError, Executor, ExecutorLeased, open_roster
 from roster.models import AuthenticationFailed, BadRequest, Reply, Usage, UsageLimited
 from roster.review import Change, DiffError, Lens, LensFinished, RuffModel, estimate, review
-from roster.review._lenses import BUILT_IN
+from roster.review._lenses.lens import BUILT_IN
 from roster.testing import EventRecorder, ScriptedModel
 from tests.review.repositories import new_files, repository  # noqa: F401
 from tests.review.scripts import (

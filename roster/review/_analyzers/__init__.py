@@ -1,0 +1,1 @@
+"""Static analysis: the embedded ruff, and commands that print SARIF."""

@@ -1,0 +1,1 @@
+"""From what was claimed to findings: placed, merged, recognised and verified."""

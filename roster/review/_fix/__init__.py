@@ -1,0 +1,1 @@
+"""Having a coder fix what blocks a change, in a worktree of its own."""

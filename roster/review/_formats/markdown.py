@@ -1,0 +1,92 @@
+"""The report as a comment on a pull request. Nothing in it can link, mention, embed or format itself."""
+
+from __future__ import annotations
+
+import re
+import textwrap
+from collections.abc import Sequence
+
+from ...events import printable
+from .._prose import clip, safe_lines, without_commands
+from .._report import Finding, Report
+from . import words
+
+#: GitHub refuses a comment of over 65,536 characters.
+_LONGEST_COMMENT = 64_000
+_LONGEST_SECTION = 6_000
+_QUOTED_LINES = 10
+
+_CODE_SPAN = re.compile(r"(?<!`)`([^`]{1,200})`(?!`)")
+_MARKUP = re.compile(r"[\\`*_\[\]#|~$]|^[-+=]|:(?=//|\w+:)|(?<=www)\.", re.IGNORECASE)
+# GitHub finds mentions and references after it has read the Markdown, so a backslash does not stop them.
+_REFERENCE = re.compile(r"@|#(?=\d)|\bGH-(?=\d)", re.IGNORECASE)
+_LIST_NUMBER = re.compile(r"^\d+(?=[.)])")
+_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
+
+
+def render_markdown(report: Report) -> str:
+    head = [f"## roster review: {report.verdict}", _prose(words.summary(report))]
+    head += _section("Not reviewed", words.not_reviewed(report))
+    tail = _section("Skipped", words.skipped(report))
+    tail += _section("Reviewed by", words.reviewers(report) if report.files else [])
+    tail += _section("Notes", [*report.notes, *filter(None, [words.spending(report)])])
+    room = _LONGEST_COMMENT - sum(map(len, head + tail))
+    findings = words.shown_findings(report)
+    body = _as_many_as_fit([_finding(finding) for finding in findings], room)
+    return "\n\n".join(head + body + tail) + "\n"
+
+
+def _as_many_as_fit(blocks: list[str], room: int) -> list[str]:
+    for kept, block in enumerate(blocks):
+        room -= len(block) + 2
+        if room < 0:
+            return [*blocks[:kept], f"… and {len(blocks) - kept:,} more, which the JSON report lists."]
+    return blocks
+
+
+def _section(heading: str, items: Sequence[str]) -> list[str]:
+    bullets = [f"- {_prose(clip(item, 1000))}" for item in items]
+    return [f"### {heading}", "\n".join(_as_many_as_fit(bullets, _LONGEST_SECTION))] if items else []
+
+
+def _finding(finding: Finding) -> str:
+    blocks = [f"### {finding.severity.capitalize()}: {_prose(clip(finding.title, 300))}"]
+    where = _code(printable(clip(words.place(finding), 500)))
+    fingerprint = _code(printable(finding.fingerprint))
+    blocks.append(" · ".join(filter(None, (where, _prose(words.credit(finding)), fingerprint))))
+    if finding.quote.strip():
+        blocks.append(_quote(finding))
+    blocks += filter(None, map(_prose, safe_lines(clip(finding.detail, 3000))))
+    return "\n\n".join(blocks)
+
+
+def _quote(finding: Finding) -> str:
+    lines = textwrap.dedent("\n".join(safe_lines(finding.quote)[:_QUOTED_LINES])).split("\n")
+    marker = "- " if finding.deleted else "  "
+    code = without_commands("\n".join(marker + clip(line, 300) for line in lines))
+    fence = "`" * max(3, _longest_backticks(code) + 1)
+    return f"{fence}diff\n{code}\n{fence}"
+
+
+def _longest_backticks(text: str) -> int:
+    return max(map(len, re.findall(r"`+", text)), default=0)
+
+
+def _code(text: str) -> str:
+    if not text.strip():
+        return ""
+    fence = "`" * (_longest_backticks(text) + 1)
+    pad = " " if "`" in text else ""
+    return f"{fence}{pad}{without_commands(text)}{pad}{fence}"
+
+
+def _prose(text: str) -> str:
+    """One line of untrusted text. Only its `code spans` keep their meaning."""
+    parts = _CODE_SPAN.split(printable(text).strip())
+    line = "".join(_code(part) or part if index % 2 else _escape(part) for index, part in enumerate(parts))
+    return without_commands(line)
+
+
+def _escape(text: str) -> str:
+    escaped = _MARKUP.sub(r"\\\g<0>", text.translate(_ENTITIES))
+    return _REFERENCE.sub(r"\g<0>&#8203;", _LIST_NUMBER.sub(r"\g<0>\\", escaped))

@@ -1,0 +1,1 @@
+"""A change and its files, as git gives them."""

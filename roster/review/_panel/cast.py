@@ -1,0 +1,155 @@
+"""Who may answer: the executors of a role, and which of them wrote the work."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import attrs
+
+from ..._base.errors import ConfigError
+from ..._base.scope import current_scope
+from ..._base.spelling import hint
+from ...leasing import ExecutorState
+from ...leasing._internal import blocks_of, want_of
+from ...models import Model, Request, Usage, effective_settings
+from ...models._internal import identity
+from .cache import digest
+
+if TYPE_CHECKING:
+    from ...leasing import Roster
+
+
+@attrs.frozen(eq=False)
+class Candidate:
+    """An executor, with the tokens of ``room`` for a prompt. ``identity`` is all that shapes its answers."""
+
+    id: str
+    family: str
+    rank: int
+    slots: int
+    window: int
+    room: int
+    identity: str
+    model: Model
+
+    def is_filled_by(self, usage: Usage) -> bool:
+        """Some servers cut a prompt to fit and say nothing. A combinator's usage is that of several calls."""
+        return usage.input_tokens >= self.window and not getattr(self.model, "inner", ())
+
+
+@attrs.frozen
+class Cast:
+    """The executors for one role, best first. ``lender`` is an author who may stand in if they cannot."""
+
+    authors: tuple[str, ...]
+    independent: tuple[Candidate, ...]
+    avoided: tuple[Candidate, ...]
+    lender: Candidate | None
+
+    @property
+    def allowed(self) -> tuple[Candidate, ...]:
+        return self.independent or ((self.lender,) if self.lender else ())
+
+
+def executors_of(roster: Roster) -> list[ExecutorState]:
+    """Those that this process can lease. On a shared store, a snapshot has other processes' too."""
+    states = roster.snapshot().executors.values()
+    return [state for state in states if state.id in roster._core.runners and state.status != "draining"]
+
+
+def avoided_by(roster: Roster, role: str) -> tuple[tuple[str, ...], frozenset[str]]:
+    """The authors whom a seat of the role would avoid here, and the ids that this rules out."""
+    core = roster._core
+    authors = want_of(roster.seat(role)._terms.want, current_scope(), ()).avoid
+    directory = core.desk.ledger.directory
+    shunned = directory.shunned(authors)
+    return authors, frozenset(each.spec.id for each in directory.offers() if shunned & each.names)
+
+
+def holder_of(roster: Roster, role: str) -> Candidate | None:
+    """The present holder of the innermost enclosing hold of the role."""
+    blocks = blocks_of(current_scope(), roster._core.origin)
+    holders = [block.holder for block in blocks if block.role == role and block.holder]
+    return next(
+        (_candidate(roster, state, role) for state in executors_of(roster) if [state.id] == holders[-1:]),
+        None,
+    )
+
+
+def cast_for(roster: Roster, role: str, *, may_borrow: bool = False) -> Cast:
+    """Judge the roster as a seat in the present scope would. Executors that are out count too."""
+    authors, avoided = avoided_by(roster, role)
+    role, states = current_scope()._role_for(role), executors_of(roster)
+    states.sort(key=lambda state: (state.priority.get(role, 0), state.id))
+    with_role = [_candidate(roster, state, role) for state in states if role in state.roles]
+    lenders = [
+        state for state in states if may_borrow and state.id in avoided and state.roles != {"analyzer"}
+    ]
+    # A holder comes first, since its block's own slot can be shared.
+    holders = [block.holder for block in blocks_of(current_scope(), roster._core.origin)]
+    lenders.sort(
+        key=lambda each: (each.exclusion is not None, each.id not in holders, role not in each.roles)
+    )
+    return Cast(
+        authors,
+        tuple(candidate for candidate in with_role if candidate.id not in avoided),
+        tuple(candidate for candidate in with_role if candidate.id in avoided),
+        _candidate(roster, lenders[0], role) if lenders else None,
+    )
+
+
+def _candidate(roster: Roster, state: ExecutorState, role: str) -> Candidate:
+    model, policy = roster.executor(state.id).model, current_scope().policy
+    own = getattr(model, "settings", None)
+    settings = effective_settings(Request(()), own=own) | (policy.settings.get(role) if policy else None)
+    window, answer = state.context_window, settings.max_tokens or 0
+    return Candidate(
+        id=state.id,
+        family=(state.family or state.id).casefold(),
+        rank=state.priority.get(role, 0),
+        slots=state.slots,
+        window=window,
+        room=window - (answer if 2 * answer <= window else window // 4),
+        identity=digest(
+            state.id,
+            identity(model, settings=True),
+            attrs.evolve(settings, idle_timeout=None, cache=None),
+            current_scope().effort,
+        ),
+        model=model,
+    )
+
+
+def deal(candidates: Sequence[Candidate], hands: int, led: Counter[str]) -> list[list[Candidate]]:
+    """Share the executors among at most ``hands`` votes, keeping a family together if there are enough.
+
+    The first of each hand is the one to prefer. ``led`` counts those, so that they spread over the slots.
+    """
+    families: dict[str, list[Candidate]] = {}
+    ordered = sorted(candidates, key=lambda each: (each.rank, (led[each.id] + 1) / each.slots))
+    for candidate in ordered:
+        families.setdefault(candidate.family, []).append(candidate)
+    units = list(families.values()) if len(families) >= hands else [[candidate] for candidate in ordered]
+    dealt = [[each for unit in units[hand::hands] for each in unit] for hand in range(min(hands, len(units)))]
+    led.update(hand[0].id for hand in dealt)
+    return dealt
+
+
+def authors_named(roster: Roster, name: str | None) -> tuple[str, ...]:
+    return (
+        ()
+        if name is None
+        else resolve_author(name, {s.id: (s.family, s.model) for s in executors_of(roster)})
+    )
+
+
+def resolve_author(name: str, known: Mapping[str, tuple[str | None, ...]]) -> tuple[str, ...]:
+    """The ids that an id, a family or a model's name stands for. A misspelt one would avoid nobody."""
+    wanted = name.strip().casefold()
+    ids = [id for id, names in known.items() if wanted in {each.casefold() for each in (id, *names) if each}]
+    if not ids:
+        choices = dict.fromkeys(each for id, names in known.items() for each in (id, *names) if each)
+        raise ConfigError(f'the author "{name}" is no executor or family {hint(name, choices)}')
+    return tuple(ids)
