@@ -1,8 +1,8 @@
 """Review a change through parallel lenses, fix what blocks it, or run lenses over any text."""
 
-import importlib
 from typing import TYPE_CHECKING
 
+from .._base.exports import publish
 from ._analyzers.ruff import RuffModel
 from ._diff.values import DiffError
 from ._events import LensesPlanned, LensFinished
@@ -16,16 +16,6 @@ from ._review import review
 if TYPE_CHECKING:
     from ._fix.rounds import Fix, fix
     from ._opinions import Opinion, Opinions, run_lenses
-else:
-    # A review needs none of these, and its start-up time counts.
-    _ON_FIRST_USE = {"._fix.rounds": ("Fix", "fix"), "._opinions": ("Opinion", "Opinions", "run_lenses")}
-
-    def __getattr__(name: str) -> object:
-        for module, names in _ON_FIRST_USE.items():
-            if name in names:
-                return getattr(importlib.import_module(module, __name__), name)
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
 
 __all__ = [
     "Call",
@@ -48,3 +38,10 @@ __all__ = [
     "review",
     "run_lenses",
 ]
+
+# A review needs none of these, and its start-up time counts.
+publish(
+    globals(),
+    on_first_use=dict.fromkeys(("Fix", "fix"), "._fix.rounds")
+    | dict.fromkeys(("Opinion", "Opinions", "run_lenses"), "._opinions"),
+)

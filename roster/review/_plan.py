@@ -11,12 +11,13 @@ import attrs
 
 from .._base.scope import current_scope, scope
 from ..leasing import Roster
+from ..leasing._internal import lineup
 from ._analyzers.jobs import analyzer_jobs
 from ._draft import Draft
 from ._git.change import Change
 from ._lenses.jobs import LensPlanner
 from ._options import Keywords, Options
-from ._panel.cast import Cast, authors_named, avoided_by, cast_for
+from ._panel.cast import Cast, authors_named, cast_for
 from ._panel.panel import Panel, prices_of
 from ._panel.questions import ANSWER_TOKENS
 from ._prose import listed
@@ -70,7 +71,7 @@ def _without_models(draft: Draft, analyzers: Cast, run: set[str]) -> None:
 
 async def _notes_on_cast(roster: Roster, reviewers: Cast, options: Options) -> list[str]:
     notes = []
-    if reviewers.authors and not avoided_by(roster, "reviewer")[1]:
+    if reviewers.authors and not lineup(roster, "reviewer").avoided:
         notes.append(f"No executor here is the author ({listed(reviewers.authors)}) or of its family.")
     if options.max_cost is not None:
         asked = list(

@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
 import anyio.to_thread
 
 from .._base.tasks import task_group
+from ..leasing import Roster
 from ._analyzers.jobs import run_analyzer
 from ._draft import INTERRUPTED, Draft
 from ._findings.verify import verify_findings
@@ -20,9 +20,6 @@ from ._panel.panel import Panel
 from ._plan import convened, plan
 from ._report import Report
 from ._subject import read_subject
-
-if TYPE_CHECKING:
-    from ..leasing import Roster
 
 
 async def review(

@@ -58,6 +58,9 @@ class RuffModel:
     reports as ``info`` what would block without those that the change wrote.
     """
 
+    def _identity(self, *, settings: bool = False) -> str:
+        return "roster.review._ruff.RuffModel"  # stored pauses go by this name
+
     def __repr__(self) -> str:
         return "RuffModel()"
 

@@ -6,7 +6,7 @@ import os
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Unpack
+from typing import Unpack
 
 import anyio
 import anyio.to_thread
@@ -15,7 +15,7 @@ import attrs
 from ..._base.errors import ConfigError
 from ..._base.scope import CURRENT, Budget, current_scope, scope
 from ..._base.text import decode
-from ...leasing import RosterExhausted
+from ...leasing import Roster, RosterExhausted
 from ...models import Model, ModelError, Usage
 from ...models._internal import clean_environment, find_program, run_process
 from .._diff.values import DiffError
@@ -28,10 +28,6 @@ from .._review import review
 from .._secrets import mask
 from .coder import ask_for_fix
 from .worktree import Worktree
-
-if TYPE_CHECKING:
-    from ...leasing import Roster
-
 
 _OUTPUT_KEPT = 6000
 

@@ -4,21 +4,17 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 
 import attrs
 
 from ..._base.errors import ConfigError
 from ..._base.scope import current_scope
 from ..._base.spelling import hint
-from ...leasing import ExecutorState
-from ...leasing._internal import blocks_of, want_of
+from ...leasing import ExecutorState, Roster
+from ...leasing._internal import lineup
 from ...models import Model, Request, Usage, effective_settings
 from ...models._internal import identity
 from .cache import digest
-
-if TYPE_CHECKING:
-    from ...leasing import Roster
 
 
 @attrs.frozen(eq=False)
@@ -53,50 +49,29 @@ class Cast:
         return self.independent or ((self.lender,) if self.lender else ())
 
 
-def executors_of(roster: Roster) -> list[ExecutorState]:
-    """Those that this process can lease. On a shared store, a snapshot has other processes' too."""
-    states = roster.snapshot().executors.values()
-    return [state for state in states if state.id in roster._core.runners and state.status != "draining"]
-
-
-def avoided_by(roster: Roster, role: str) -> tuple[tuple[str, ...], frozenset[str]]:
-    """The authors whom a seat of the role would avoid here, and the ids that this rules out."""
-    core = roster._core
-    authors = want_of(roster.seat(role)._terms.want, current_scope(), ()).avoid
-    directory = core.desk.ledger.directory
-    shunned = directory.shunned(authors)
-    return authors, frozenset(each.spec.id for each in directory.offers() if shunned & each.names)
-
-
 def holder_of(roster: Roster, role: str) -> Candidate | None:
     """The present holder of the innermost enclosing hold of the role."""
-    blocks = blocks_of(current_scope(), roster._core.origin)
-    holders = [block.holder for block in blocks if block.role == role and block.holder]
-    return next(
-        (_candidate(roster, state, role) for state in executors_of(roster) if [state.id] == holders[-1:]),
-        None,
-    )
+    line = lineup(roster, role)
+    holder = dict(line.holders).get(role)
+    return next((_candidate(roster, state, role) for state in line.executors if state.id == holder), None)
 
 
 def cast_for(roster: Roster, role: str, *, may_borrow: bool = False) -> Cast:
     """Judge the roster as a seat in the present scope would. Executors that are out count too."""
-    authors, avoided = avoided_by(roster, role)
-    role, states = current_scope()._role_for(role), executors_of(roster)
-    states.sort(key=lambda state: (state.priority.get(role, 0), state.id))
-    with_role = [_candidate(roster, state, role) for state in states if role in state.roles]
-    lenders = [
-        state for state in states if may_borrow and state.id in avoided and state.roles != {"analyzer"}
-    ]
-    # A holder comes first, since its block's own slot can be shared.
-    holders = [block.holder for block in blocks_of(current_scope(), roster._core.origin)]
-    lenders.sort(
-        key=lambda each: (each.exclusion is not None, each.id not in holders, role not in each.roles)
+    line = lineup(roster, role)
+    role, holders = line.role, {holder for _, holder in line.holders}
+    authors = [state for state in line.executors if state.id in line.avoided]
+    lender = min(
+        (state for state in authors if may_borrow and state.roles != {"analyzer"}),
+        # A holder comes first, since its block's own slot can be shared.
+        key=lambda each: (each.exclusion is not None, each.id not in holders, role not in each.roles),
+        default=None,
     )
     return Cast(
-        authors,
-        tuple(candidate for candidate in with_role if candidate.id not in avoided),
-        tuple(candidate for candidate in with_role if candidate.id in avoided),
-        _candidate(roster, lenders[0], role) if lenders else None,
+        line.authors,
+        tuple(_candidate(roster, state, role) for state in line.candidates),
+        tuple(_candidate(roster, state, role) for state in authors if role in state.roles),
+        _candidate(roster, lender, role) if lender else None,
     )
 
 
@@ -138,11 +113,10 @@ def deal(candidates: Sequence[Candidate], hands: int, led: Counter[str]) -> list
 
 
 def authors_named(roster: Roster, name: str | None) -> tuple[str, ...]:
-    return (
-        ()
-        if name is None
-        else resolve_author(name, {s.id: (s.family, s.model) for s in executors_of(roster)})
-    )
+    if name is None:
+        return ()
+    executors = lineup(roster, "reviewer").executors
+    return resolve_author(name, {each.id: (each.family, each.model) for each in executors})
 
 
 def resolve_author(name: str, known: Mapping[str, tuple[str | None, ...]]) -> tuple[str, ...]:

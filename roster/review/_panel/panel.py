@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequen
 from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import anyio
 import anyio.lowlevel
@@ -17,17 +17,15 @@ import anyio.to_thread
 from ..._base.errors import ConfigError
 from ..._base.scope import Budget, current_scope, scope
 from ..._base.tasks import task_group
-from ...leasing import RosterExhausted
+from ...leasing import Roster, RosterExhausted
+from ...leasing._internal import lineup
 from ...models import BadRequest, Model, ModelError, Reply, ask
 from .._events import LensesPlanned, LensFinished
 from .._lenses.prompts import echoes_prompt
 from .._secrets import find_secrets
 from .cache import AnswerCache, digest
-from .cast import Candidate, avoided_by, cast_for, deal
+from .cast import Candidate, cast_for, deal
 from .questions import ANSWER_TOKENS, Answer, Question
-
-if TYPE_CHECKING:
-    from ...leasing import Roster
 
 
 class Panel:
@@ -74,7 +72,7 @@ class Panel:
             return []
         found = await anyio.to_thread.run_sync(_look_up, self.cache, questions, abandon_on_cancel=True)
         roles = {answer.call.role for _, answer, _, _ in found}
-        has_authors = {role: bool(avoided_by(self.roster, role)[0]) for role in roles}
+        has_authors = {role: bool(lineup(self.roster, role).authors) for role in roles}
         for question, answer, candidate, value in found:
             borrowed = candidate is question.lender
             independent = False if borrowed else True if has_authors[answer.call.role] else None

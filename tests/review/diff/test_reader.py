@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from roster.review import _diff
+from roster.review._diff import reader
 from roster.review._diff.reader import parse_diff, read_diff
 from roster.review._diff.values import DiffError
 from tests.review.repositories import counts, new_files, repository  # noqa: F401
@@ -192,13 +192,13 @@ def test_blank_input_is_an_empty_change(blank):
 
 @pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_LINES", "MAX_FILES"])
 def test_input_past_a_limit_is_refused(monkeypatch, limit):
-    monkeypatch.setattr(_diff, limit, 1)
+    monkeypatch.setattr(reader, limit, 1)
     with pytest.raises(DiffError, match="over the limit"):
         parse_diff(EDIT * 2)
 
 
 def test_a_stream_is_not_read_past_the_limit(monkeypatch):
-    monkeypatch.setattr(_diff, "MAX_BYTES", 10)
+    monkeypatch.setattr(reader, "MAX_BYTES", 10)
     stream = io.BytesIO(b"x" * 100)
     with pytest.raises(DiffError, match="over the limit"):
         read_diff(stream)
