@@ -27,6 +27,12 @@ HOSTILE = [
     "__proto__",
 ]
 
+WIDE_FONT = """() => {
+    const sheet = new CSSStyleSheet();
+    sheet.replaceSync("* { font-family: monospace !important; letter-spacing: 1em !important }");
+    document.adoptedStyleSheets = [sheet];
+}"""
+
 
 class Site:
     """A roster and a real server, on threads of their own since the browser is driven synchronously."""
@@ -162,8 +168,18 @@ def assert_only_text(page):
     page.locator(".bar.lease").first.evaluate("bar => bar.focus()")
     assert page.locator("img, svg, script").count() == 3  # the logo, the data and the page's script
     assert page.evaluate("window.hit") is None
-    page.set_viewport_size({"width": 360, "height": 700})
-    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    assert_fits(page)
+    page.evaluate(WIDE_FONT)
+    assert_fits(page)
+
+
+def assert_fits(page):
+    for width in (320, 360, 601, 961):
+        page.set_viewport_size({"width": width, "height": 700})
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        for control in page.locator(".tools > *").all():
+            box = control.bounding_box()
+            assert 0 <= box["x"] <= width - box["width"]
 
 
 def test_hostile_text_stays_text_live_and_in_the_file(page, site, tmp_path):
