@@ -19,7 +19,7 @@ from io import FileIO, IncrementalNewlineDecoder
 from pathlib import Path
 from typing import Any, Self
 
-from .._base.text import printable
+from .._base.text import UNICODE, encoding_of, printable
 from ._bus import EventBus
 from ._event import Event
 from ._json import from_json, to_json
@@ -30,7 +30,8 @@ _HEADER_TYPE = "roster.journal"
 _LINE_START = '{"type"'
 _HEADER_START = f'{_LINE_START}: "{_HEADER_TYPE}"'
 _CHUNK = 1 << 20
-_WIDE_ENCODINGS = ("utf-16", "utf-16-le", "utf-16-be", "utf-32")
+_HEAD = 16  # the bytes that tell the encoding
+_NO_TEXT = b"\0" + codecs.BOM_UTF8 + codecs.BOM_UTF16
 
 _log = logging.getLogger("roster.events")
 
@@ -162,9 +163,9 @@ class JournalReader:
     def _decode(self, chunk: bytes) -> str:
         if self._decoder is None:
             chunk = self._head = self._head + chunk
-            if len(chunk) < 4 and not chunk.isascii():
-                return ""  # perhaps part of a byte order mark
-            decoder = codecs.getincrementaldecoder(_encoding(chunk))("surrogateescape")
+            if len(chunk) < _HEAD and _LINE_START.encode().startswith(chunk.translate(None, _NO_TEXT)):
+                return ""  # too little has been written to tell
+            decoder = codecs.getincrementaldecoder(encoding_of(chunk[:_HEAD], UNICODE))("surrogateescape")
             self._decoder = IncrementalNewlineDecoder(decoder, translate=True)
         try:
             return self._decoder.decode(chunk)
@@ -209,7 +210,7 @@ class JournalReader:
 def _check_appendable(path: Path) -> bool:
     """Refuse a file that must not be added to. Return whether its last line lacks a newline."""
     with path.open("rb") as file:
-        if _encoding(file.read(4)) in _WIDE_ENCODINGS:
+        if not encoding_of(file.read(_HEAD), UNICODE).startswith("utf-8"):
             raise _error(path, "cannot be added to, because it is not UTF-8; name another file")
         with JournalReader(path) as reader:
             next(reader.read(), None)
@@ -223,11 +224,6 @@ def _check_appendable(path: Path) -> bool:
         size = file.seek(0, os.SEEK_END)
         file.seek(max(size - 1, 0))
         return file.read(1) not in (b"", b"\n")
-
-
-def _encoding(head: bytes) -> str:
-    found = json.detect_encoding(head)
-    return found if found in _WIDE_ENCODINGS else "utf-8"
 
 
 def _load(line: str) -> Any:

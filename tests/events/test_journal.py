@@ -74,9 +74,10 @@ def test_a_last_line_spoilt_by_an_edit_is_not_taken_for_torn(path, ending):
         list(read_journal(path))
 
 
-def test_zeros_left_by_a_power_cut_are_skipped(path):
-    written = write(path, "a")
-    path.write_bytes(path.read_bytes() + bytes(500))
+@pytest.mark.parametrize("kept", [*range(17), None])
+def test_zeros_left_by_a_power_cut_are_skipped(path, kept):
+    written = write(path, "a")[: kept and 0]
+    path.write_bytes(path.read_bytes()[:kept] + bytes(500))
     written += write(path, "b")
     assert list(read_journal(path)) == written
 
@@ -112,7 +113,7 @@ def test_a_newer_journal_or_another_file_is_refused_and_left_untouched(path, con
     assert path.read_bytes() == content
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-be"])
 @pytest.mark.parametrize("newline", ["\r\n", "\r", "\n\n"])
 def test_a_journal_saved_by_other_tools_reads_the_same(path, encoding, newline):
     path.write_bytes(SAMPLE.read_text("utf-8").replace("\n", newline).encode(encoding))
@@ -131,14 +132,30 @@ def test_a_path_that_cannot_be_used_is_named(tmp_path):
         write(tmp_path)
 
 
-def test_a_follower_gets_each_event_once_however_the_bytes_arrive(path):
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+def test_a_follower_gets_each_event_once_however_the_bytes_arrive(path, encoding):
+    text = "日本語 é" * 50
     path.touch()
     seen = []
     with JournalReader(path) as reader, path.open("ab", buffering=0) as file:
-        for byte in SAMPLE.read_bytes():
+        for byte in (SAMPLE.read_text("utf-8") + f'{{"type": "noted", "text": "{text}"}}').encode(encoding):
             file.write(bytes([byte]))
             seen += reader.read()
-    assert seen == list(read_journal(SAMPLE))
+    assert seen == [*read_journal(SAMPLE), Noted(text=text)]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-le"])
+@pytest.mark.parametrize("kind", ["a", "abcdefé", "日本語の出来事"])
+def test_a_journal_of_one_short_line_reads_in_any_encoding(path, encoding, kind):
+    path.write_bytes(f'{{"type":"{kind}"}}'.encode(encoding))
+    assert list(read_journal(path)) == [UnknownEvent(type=kind)]
+
+
+@pytest.mark.parametrize("text", ["", SAMPLE.read_text("utf-8")], ids=["empty", "whole"])
+def test_only_utf_8_is_added_to(path, text):
+    path.write_text(text, "utf-16")
+    with pytest.raises(JournalError, match="not UTF-8"):
+        write(path, "a")
 
 
 @pytest.mark.parametrize("rotate", [Path.unlink, lambda path: path.write_text("")])
