@@ -1,5 +1,6 @@
 """The event bus, the base class of events, and the journal."""
 
+from .._base.exports import publish
 from .._base.text import printable
 from ._bus import EventBus, Subscription
 from ._event import Event, Lagged, UnknownEvent
@@ -23,3 +24,4 @@ __all__ = [
     "to_json",
     "trace_events",
 ]
+publish(globals())

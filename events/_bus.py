@@ -13,10 +13,10 @@ from contextvars import Context, copy_context
 from time import time as wall_clock
 from typing import Any, Generic, Self, TypeVar, cast, final, overload
 
-import anyio
 import anyio.lowlevel
 import attrs
 
+from .._base.backend import running_backend
 from ._event import Event, Lagged
 
 E = TypeVar("E", bound=Event)
@@ -46,23 +46,22 @@ class _Listener:
 class _Sleeper:
     """A subscriber that waits for its next event. Any thread may wake it."""
 
-    __slots__ = ("_loop", "_thread", "resume_at", "woken")
+    __slots__ = ("_call_soon", "_thread", "resume_at", "woken")
 
     def __init__(self) -> None:
-        self.woken = anyio.Event()
+        backend = running_backend()
+        self.woken = backend.new_event()
         self.resume_at = 0
         self._thread = threading.get_ident()
-        self._loop: Any = anyio.lowlevel.current_token().native_token
+        self._call_soon = backend.call_soon
 
     def wake(self, resume_at: int) -> None:
         self.resume_at = resume_at
         if threading.get_ident() == self._thread:
             self.woken.set()
             return
-        # anyio.from_thread would block the publisher until the loop answers; the loop's own call does not.
-        call_soon = getattr(self._loop, "call_soon_threadsafe", None) or self._loop.run_sync_soon
         with suppress(RuntimeError):  # the loop has closed
-            call_soon(self.woken.set)
+            self._call_soon(self.woken.set)
 
 
 @final

@@ -41,7 +41,7 @@ def from_json(data: Mapping[str, Any]) -> Event:
         raise ValueError('an event\'s "seq" is a whole number, and its "time" a number')
     for cls in by_fit(classes_of(data["type"]), data):
         try:
-            event: Event = _codec.decode_fields(cls, data)
+            event: Event = _codec.decode_fields(dict(data), cls)
         except Exception:  # the class's own validators may raise anything
             continue
         if to_json(event) != data:

@@ -1,4 +1,8 @@
-"""Field values to plain JSON data, and back again by their annotations."""
+"""Field values to plain JSON data, and back again by their annotations.
+
+Writing goes by what a value is, so a wrong annotation loses nothing. Reading is cattrs's, made strict:
+it would coerce 5 to "5", and data that does not fit a class must be kept as it is.
+"""
 
 from __future__ import annotations
 
@@ -13,21 +17,15 @@ import sys
 import types
 import typing
 from collections import abc
-from typing import Any, NamedTuple
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import attrs
 
+if TYPE_CHECKING:
+    import cattrs
+
 _NON_FINITE = ("inf", "-inf", "nan")
-_COLLECTIONS: dict[object, type] = {
-    list: list,
-    tuple: tuple,
-    set: set,
-    frozenset: frozenset,
-    abc.Set: frozenset,
-    abc.Sequence: tuple,
-    abc.Collection: tuple,
-    abc.Iterable: tuple,
-}
 
 
 class Field(NamedTuple):
@@ -70,57 +68,63 @@ class Codec:
 
         return self.encode(pydantic_core.to_jsonable_python(value, fallback=repr))
 
-    def decode_fields(self, cls: type, data: abc.Mapping[str, Any]) -> Any:
-        given = (field for field in fields_of(cls) if field.name in data)
-        return cls(**{f.argument: self.decode(data[f.name], f.hint) for f in given if f.argument})
+    def decode_fields(self, data: Any, hint: Any) -> Any:
+        cls, data = _class_of(hint), _expect(data, dict)
+        given = (field for field in fields_of(cls) if field.argument and field.name in data)
+        return cls(**{field.argument: self._decode(data[field.name], field.hint) for field in given})
 
-    def decode(self, data: Any, hint: Any) -> Any:
-        """Raises ``TypeError`` or ``ValueError`` when ``data`` is not what ``hint`` describes."""
-        if hint is Any or hint is object or type(data) is hint:
-            return data
-        origin, arguments = typing.get_origin(hint) or hint, typing.get_args(hint)
-        if origin in (typing.Union, types.UnionType):
-            return self._decode_union(data, arguments)
-        if origin in (int, float) and (type(data) in (int, float) or data in _NON_FINITE):
-            return float(data) if isinstance(data, str) else data
-        if origin in (str, int, float, bool, type(None)):
-            raise TypeError(f"expected {origin.__name__}")
-        if origin in _COLLECTIONS:
-            return self._decode_collection(_expect(data, list), origin, arguments)
-        if origin in (dict, abc.Mapping, abc.MutableMapping):
-            keys, items = arguments or (Any, Any)
-            return {self._decode_key(k, keys): self.decode(v, items) for k, v in _expect(data, dict).items()}
-        if not isinstance(origin, type):  # a Literal, a TypeVar
-            return data
-        if issubclass(origin, self._tagged):
-            return self._read(data)
-        if _is_record(origin):
-            return self.decode_fields(origin, _expect(data, dict))
-        if origin is bytes:
-            return base64.b64decode(data, validate=True)
-        validate = _validator(hint)
-        return validate(data) if validate else data
+    def _decode(self, data: Any, hint: Any) -> Any:
+        """Raises when ``data`` is not what ``hint`` describes."""
+        value = data if type(data) is hint else self._converter.structure(data, hint)
+        if isinstance(value, (tuple, list, set, frozenset)) and value is not data:
+            _expect(data, list)
+        return value
 
-    def _decode_union(self, data: Any, choices: tuple[Any, ...]) -> Any:
+    @functools.cached_property
+    def _converter(self) -> cattrs.Converter:
+        import cattrs  # only a reader pays for it
+
+        converter = cattrs.Converter(detailed_validation=False, structure_fallback_factory=_by_pydantic)
+        for kind in (str, int, float):
+            converter.register_structure_hook(kind, _scalar)
+        converter.register_structure_hook(bytes, lambda data, _: base64.b64decode(data, validate=True))
+        hook = converter.register_structure_hook_func
+        hook(lambda hint: _class_of(hint) in (typing.Union, types.UnionType), self._decode_union)
+        hook(lambda hint: _class_of(hint) in (dict, abc.Mapping, abc.MutableMapping), self._decode_mapping)
+        hook(lambda hint: _class_of(hint) is typing.Literal, lambda data, _: data)  # choices may be added
+        hook(lambda hint: _class_of(hint) in (abc.Sequence, abc.Collection, abc.Iterable), self._decode_items)
+        hook(lambda hint: _is_record(_class_of(hint)), self.decode_fields)
+        converter.register_structure_hook(self._tagged, lambda data, _: self._read(data))
+        return converter
+
+    def _decode_union(self, data: Any, hint: Any) -> Any:
+        choices = typing.get_args(hint)
         if type(data) in choices:
             return data
         for choice in by_fit(choices, data):
-            try:
-                return self.decode(data, choice)
-            except (TypeError, ValueError):
-                continue
+            with suppress(Exception):
+                return self._decode(data, choice)
         raise TypeError("fits no member of the union")
 
-    def _decode_collection(self, data: list[Any], origin: Any, arguments: tuple[Any, ...]) -> Any:
-        if origin is tuple and arguments and arguments[-1] is not ...:
-            return tuple(self.decode(item, hint) for item, hint in zip(data, arguments, strict=True))
-        return _COLLECTIONS[origin](self.decode(item, arguments[0] if arguments else Any) for item in data)
+    def _decode_items(self, data: Any, hint: Any) -> Any:
+        (items,) = typing.get_args(hint) or (Any,)
+        return tuple(self._decode(item, items) for item in _expect(data, list))
+
+    def _decode_mapping(self, data: Any, hint: Any) -> Any:
+        keys, items = typing.get_args(hint) or (Any, Any)
+        return {self._decode_key(key, keys): self._decode(item, items) for key, item in data.items()}
 
     def _decode_key(self, key: str, hint: Any) -> Any:
         try:
-            return self.decode(key, hint)
+            return self._decode(key, hint)
         except (TypeError, ValueError):
-            return self.decode(json.loads(key), hint)
+            return self._decode(json.loads(key), hint)
+
+
+def _scalar(data: Any, hint: Any) -> Any:
+    if hint in (int, float):
+        return float(data) if data in _NON_FINITE else _expect(data, int, float)
+    return _expect(data, hint) if hint in (str, bool) else hint(data)  # an enum
 
 
 def by_fit(choices: abc.Sequence[Any], data: object) -> abc.Sequence[Any]:
@@ -157,14 +161,18 @@ def _hint(cls: type, name: str) -> Any:
     return Any
 
 
-@functools.lru_cache(maxsize=1024)
-def _validator(hint: Any) -> abc.Callable[[Any], Any] | None:
+def _by_pydantic(hint: Any) -> abc.Callable[[Any, Any], Any]:
     import pydantic
 
     try:
-        return pydantic.TypeAdapter(hint).validate_python
+        validate = pydantic.TypeAdapter(hint).validate_python
     except pydantic.PydanticUserError:
-        return None
+        return lambda data, _: data
+    return lambda data, _: validate(data)
+
+
+def _class_of(hint: Any) -> Any:
+    return typing.get_origin(hint) or hint
 
 
 def _is_record(cls: object) -> bool:
@@ -175,7 +183,7 @@ def _key(key: object) -> str:
     return key if isinstance(key, str) else json.dumps(key)
 
 
-def _expect(data: Any, kind: type) -> Any:
-    if not isinstance(data, kind):
-        raise TypeError(f"expected {kind.__name__}")
+def _expect(data: Any, *kinds: type) -> Any:
+    if type(data) not in kinds:
+        raise TypeError(f"expected {kinds[0].__name__}")
     return data

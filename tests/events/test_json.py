@@ -16,7 +16,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from roster.events import Event, EventBus, UnknownEvent, from_json, printable, to_json
+from roster import ExecutorJoined, Relayed
+from roster.events import Event, EventBus, Lagged, UnknownEvent, from_json, printable, to_json
 
 if TYPE_CHECKING:
     from decimal import Context
@@ -94,6 +95,13 @@ def test_an_event_reads_back_equal(event):
     assert through_text(event) == event
 
 
+def test_a_class_shown_under_a_public_path_still_reads_by_its_annotations():
+    event = Relayed(origin="a", event=ExecutorJoined(executor="b", roles=("coder",)))
+    assert Lagged.__module__ == "roster.events"
+    assert through_text(event) == event
+    assert isinstance(from_json({"type": "lagged", "missed": "many"}), UnknownEvent)
+
+
 def test_a_number_that_json_lacks_reads_back():
     assert math.isnan(through_text(Everything(number=math.nan)).number)
 
@@ -131,6 +139,8 @@ def test_classes_that_share_a_type_are_told_apart_by_their_fields():
         {"type": "from.the.future", "fields": [1, {"a": None}]},
         {"type": "everything", "text": 5},
         {"type": "everything", "pair": [1]},
+        {"type": "everything", "points": [{"x": "1"}]},
+        {"type": "everything", "points": [{"x": 1, "tags": "ab"}]},
         {"type": "lagged"},
     ],
 )
