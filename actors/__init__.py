@@ -1,5 +1,6 @@
 """Typed actors with bounded mailboxes, under supervisors in the manner of Erlang/OTP."""
 
+from .._base.exports import publish
 from ._actor import Actor
 from ._errors import ActorCrashed, ActorDeadlock, ActorError, ActorStopped, TooManyRestarts
 from ._events import (
@@ -30,3 +31,4 @@ __all__ = [
     "TooManyRestarts",
     "open_supervisor",
 ]
+publish(globals())

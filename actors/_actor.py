@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
-if TYPE_CHECKING:
-    from ._incarnation import Incarnation
-    from ._ref import ActorRef
+from ._ref import ActorRef
 
 M = TypeVar("M")
 R = TypeVar("R")
+
+
+class Life(Protocol):
+    """An incarnation, as its actor sees it."""
+
+    @property
+    def ref(self) -> ActorRef[Any, Any]: ...
+    def quit(self) -> None: ...
 
 
 class Actor(Generic[M, R]):
@@ -18,7 +24,7 @@ class Actor(Generic[M, R]):
     Each restart makes a new instance, an incarnation, from the factory given to ``Supervisor.spawn``.
     """
 
-    _incarnation: Incarnation | None = None
+    _incarnation: Life | None = None
 
     async def receive(self, message: M) -> R:
         """Handle one message, with its sender's context variables. Raising is a crash."""
@@ -39,13 +45,13 @@ class Actor(Generic[M, R]):
     @property
     def ref(self) -> ActorRef[M, R]:
         """This actor's own ref, from ``on_start`` on."""
-        return self._running().cell.ref
+        return self._running().ref
 
     def stop(self) -> None:
         """End this incarnation normally, after the present message. A permanent actor then restarts."""
         self._running().quit()
 
-    def _running(self) -> Incarnation:
+    def _running(self) -> Life:
         if self._incarnation is None:
             raise RuntimeError(f"this {type(self).__name__} has not been started by a supervisor yet")
         return self._incarnation

@@ -1,34 +1,48 @@
-"""Supervision: what happens to a supervisor's children when one of them ends."""
+"""The supervisor's machine: what happens to its children when one of them ends.
+
+    running ──it ends──▶ down ──its parent starts it──▶ running
+       │                  │
+       └───begin_stop─────┴──▶ stopping ──drained, or out of time──▶ closed
+
+Every node, actor or supervisor, moves through these states. One that is down keeps its queued messages.
+
+Restarts. A node reports its end to its parent, which closes it or marks it down and counts a restart. A
+recovery task pauses the siblings that the strategy names, last first, backs off, and starts whoever is
+down, first to last. It repeats until nobody is, so a crash during a recovery needs no case of its own. At
+one restart too many the supervisor reports its own end, and restarts nothing until it is started afresh.
+
+Stops need no task. Each child is told to stop when the one after it has closed, by a plain call, so no
+cancellation can leave a stop half done. A deadline can only come nearer.
+
+Both wait for one actor's turn at a time, which ``holding_up`` names. If that turn waits for an actor that
+is down, neither would end: so a new wait of that kind is refused, and one that has begun is cut short.
+"""
 
 from __future__ import annotations
 
 import itertools
 import logging
 import math
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import anyio
 import anyio.lowlevel
 
+from .._base.backoff import backoff
 from ..events import printable
-from ._errors import ActorStopped, TooManyRestarts, caused
+from ._errors import TooManyRestarts, caused
 from ._events import ActorRestarting, SupervisorGaveUp
-from ._node import Node, Restart, Tree
-from ._policy import Intensity, Policy
-
-if TYPE_CHECKING:
-    from ._cell import Cell
+from ._node import Node, Parent, Policy, Restart, Tree
 
 OnGiveUp = Callable[[TooManyRestarts], object]
 
 _log = logging.getLogger("roster.actors")
 
+_LONGEST_BACKOFF = 30.0
 
-class Branch(Node):
-    """A supervisor's node. While it is down it restarts nothing: its parent will start it afresh."""
 
+class Branch(Parent):
     def __init__(
         self,
         tree: Tree,
@@ -42,7 +56,7 @@ class Branch(Node):
         self.policy = policy
         self.children: OrderedDict[str, Node] = OrderedDict()
         self._on_give_up = on_give_up
-        self._intensity = Intensity(policy)
+        self._restarts: deque[float] = deque()  # the times of the recent ones
         self._numbers = itertools.count(2)
         # Under one_for_one each child recovers alone. Otherwise there is one recovery, under the key None.
         self._recoveries: dict[Node | None, anyio.CancelScope] = {}
@@ -57,45 +71,55 @@ class Branch(Node):
 
     def adopt(self, child: Node) -> None:
         if self.stopping:
-            raise caused(ActorStopped, f"{self.path} has stopped", self.cause)
+            raise self.stopped_error()
         if child.name in self.children:
             raise ValueError(f"{self.path} already has a child named {child.name!r}")
         self.children[child.name] = child
 
-    def child_ended(self, child: Node, cause: BaseException | None, *, expected: bool = False) -> None:
-        """Decide the fate of a child that is no longer running. ``expected``: it was paused."""
-        finished = child.restart == "transient" and cause is None and not expected
+    def child_ended(self, child: Node, cause: BaseException | None, *, paused: bool = False) -> None:
+        finished = child.restart == "transient" and cause is None and not paused
         if child.restart == "temporary" or finished:
             child.begin_stop(anyio.current_time() + self.policy.drain, cause or self.cause)
             return
         child.down = True
-        if not expected:
+        if not paused:
             child.last_crash = cause
         if self.stopping or child.stopping:
             child.begin_stop(self.deadline, self.cause)
-        elif not expected and not self.down:
-            self._count_restart(child, cause)
-        for cell in child.restart_blockers():
-            cell.halt_if_stuck()
+        elif not paused and not self.down:
+            self._restart_or_give_up(child, cause)
+        for blocker in child.restart_blockers():
+            blocker.halt_if_stuck()
 
-    def allows_restart_now(self) -> bool:
-        """Count a restart during a stop. There is no time to back off then, and nothing to give up."""
-        return self._intensity.admit(anyio.current_time(), 0) == 0
+    def allows_restart_now(self, child: Node) -> bool:
+        return self._admit_restart(child) == 0
 
-    def _count_restart(self, child: Node, cause: BaseException | None) -> None:
-        delay = self._intensity.admit(anyio.current_time(), child.failed_starts)
+    def _admit_restart(self, child: Node) -> float | None:
+        """Count one more restart. Return the seconds to wait before it, or ``None`` if it is one too many."""
+        now, policy = anyio.current_time(), self.policy
+        self._restarts.append(now)
+        while self._restarts[0] < now - policy.within:
+            self._restarts.popleft()
+        # Failed starts in a row count however slow they are, or their askers would wait for ever.
+        count = max(len(self._restarts), child.failed_starts)
+        if count > policy.max_restarts:
+            return None
+        return backoff(count, first=policy.backoff, longest=_LONGEST_BACKOFF)
+
+    def _restart_or_give_up(self, child: Node, cause: BaseException | None) -> None:
+        delay = self._admit_restart(child)
         if delay is None:
             self._give_up(child, cause)
             return
         child.delay = delay
-        self.tree.bus.publish(ActorRestarting(actor=child.name, supervisor=self.path, delay=delay))
+        child.publish(ActorRestarting, delay=delay)
         self._begin_recovery(child)
 
     def _give_up(self, child: Node, cause: BaseException | None) -> None:
         limit = f"{self.policy.max_restarts} restarts in {self.policy.within:g} s"
         error = caused(TooManyRestarts, f"{self.path} gave up on {child.name} (limit: {limit})", cause)
         self._cancel_recoveries()
-        self.tree.bus.publish(SupervisorGaveUp(actor=child.name, supervisor=self.path))
+        child.publish(SupervisorGaveUp)
         if self._on_give_up is not None:
             try:
                 self._on_give_up(error)
@@ -165,7 +189,7 @@ class Branch(Node):
         if in_step:
             self._awaiting = child
 
-    def holding_up(self) -> Cell | None:
+    def holding_up(self) -> Node | None:
         child = next(reversed(self.children.values()), None) if self.stopping else self._awaiting
         return None if child is None else child.holding_up()
 
@@ -173,7 +197,7 @@ class Branch(Node):
         if not self.stopping:
             self._cancel_recoveries()
             assert self.parent is not None
-            self.parent.child_ended(self, None, expected=True)
+            self.parent.child_ended(self, None, paused=True)
         if self.stopping:
             self.begin_stop(deadline)
             await self.wait_closed()
@@ -182,7 +206,7 @@ class Branch(Node):
 
     async def start(self) -> None:
         assert self.parent is not None
-        self._intensity = Intensity(self.policy)
+        self._restarts.clear()
         for child in self.children.values():
             child.failed_starts = 0
         failed = await self._start_each(list(self.children.values()), in_step=True)
@@ -226,8 +250,8 @@ class Branch(Node):
         while self.children:
             last = next(reversed(self.children.values()))
             last.begin_stop(self.deadline, self.cause)
-            if cell := last.holding_up():
-                cell.halt_if_stuck()
+            if blocker := last.holding_up():
+                blocker.halt_if_stuck()
             if not last.closed:
                 break
         self._advancing = False

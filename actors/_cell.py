@@ -3,44 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import anyio
 
 from ._actor import Actor
-from ._errors import ActorCrashed, ActorStopped, caused
-from ._events import MessageUndelivered
-from ._incarnation import Incarnation
+from ._errors import ActorCrashed, caused
+from ._incarnation import Home, Incarnation
 from ._mailbox import Mailbox
-from ._node import Node, Restart
+from ._node import Parent, Restart
 from ._ref import ActorRef
-from ._turns import Turn, awaited_by, circle, wait_on
-
-if TYPE_CHECKING:
-    from ._branch import Branch
+from ._turns import awaited_by, circle, wait_on
 
 
-class Cell(Node):
-    __slots__ = ("factory", "has_started", "incarnation", "incarnations", "mailbox", "ref", "turn")
-
-    parent: Branch
-
+class Cell(Home):
     def __init__(
-        self,
-        parent: Branch,
-        name: str,
-        restart: Restart,
-        factory: Callable[[], Actor[Any, Any]],
-        mailbox: int,
+        self, parent: Parent, name: str, restart: Restart, factory: Callable[[], Actor[Any, Any]], size: int
     ) -> None:
         super().__init__(parent.tree, parent, name, restart)
         self.factory = factory
-        self.mailbox = Mailbox(mailbox)
-        self.ref: ActorRef[Any, Any] = ActorRef(self)
+        self.mailbox = Mailbox(size)
+        self.ref = ActorRef(self, self.mailbox)
         self.incarnation: Incarnation | None = None
-        self.incarnations = 0
-        self.has_started = False
-        self.turn: Turn | None = None
 
     async def first_start(self) -> None:
         try:
@@ -72,7 +56,6 @@ class Cell(Node):
             await incarnation.wait_ended()
 
     def halt_if_stuck(self) -> None:
-        """Cut short a turn that a restart waits for, if the turn has come to wait for that restart."""
         if self.incarnation is not None and any(circle(self, other) for other in awaited_by(self)):
             self.incarnation.halt(anyio.current_time())
 
@@ -81,7 +64,7 @@ class Cell(Node):
             return
         self.stopping = self.mailbox.closed = True
         self.cause = self.cause or cause
-        self.deadline = min(self.deadline, deadline)
+        self.deadline = min(self.deadline, deadline, anyio.current_time() + self.parent.policy.drain)
         if self.down and self._may_restart_to_drain():
             self.down = False
             self._launch()
@@ -95,7 +78,7 @@ class Cell(Node):
     def _may_restart_to_drain(self) -> bool:
         if not self.mailbox or self.cause or self.failed_starts or self.deadline <= anyio.current_time():
             return False
-        return self.parent.allows_restart_now()
+        return self.parent.allows_restart_now(self)
 
     def holding_up(self) -> Cell | None:
         return self if self.incarnation is not None and self.incarnation.in_transition else None
@@ -105,7 +88,7 @@ class Cell(Node):
         if not self.has_started:
             self.begin_stop(anyio.current_time(), cause)
         else:
-            self.parent.child_ended(self, cause, expected=halted and cause is None)
+            self.parent.child_ended(self, cause, paused=halted and cause is None)
 
     def close(self) -> None:
         for envelope in self.mailbox.clear():
@@ -113,13 +96,3 @@ class Cell(Node):
                 envelope.settle(error=self.stopped_error())
             self.report_undelivered(envelope.message, "stopped")
         super().close()
-
-    def stopped_error(self) -> ActorStopped:
-        return caused(ActorStopped, f"{self.path} has stopped", self.cause)
-
-    def report_undelivered(self, message: object, reason: str) -> None:
-        self.tree.bus.publish(
-            MessageUndelivered(
-                actor=self.name, supervisor=self.parent.path, message=type(message).__name__, reason=reason
-            )
-        )

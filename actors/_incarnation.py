@@ -1,13 +1,24 @@
-"""One life of an actor, in one task: make it, start it, serve its mailbox, stop it."""
+"""One life of an actor, in one task.
+
+    launched ─▶ starting ─▶ started ─────▶ serving ─▶ stopping ─▶ ended
+                on_start()  run() begins   receive()  on_stop()
+
+Its task moves the phase on. It can end from any phase, through ``stopping`` if it has ``started``.
+Others only give it an order, which it reads between messages, and a deadline, which cancels it.
+"""
 
 from __future__ import annotations
 
+import abc
 import logging
 import math
 import os
 import traceback
+import types
+from collections.abc import Callable, Coroutine, Generator
+from contextvars import Context
 from time import perf_counter
-from typing import TYPE_CHECKING, Any
+from typing import Any, Literal
 
 import anyio
 import anyio.lowlevel
@@ -16,12 +27,14 @@ from ..events import printable
 from ._actor import Actor
 from ._errors import ActorCrashed, ActorStopped, caused
 from ._events import ActorFailed, ActorStarted
-from ._mailbox import Envelope
-from ._node import BATCH
-from ._turns import begin_turn, run_in
+from ._mailbox import Envelope, Mailbox
+from ._node import BATCH, Node, Parent
+from ._ref import ActorRef
+from ._turns import begin_turn
 
-if TYPE_CHECKING:
-    from ._cell import Cell
+Phase = Literal["launched", "starting", "started", "serving", "stopping", "ended"]
+# `quit`: take no more messages. `halt`: the same, and through no fault of its own. Neither is taken back.
+Order = Literal["serve", "quit", "halt"]
 
 _log = logging.getLogger("roster.actors")
 
@@ -33,76 +46,74 @@ _SLICE = 0.002
 _FATAL = (KeyboardInterrupt, SystemExit, GeneratorExit)
 
 
-class Incarnation:
-    __slots__ = (
-        "_began",
-        "_cause",
-        "_deadline",
-        "_ended",
-        "_halted",
-        "_in_hand",
-        "_life",
-        "_ready",
-        "_served",
-        "_serving",
-        "_started",
-        "_taking",
-        "cell",
-    )
+class Home(Node):
+    """A cell, as its incarnations see it."""
 
-    def __init__(self, cell: Cell, ready: anyio.Event) -> None:
+    parent: Parent
+    factory: Callable[[], Actor[Any, Any]]
+    mailbox: Mailbox
+    ref: ActorRef[Any, Any]
+    incarnations = 0
+    has_started = False
+
+    @abc.abstractmethod
+    def incarnation_ended(self, cause: BaseException | None, *, halted: bool) -> None: ...
+
+
+class Incarnation:
+    def __init__(self, cell: Home, ready: anyio.Event) -> None:
         self.cell = cell
-        self._ready: anyio.Event | None = ready
+        self.ref = cell.ref
+        self._phase: Phase = "launched"
+        self._order: Order = "serve"
+        self._ready: anyio.Event | None = ready  # until it serves
         self._ended: anyio.Event | None = None
         # The hooks share `_life` and no other scope, so `on_stop` can leave a block that `on_start` entered.
         self._life = anyio.CancelScope()
         self._serving = anyio.CancelScope()
         self._deadline = math.inf
-        self._began = self._started = self._served = self._halted = False
-        self._taking = True
         self._in_hand: Envelope | None = None
         self._cause: BaseException | None = None
 
     @property
     def in_transition(self) -> bool:
-        return self._ready is not None or self._halted or self.cell.stopping
+        return self._ready is not None or self._order == "halt" or self.cell.stopping
 
     def quit(self) -> None:
         """Take no more messages."""
-        if self._taking:
-            self._taking = False
+        if self._order == "serve":
+            self._order = "quit"
             self.cell.mailbox.wake_reader()
 
     def halt(self, deadline: float) -> None:
         """End, for a restart that another child has caused, after the message in hand."""
-        self._halted = True
-        self.quit()
+        self._order = "halt"
         self.drain(deadline)
 
     def drain(self, deadline: float) -> None:
         """End when the mailbox is closed and empty, or at ``deadline``."""
         self._limit(deadline)
         if deadline <= anyio.current_time():
-            self._taking = False
-        if self._began:
+            self.quit()
+        if self._phase != "launched":
             self.cell.mailbox.wake_reader()
-        elif not self._taking or not self.cell.mailbox:
-            self._halted = True
+        elif self._order != "serve" or not self.cell.mailbox:
+            self._order = "halt"
             self._end()  # not left to its task, which asyncio can cancel before its first step
 
     def _limit(self, deadline: float) -> None:
         self._deadline = self._serving.deadline = min(self._deadline, deadline)
-        self._life.deadline = self._deadline + (_GRACE if self._started else 0)
+        self._life.deadline = self._deadline + (0 if self._phase in ("launched", "starting") else _GRACE)
 
     async def wait_ended(self) -> None:
-        if self.cell.incarnation is self:
+        if self._phase != "ended":
             self._ended = self._ended or anyio.Event()
             await self._ended.wait()
 
     async def live(self) -> None:
-        if self.cell.incarnation is not self:
-            return  # ended before its task began
-        self._began = True
+        if self._phase == "ended":
+            return
+        self._phase = "starting"
         try:
             with self._life:
                 actor = await self._start()
@@ -128,11 +139,9 @@ class Incarnation:
         object.__setattr__(actor, "_incarnation", self)  # the class may be frozen
         await actor.on_start()
         cell.turn = None
-        self._started = cell.has_started = True
+        self._phase, cell.has_started = "started", True
         self._limit(self._deadline)
-        cell.tree.bus.publish(
-            ActorStarted(actor=cell.name, supervisor=cell.parent.path, incarnation=cell.incarnations)
-        )
+        cell.publish(ActorStarted, incarnation=cell.incarnations)
         return actor
 
     async def _serve_and_run(self, actor: Actor[Any, Any]) -> None:
@@ -159,16 +168,15 @@ class Incarnation:
 
     async def _serve(self, actor: Actor[Any, Any]) -> None:
         cell, mailbox = self.cell, self.cell.mailbox
-        if self._taking:
-            self._served = True
-            cell.failed_starts = 0
+        if self._order == "serve":
+            self._phase, cell.failed_starts = "serving", 0
             self._signal_ready()
         left, pause_at = BATCH, perf_counter() + _SLICE
-        while self._taking:
+        while self._order == "serve":
             envelope = self._in_hand = mailbox.take()
             if envelope is not None:
                 try:
-                    await run_in(envelope.context, self._handle(actor, envelope))
+                    await _run_in(envelope.context, self._handle(actor, envelope))
                 except Exception as error:
                     self._crash(error)  # here, so that its asker need not wait for `run` to end
                 cell.turn = None
@@ -179,7 +187,7 @@ class Incarnation:
             elif mailbox.closed:
                 return
             else:
-                await mailbox.on_arrival(cell.tree.backend.create_event()).wait()
+                await mailbox.on_arrival(cell.tree.backend.new_event()).wait()
             left, pause_at = BATCH, perf_counter() + _SLICE
 
     async def _handle(self, actor: Actor[Any, Any], envelope: Envelope) -> None:
@@ -190,7 +198,7 @@ class Incarnation:
         self._in_hand = None
 
     async def _stop(self, actor: Actor[Any, Any]) -> None:
-        self._taking = False
+        self._phase = "stopping"
         if envelope := self._in_hand:
             self._in_hand = None
             envelope.settle(error=ActorStopped(f"{self.cell.path} was stopped before it could reply"))
@@ -205,7 +213,7 @@ class Incarnation:
         # A cancellation from a block that `on_start` entered is only the sign of an error that follows.
         if self._cause is None or _is_cancellation(self._cause):
             self._cause = error
-        self._taking = False
+        self.quit()
         answered = not cell.has_started  # by `spawn`
         if envelope := self._in_hand:
             self._in_hand = None
@@ -214,11 +222,7 @@ class Incarnation:
             *_, root = cell.lineage()
             root.begin_stop(-math.inf)
             raise error
-        cell.tree.bus.publish(
-            ActorFailed(
-                actor=cell.name, supervisor=cell.parent.path, error=type(error).__name__, where=_origin(error)
-            )
-        )
+        cell.publish(ActorFailed, error=type(error).__name__, where=_origin(error))
         level = logging.INFO if answered or cell.tree.observed else logging.ERROR
         _log.log(level, "%s crashed", printable(cell.path), exc_info=error)
 
@@ -228,13 +232,30 @@ class Incarnation:
             self._ready = None
 
     def _end(self) -> None:
-        self._taking = False
-        if not self._served and (self._cause is not None or not self._halted):
+        self._phase, halted = "ended", self._order == "halt"
+        if self._ready is not None and (self._cause is not None or not halted):
             self.cell.failed_starts += 1
         self._signal_ready()
         if self._ended is not None:
             self._ended.set()
-        self.cell.incarnation_ended(self._cause, halted=self._halted)
+        self.cell.incarnation_ended(self._cause, halted=halted)
+
+
+@types.coroutine
+def _run_in(context: Context, coroutine: Coroutine[Any, Any, None]) -> Generator[Any, Any, None]:
+    """Await ``coroutine`` with ``context`` current at each step. It is far cheaper than a task."""
+    step: Any = coroutine.send
+    value: Any = None
+    while True:
+        try:
+            request = context.run(step, value)
+        except StopIteration:
+            return
+        try:
+            value = yield request
+            step = coroutine.send
+        except BaseException as error:
+            step, value = coroutine.throw, error
 
 
 def _has_run(actor: Actor[Any, Any]) -> bool:

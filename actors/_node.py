@@ -1,33 +1,51 @@
-"""What actors and supervisors have in common: a place in a tree.
-
-Every node is running, down (it waits for its parent to start it again) or closed (gone for good).
-Only restarts need a task. Stopping is a chain of plain calls, each made when the one before has
-closed, so no cancellation can leave it half done.
-"""
+"""What actors and supervisors have in common: a place in a tree. ``_branch`` tells how the tree works."""
 
 from __future__ import annotations
 
 import abc
 import math
-from collections.abc import Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from contextvars import copy_context
-from typing import TYPE_CHECKING, Any, Literal, get_args
+from typing import Any, Literal, get_args
 
 import anyio
-import anyio.lowlevel
+import attrs
 from anyio.abc import TaskGroup
 
-from ..events import EventBus
-from ._events import ActorExited
-
-if TYPE_CHECKING:
-    from ._branch import Branch
-    from ._cell import Cell
+from .._base.backend import running_backend
+from ..events import Event, EventBus
+from ._errors import ActorStopped, caused
+from ._events import ActorExited, MessageUndelivered
 
 Restart = Literal["permanent", "transient", "temporary"]
+Strategy = Literal["one_for_one", "one_for_all", "rest_for_one"]
+# An actor, and the events that this turn of it waits for, each with the node that will set it.
+# One is made for every message, so it is a bare tuple.
+Turn = tuple["Node", dict[anyio.Event, "Node"]]
 
 # Senders and actors that never have to wait still let other tasks run after this many messages.
 BATCH = 64
+
+
+@attrs.frozen(kw_only=True)
+class Policy:
+    strategy: Strategy
+    max_restarts: int
+    within: float
+    backoff: float
+    drain: float
+
+    def __attrs_post_init__(self) -> None:
+        if self.strategy not in get_args(Strategy):
+            raise ValueError(
+                f"strategy must be one of {', '.join(get_args(Strategy))}, not {self.strategy!r}"
+            )
+        if not isinstance(self.max_restarts, int) or self.max_restarts < 0:
+            raise ValueError(f"max_restarts must be a whole number, 0 or more, not {self.max_restarts!r}")
+        for name in ("within", "backoff", "drain"):
+            seconds = getattr(self, name)
+            if not isinstance(seconds, (int, float)) or not seconds >= 0:
+                raise ValueError(f"{name} must be a number of seconds, 0 or more, not {seconds!r}")
 
 
 class Tree:
@@ -39,8 +57,7 @@ class Tree:
         self.bus = EventBus() if bus is None else bus
         self.observed = bus is not None
         self.sends_left = BATCH
-        # anyio's functions look this up at each call, which would be a fifth of the cost of a message.
-        self.backend = anyio.lowlevel.current_token().backend_class
+        self.backend = running_backend()
         # Captured now, so that the variables of whoever spawns or crashes an actor do not leak into it.
         self._context = copy_context()
 
@@ -49,23 +66,7 @@ class Tree:
 
 
 class Node(abc.ABC):
-    __slots__ = (
-        "_closing",
-        "cause",
-        "closed",
-        "deadline",
-        "delay",
-        "down",
-        "failed_starts",
-        "last_crash",
-        "name",
-        "parent",
-        "restart",
-        "stopping",
-        "tree",
-    )
-
-    def __init__(self, tree: Tree, parent: Branch | None, name: str, restart: Restart) -> None:
+    def __init__(self, tree: Tree, parent: Parent | None, name: str, restart: Restart) -> None:
         if not isinstance(name, str) or not name:
             raise ValueError(f"name must be a string that is not empty, not {name!r}")
         if restart not in get_args(Restart):
@@ -82,6 +83,7 @@ class Node(abc.ABC):
         self.last_crash: BaseException | None = None  # why it is down
         self.failed_starts = 0  # in a row
         self.delay = 0.0  # before its next start
+        self.turn: Turn | None = None
         self._closing: anyio.Event | None = None
 
     @property
@@ -101,16 +103,19 @@ class Node(abc.ABC):
         """Drain until ``deadline``, then close. Another call may bring the deadline forward."""
 
     @abc.abstractmethod
-    def holding_up(self) -> Cell | None:
+    def holding_up(self) -> Node | None:
         """The actor whose turn a start, pause or stop of this node is waiting for."""
 
-    def restart_blockers(self) -> Iterator[Cell]:
+    def halt_if_stuck(self) -> None:  # noqa: B027 - only actors have turns
+        """Cut short a turn that a restart waits for, if the turn has come to wait for that restart."""
+
+    def restart_blockers(self) -> Iterator[Node]:
         """The actors that must finish a turn before this node can be started again."""
         node: Node = self
         while node.down and node.parent is not None:
             node = node.parent
-            if cell := node.holding_up():
-                yield cell
+            if blocker := node.holding_up():
+                yield blocker
 
     def lineage(self) -> Iterator[Node]:
         node: Node | None = self
@@ -122,9 +127,8 @@ class Node(abc.ABC):
         self.closed, self.down = True, False
         if self._closing is not None:
             self._closing.set()
+        self.publish(ActorExited, error=None if self.cause is None else type(self.cause).__name__)
         if self.parent is not None:
-            error = None if self.cause is None else type(self.cause).__name__
-            self.tree.bus.publish(ActorExited(actor=self.name, supervisor=self.parent.path, error=error))
             self.parent.child_closed(self)
 
     def closing(self) -> anyio.Event:
@@ -138,3 +142,32 @@ class Node(abc.ABC):
     async def wait_closed(self) -> BaseException | None:
         await self.closing().wait()
         return self.cause
+
+    def stopped_error(self) -> ActorStopped:
+        return caused(ActorStopped, f"{self.path} has stopped", self.cause)
+
+    def publish(self, kind: Callable[..., Event], **fields: object) -> None:
+        """Publish an event about this node. The root has none."""
+        if self.parent is not None:
+            self.tree.bus.publish(kind(actor=self.name, supervisor=self.parent.path, **fields))
+
+    def report_undelivered(self, message: object, reason: str) -> None:
+        self.publish(MessageUndelivered, message=type(message).__name__, reason=reason)
+
+
+class Parent(Node):
+    """A node with children, as they see it."""
+
+    policy: Policy
+
+    @abc.abstractmethod
+    def child_ended(self, child: Node, cause: BaseException | None, *, paused: bool = False) -> None:
+        """Decide the fate of a child that is no longer running."""
+
+    @abc.abstractmethod
+    def child_closed(self, child: Node) -> None:
+        """Forget a child that is gone for good."""
+
+    @abc.abstractmethod
+    def allows_restart_now(self, child: Node) -> bool:
+        """Count a restart during a stop. There is no time to back off then, and nothing to give up."""

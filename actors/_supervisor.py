@@ -1,4 +1,4 @@
-"""The public face of supervision."""
+"""The public face of supervision. ``_branch`` has the machine behind it."""
 
 from __future__ import annotations
 
@@ -17,8 +17,7 @@ from ._actor import Actor
 from ._branch import Branch, OnGiveUp
 from ._cell import Cell
 from ._errors import ActorError, TooManyRestarts
-from ._node import Restart, Tree
-from ._policy import Policy, Strategy
+from ._node import Policy, Restart, Strategy, Tree
 from ._ref import ActorRef
 from ._turns import caller
 

@@ -7,61 +7,50 @@ count as part of it. A wait that would close a circle is refused before it begin
 
 from __future__ import annotations
 
-import types
-from collections.abc import Coroutine, Generator, Iterator
-from contextvars import Context, ContextVar
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Iterator
+from contextvars import ContextVar
 
 import anyio
 
-if TYPE_CHECKING:
-    from ._cell import Cell
-
-T = TypeVar("T")
-
-
-# An actor, and the events that this turn of it waits for, each with the actor that will set it.
-# One is made for every message, so it is a bare tuple.
-Turn = tuple["Cell", dict[anyio.Event, "Cell"]]
+from ._node import Node, Turn
 
 _TURN: ContextVar[Turn | None] = ContextVar("roster.actors.turn", default=None)
 
 
-def begin_turn(cell: Cell) -> None:
-    """Mark the running code as a turn of ``cell``, until ``cell.turn`` changes."""
-    turn: Turn = (cell, {})
-    cell.turn = turn
-    _TURN.set(turn)
+def begin_turn(node: Node) -> None:
+    """Mark the running code as a turn of ``node``, until ``node.turn`` changes."""
+    node.turn = (node, {})
+    _TURN.set(node.turn)
 
 
-def caller() -> Cell | None:
+def caller() -> Node | None:
     """The actor whose unfinished turn the running code is part of."""
     turn = _TURN.get()
     return turn[0] if turn is not None and turn[0].turn is turn else None
 
 
-async def wait_on(cell: Cell, event: anyio.Event) -> None:
-    """Wait for an event that only ``cell`` can bring about, and let others see that wait."""
+async def wait_on(node: Node, event: anyio.Event) -> None:
+    """Wait for an event that only ``node`` can bring about, and let others see that wait."""
     turn = _TURN.get()
     if turn is None:
         return await event.wait()
     _, waits = turn
-    waits[event] = cell
+    waits[event] = node
     try:
         await event.wait()
     finally:
         waits.pop(event, None)
 
 
-def circle(waiter: Cell, target: Cell) -> list[Cell] | None:
+def circle(waiter: Node, target: Node) -> list[Node] | None:
     """The chain of waits from ``target`` to ``waiter``, both included, if there is one."""
-    came_from: dict[Cell, Cell | None] = {target: None}
+    came_from: dict[Node, Node | None] = {target: None}
     unexplored = [target]
     while unexplored and waiter not in came_from:
-        cell = unexplored.pop()
-        for other in awaited_by(cell):
+        node = unexplored.pop()
+        for other in awaited_by(node):
             if other not in came_from:
-                came_from[other] = cell
+                came_from[other] = node
                 unexplored.append(other)
     if waiter not in came_from:
         return None
@@ -71,25 +60,8 @@ def circle(waiter: Cell, target: Cell) -> list[Cell] | None:
     return chain[::-1]
 
 
-def awaited_by(cell: Cell) -> Iterator[Cell]:
-    if cell.turn is not None:
+def awaited_by(node: Node) -> Iterator[Node]:
+    if node.turn is not None:
         # A wait that has been answered is over, though its task may not have woken yet.
-        yield from (other for event, other in cell.turn[1].items() if not event.is_set())
-    yield from cell.restart_blockers()
-
-
-@types.coroutine
-def run_in(context: Context, coroutine: Coroutine[Any, Any, T]) -> Generator[Any, Any, T]:
-    """Await ``coroutine`` with ``context`` current at each step. It is far cheaper than a task."""
-    step: Any = coroutine.send
-    value: Any = None
-    while True:
-        try:
-            request = context.run(step, value)
-        except StopIteration as finished:
-            return finished.value  # type: ignore[no-any-return]
-        try:
-            value = yield request
-            step = coroutine.send
-        except BaseException as error:
-            step, value = coroutine.throw, error
+        yield from (other for event, other in node.turn[1].items() if not event.is_set())
+    yield from node.restart_blockers()
