@@ -70,8 +70,8 @@ class Codec:
 
     def decode_fields(self, data: Any, hint: Any) -> Any:
         cls, data = _class_of(hint), _expect(data, dict)
-        given = (field for field in fields_of(cls) if field.argument and field.name in data)
-        return cls(**{field.argument: self._decode(data[field.name], field.hint) for field in given})
+        given = (field for field in fields_of(cls) if field.name in data)
+        return cls(**{f.argument: self._decode(data[f.name], f.hint) for f in given if f.argument})
 
     def _decode(self, data: Any, hint: Any) -> Any:
         """Raises when ``data`` is not what ``hint`` describes."""
