@@ -1,11 +1,13 @@
 """Models: anything of the shape ``async (request, emit) -> Reply``, and the ways to call and combine them."""
 
+from .._base.exports import publish
 from .._base.scope import Budget, Policy, Settings
-from ._anthropic import AnthropicModel
 from ._ask import Stream, ask, stream
 from ._call import effective_settings
-from ._combinators import fallback, observe, retry, two_pass
-from ._command import CommandModel
+from ._combinators.goal import goal
+from ._combinators.passes import observe, two_pass
+from ._combinators.recovery import fallback, retry
+from ._combinators.wraps import wraps
 from ._errors import (
     AuthenticationFailed,
     BadOutput,
@@ -18,13 +20,13 @@ from ._errors import (
     UsageLimited,
 )
 from ._events import CallFinished
-from ._goal import goal
 from ._info import ModelInfo, model_info
-from ._openai import OpenAIModel
-from ._tool import Tool, idempotency_key, tool
-from ._tool_loop import TooManyTurns, tool_loop
+from ._programs.command import CommandModel
+from ._providers.anthropic import AnthropicModel
+from ._providers.openai import OpenAIModel
+from ._tools.loop import TooManyTurns, tool_loop
+from ._tools.tool import Tool, idempotency_key, tool
 from ._types import Chunk, Emit, Message, Model, Reply, Request, ToolCall, ToolSpec, Usage
-from ._wraps import wraps
 
 __all__ = [
     "AnthropicModel",
@@ -70,3 +72,4 @@ __all__ = [
     "two_pass",
     "wraps",
 ]
+publish(globals())

@@ -9,6 +9,7 @@ from typing import Any
 import attrs
 
 from ._errors import BadOutput, CutShort, ModelError, Refused, Rejected
+from ._typed import Unreadable, read_value, validated
 from ._types import Reply, Request
 
 
@@ -27,9 +28,6 @@ def accepted(reply: Reply[Any], request: Request, *, limit: int, cap: int) -> Re
         raise BadOutput(f"the reply is empty (stop reason: {reply.stop_reason}; {spent})", reply=reply)
     if request.schema is None or isinstance(reply.value, request.schema):
         return reply
-
-    from ._typed import Unreadable, read_value, validated  # imports pydantic
-
     try:
         if isinstance(reply.value, dict | list):
             return attrs.evolve(reply, value=validated(reply.value, request.schema))

@@ -4,16 +4,15 @@ from . import _info
 from ._ask import Askable
 from ._attempts import ATTEMPTS, ESCALATE_AFTER, answer, counting, run_attempts
 from ._call import Delegating, Tally, call_once, outcome_of
-from ._combinators import resolved
-from ._command import CommandTask
-from ._command_failures import KINDS, SECRET_NAME
-from ._command_process import clean_environment, find_program, run_process
+from ._combinators.combinator import resolved
 from ._emit import discard, may_wait, standing_for
 from ._errand import ERRAND, errand
 from ._errors import CutShort, NoModel
 from ._info import estimate, from_attributes, info_of, lifetime_of, made_of, plain_name
-from ._tool import by_name
-from ._tool_steps import (
+from ._programs.command import CommandTask
+from ._programs.failures import KINDS, SECRET_NAME
+from ._programs.process import clean_environment, find_program, run_process
+from ._tools.steps import (
     ReadyCall,
     add_message,
     batch_start,
@@ -25,6 +24,7 @@ from ._tool_steps import (
     run_in_parallel,
     run_turns,
 )
+from ._tools.tool import by_name
 from ._typed import Unreadable, read_value
 from ._types import Model
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from pydantic import AliasChoices, BaseModel, ValidationError
+if TYPE_CHECKING:
+    from pydantic import BaseModel, ValidationError
 
 _LANDMARK = re.compile(r'</?think(?:ing)?>|```\w*|\{(?=\s*(?:["\'}]|\w+\s*:))|\[(?=\s*[\[\]{"\d-])')
 _END_OF_THOUGHT = re.compile(r"</think(?:ing)?>")
@@ -49,6 +50,8 @@ def read_value(text: str, schema: type[BaseModel]) -> BaseModel:
 
 def validated(data: Any, schema: type[BaseModel]) -> BaseModel:
     """Validate JSON data, with only the repairs that lose nothing."""
+    from pydantic import ValidationError
+
     data = _unwrapped(data, schema)
     for repairs_left in (2, 1, 0):
         try:
@@ -125,6 +128,8 @@ def _stands_alone(piece: _Piece, text: str) -> bool:
 
 
 def _keys(schema: type[BaseModel]) -> set[str]:
+    from pydantic import AliasChoices
+
     keys = set(schema.model_fields)
     for field in schema.model_fields.values():
         alias = field.validation_alias
@@ -175,6 +180,8 @@ def _repair(data: Any, problem: Any) -> bool:
 
 def _lossy(given: Any, value: Any, place: tuple[object, ...]) -> Iterator[tuple[object, ...]]:
     """The places where pydantic made a number of a boolean, or rounded a whole number."""
+    from pydantic import BaseModel
+
     if isinstance(value, BaseModel):
         fields = type(value).model_fields
         named = {field.alias or name: getattr(value, name) for name, field in fields.items()}

@@ -24,8 +24,7 @@ from roster.models import (
     stream,
     two_pass,
 )
-from roster.models._call import call_once
-from roster.models._emit import discard
+from roster.models._internal import call_once, discard
 from roster.testing import ScriptedModel
 from tests.support.clock import anyio_backend  # noqa: F401
 

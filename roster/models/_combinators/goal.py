@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import attrs
 
-from .._base.scope import current_scope, scope
-from ._ask import Prompt
-from ._combinators import Bill, Combinator, reshaped, resolved
-from ._types import Emit, Message, Model, Reply, Request
+from ..._base.scope import current_scope, scope
+from .._ask import Prompt
+from .._types import Emit, Message, Model, Reply, Request
+from .combinator import Bill, Combinator, reshaped, resolved
 
 if TYPE_CHECKING:
     from pydantic import BaseModel

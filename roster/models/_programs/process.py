@@ -90,7 +90,7 @@ async def _run(
     stdin: bytes,
     on_output: OnOutput | None,
 ) -> Finished:
-    from ._command_tree import ProcessTree
+    from .tree import ProcessTree
 
     await anyio.lowlevel.checkpoint()
     with anyio.CancelScope(shield=True):

@@ -10,10 +10,10 @@ import anyio
 import httpx2
 from pydantic_core import from_json
 
-from ._failures import Broken, without_markup
-from ._sse import EventReader
-from ._types import Emit
-from ._wire import Answer
+from .._types import Emit
+from .failures import Broken, without_markup
+from .sse import EventReader
+from .wire import Answer
 
 _FIELDS = (b"data:", b"event:", b":", b"id:", b"retry:", b"error:")
 _LARGEST_BODY = 256 * 2**20

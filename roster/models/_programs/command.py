@@ -13,12 +13,12 @@ from typing import Any
 
 import attrs
 
-from .._base.scope import NO_SETTINGS, Settings
-from ._command_failures import SECRET_NAME, FailureRules, Signs, mask, secrets
-from ._command_process import Finished, TooMuchOutput, clean_environment, find_program, run_process
-from ._errors import AuthenticationFailed, BadOutput, BadRequest, ModelError, Outage
-from ._info import ModelInfo
-from ._types import Chunk, Emit, Reply, Request
+from ..._base.scope import NO_SETTINGS, Settings
+from .._errors import AuthenticationFailed, BadOutput, BadRequest, ModelError, Outage
+from .._info import ModelInfo
+from .._types import Chunk, Emit, Reply, Request
+from .failures import SECRET_NAME, FailureRules, Signs, mask, secrets
+from .process import Finished, TooMuchOutput, clean_environment, find_program, run_process
 
 
 @attrs.frozen(kw_only=True)

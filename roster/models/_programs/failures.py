@@ -6,8 +6,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 
-from ._command_process import Finished
-from ._errors import (
+from .._errors import (
     AuthenticationFailed,
     BadOutput,
     BadRequest,
@@ -17,6 +16,7 @@ from ._errors import (
     Refused,
     UsageLimited,
 )
+from .process import Finished
 
 KINDS: dict[str, type[ModelError]] = {
     "usage_limit": UsageLimited,

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Generic, ParamSpec, TypeVar, o
 import anyio.to_thread
 import attrs
 
-from ._types import ToolSpec
+from .._types import ToolSpec
 
 if TYPE_CHECKING:
     from pydantic import BaseModel

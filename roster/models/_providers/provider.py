@@ -13,17 +13,17 @@ from weakref import WeakKeyDictionary
 import anyio
 import attrs
 
-from .._base.scope import NO_SETTINGS, Settings
-from ..events import printable
-from ._ask import Askable
-from ._call import Delegating, call_once, effective_settings, note_spent
-from ._endpoint import Endpoint
-from ._errors import AuthenticationFailed, BadRequest, Outage
-from ._failures import Broken, ServerError
-from ._info import ModelInfo
-from ._prices import Pricing
-from ._types import Emit, Reply, Request, Usage
-from ._wire import Answer, Json, OutputMode, Plan, SchemaForms
+from ..._base.scope import NO_SETTINGS, Settings
+from ...events import printable
+from .._ask import Askable
+from .._call import Delegating, call_once, effective_settings, note_spent
+from .._errors import AuthenticationFailed, BadRequest, Outage
+from .._info import ModelInfo
+from .._prices import Pricing
+from .._types import Emit, Reply, Request, Usage
+from .endpoint import Endpoint
+from .failures import Broken, ServerError
+from .wire import Answer, Json, OutputMode, Plan, SchemaForms
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
@@ -143,7 +143,7 @@ class Provider(Askable, Delegating):
     async def _exchange(self, request: Request, emit: Emit) -> Reply[Any]:
         if (client := self._endpoint.pool.client) is None:
             raise AuthenticationFailed(self._worded(self._endpoint.pool.problem or ""))
-        from ._response import read_response
+        from .response import read_response
 
         answer = None
         try:

@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Any
 
-from ._errors import AuthenticationFailed, BadRequest, ModelError, Outage, RateLimited, Refused, UsageLimited
+from .._errors import AuthenticationFailed, BadRequest, ModelError, Outage, RateLimited, Refused, UsageLimited
 
 # An error inside a stream has status 200, so its type stands for the status that it would have had.
 _STATUS_OF_TYPE = {

@@ -6,10 +6,10 @@ import json
 import re
 from typing import TYPE_CHECKING
 
-from ._failures import ServerError
-from ._provider import Provider
-from ._types import Chunk, Message, StopReason, Usage
-from ._wire import ANSWER_TOOL, Answer, Json, PartialCall, Plan, arguments_of
+from .._types import Chunk, Message, StopReason, Usage
+from .failures import ServerError
+from .provider import Provider
+from .wire import ANSWER_TOOL, Answer, Json, PartialCall, Plan, arguments_of
 
 if TYPE_CHECKING:
     from pydantic import BaseModel

@@ -8,9 +8,10 @@ from typing import Any, Literal, Protocol, TypeVar
 import anyio
 import attrs
 
-from ._errand import errand
-from ._tool import Tool, invoke, parse_arguments
-from ._types import Message, Reply, ToolCall
+from .._emit import new_caller
+from .._errand import errand
+from .._types import Message, Reply, ToolCall
+from .tool import Tool, invoke, parse_arguments
 
 C = TypeVar("C")
 
@@ -111,7 +112,8 @@ class ReadyCall:
 
     async def run(self, key: str) -> Message:
         try:
-            return result_message(self.call, await invoke(self.tool, self.arguments, key=key))
+            with new_caller():
+                return result_message(self.call, await invoke(self.tool, self.arguments, key=key))
         except self.tool.fatal:
             raise
         except Exception as error:

@@ -8,13 +8,12 @@ from typing import Any
 
 import attrs
 
-from ._call import note_effect
-from ._combinators import Bill, Combinator
-from ._emit import new_caller
-from ._errors import BadRequest, ModelError
-from ._tool import Tool, by_name
-from ._tool_steps import ReadyCall, add_message, prepare, reply_message, run_in_parallel, run_turns
-from ._types import Emit, Message, Model, Reply, Request, ToolCall
+from .._call import note_effect
+from .._combinators.combinator import Bill, Combinator
+from .._errors import BadRequest, ModelError
+from .._types import Emit, Message, Model, Reply, Request, ToolCall
+from .steps import ReadyCall, add_message, prepare, reply_message, run_in_parallel, run_turns
+from .tool import Tool, by_name
 
 
 class TooManyTurns(ModelError):
@@ -48,8 +47,7 @@ class _Conversation:
         ready = prepare(self.tools, call)
         if isinstance(ready, ReadyCall):
             note_effect()
-            with new_caller():
-                ready = await ready.run(uuid.uuid4().hex)
+            ready = await ready.run(uuid.uuid4().hex)
         add_message(self.messages, ready)
 
 

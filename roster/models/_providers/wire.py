@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import attrs
 
-from .._base.scope import Settings
-from ._types import Chunk, Message, Reply, Request, StopReason, ToolCall, ToolSpec, Usage
+from ..._base.scope import Settings
+from .._types import Chunk, Message, Reply, Request, StopReason, ToolCall, ToolSpec, Usage
 
 if TYPE_CHECKING:
     from pydantic import BaseModel

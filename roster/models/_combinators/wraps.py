@@ -8,10 +8,10 @@ from typing import Any
 
 import attrs
 
-from ._ask import check_model
-from ._combinators import Composite
-from ._info import ModelInfo, identity, model_info
-from ._types import Emit, Model, Reply, Request
+from .._ask import check_model
+from .._info import ModelInfo, identity, model_info
+from .._types import Emit, Model, Reply, Request
+from .combinator import Composite
 
 
 class Wrapper(Composite):

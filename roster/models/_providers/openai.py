@@ -8,10 +8,10 @@ import re
 import secrets
 from typing import TYPE_CHECKING, Any
 
-from ._failures import ServerError
-from ._provider import Provider
-from ._types import Chunk, Message, StopReason, Usage
-from ._wire import ANSWER_TOOL, Answer, Json, PartialCall, Plan, arguments_of
+from .._types import Chunk, Message, StopReason, Usage
+from .failures import ServerError
+from .provider import Provider
+from .wire import ANSWER_TOOL, Answer, Json, PartialCall, Plan, arguments_of
 
 if TYPE_CHECKING:
     from pydantic import BaseModel

@@ -7,18 +7,23 @@ import psutil
 import pydantic
 import pytest
 
-from roster.models import Settings, _command_process, ask
-from roster.models._command import CommandModel, CommandTask
-from roster.models._errors import (
+from roster.models import (
     AuthenticationFailed,
     BadOutput,
     BadRequest,
+    CommandModel,
+    Message,
     Outage,
     RateLimited,
     Refused,
+    Request,
+    Settings,
+    ToolSpec,
     UsageLimited,
+    ask,
 )
-from roster.models._types import Message, Request, ToolSpec
+from roster.models._internal import CommandTask
+from roster.models._programs import process
 
 pytestmark = pytest.mark.anyio
 on_asyncio = pytest.mark.parametrize("anyio_backend", ["asyncio"])
@@ -121,13 +126,13 @@ async def test_a_program_need_not_read_its_prompt():
 
 
 async def test_endless_output_is_stopped_at_the_limit(monkeypatch):
-    monkeypatch.setattr(_command_process, "MAX_OUTPUT", 2**20)
+    monkeypatch.setattr(process, "MAX_OUTPUT", 2**20)
     with pytest.raises(BadOutput, match="more than 1 MiB"):
         await call(CommandModel(["yes"]))
 
 
 async def test_a_slow_reader_loses_no_output_after_the_program_has_ended(monkeypatch):
-    monkeypatch.setattr(_command_process, "_GRACE", 0.01)
+    monkeypatch.setattr(process, "_GRACE", 0.01)
 
     async def slow(chunk):
         await anyio.sleep(0.1)
@@ -287,7 +292,7 @@ async def test_native_cancellation_at_any_step_of_starting_leaves_no_process():
 
 
 async def test_a_cancelled_program_is_first_asked_to_stop(tmp_path, monkeypatch):
-    monkeypatch.setattr(_command_process, "_GRACE", 10)
+    monkeypatch.setattr(process, "_GRACE", 10)
     code = """
 import signal
 signal.signal(signal.SIGTERM, lambda *_: (os.mkdir(sys.argv[1]), os._exit(0)))
@@ -322,7 +327,7 @@ async def test_a_child_left_behind_neither_holds_up_the_reply_nor_survives():
 
 
 async def test_a_daemon_that_got_away_with_the_pipes_does_not_hold_up_the_reply(monkeypatch):
-    monkeypatch.setattr(_command_process, "_GRACE", 0.05)
+    monkeypatch.setattr(process, "_GRACE", 0.05)
     code = """
 read, write = os.pipe()
 if pid := os.fork(): os.read(read, 1); print(pid)
