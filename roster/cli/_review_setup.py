@@ -21,7 +21,7 @@ from ..config import Config
 from ..config._internal import load_config_at, store_url
 from ..events import EventBus, JournalError, journal
 from ..leasing import Roster, open_roster
-from ..models._internal import model_name
+from ..models._internal import info_of
 from ..review import Change, DiffError
 from ..review._internal import FAIL_ON, Keywords, read_diff, read_setting, resolve_author
 from ._progress import show_progress
@@ -174,7 +174,7 @@ class Setup:
 
 def _authors(names: list[str], config: Config) -> tuple[str, ...]:
     """The roster cannot know the family of an author that ``--executors`` left out, so this names it."""
-    models = {executor.id: model_name(executor.model) for executor in config.executors}
+    models = {executor.id: info_of(executor.model).name for executor in config.executors}
     known = {id: (family, models.get(id)) for id, family in config.known.items()}
     ids = [id for name in names for id in resolve_author(name, known)]
     return tuple(

@@ -8,7 +8,7 @@ from ._diff.values import DiffError
 from ._events import LensesPlanned, LensFinished
 from ._formats import render
 from ._git.change import Change
-from ._lenses.lens import Lens
+from ._lens import Lens
 from ._plan import Estimate, estimate
 from ._report import Call, Finding, Report, ReviewedFile
 from ._review import review

@@ -7,10 +7,11 @@ from itertools import chain
 
 from ._analyzers.jobs import AnalyzerJob
 from ._diff.sheet import Sheet
+from ._findings.anchors import Anchors
 from ._findings.claims import analyzer_claims, lens_claims, secret_claims
 from ._findings.fingerprints import findings_of
 from ._findings.merge import Defect, merge
-from ._findings.verify import Rulings
+from ._findings.verify import Verifiers
 from ._lenses.jobs import LensJob
 from ._prose import count, listed
 from ._report import Finding, Report, ReviewedFile
@@ -32,9 +33,8 @@ class Draft:
         #: Why a file that nobody was even asked about is not reviewed.
         self.uncovered = "interrupted"
         self.findings: dict[Defect, Finding] | None = None
-        self.rulings = Rulings(
-            "the review stopped first" if subject.options.verify else "verification is off"
-        )
+        self.anchors = Anchors(subject.sheets)
+        self.verifiers = Verifiers(subject, self.anchors)
         self.gaps: list[str] = []
         self.notes = list(subject.notes)
 
@@ -44,7 +44,7 @@ class Draft:
 
     def merge_claims(self) -> dict[Defect, Finding]:
         """Make findings of all that has been claimed."""
-        subject, anchors = self.subject, self.subject.anchors
+        subject, anchors = self.subject, self.anchors
         claims = chain(
             secret_claims(subject.wanted, anchors),
             *(lens_claims(job, anchors) for job in self.lenses),
@@ -60,14 +60,14 @@ class Draft:
 
     def report(self) -> Report:
         findings = self.merge_claims() if self.findings is None else self.findings
-        answers = [*(answer for job in self.jobs for answer in job.answers), *self.rulings.answers.values()]
+        answers = [*(answer for job in self.jobs for answer in job.answers), *self.verifiers.answers.values()]
         return Report(
             description=self.subject.change.description,
             files=(files := self._files()),
             calls=tuple(answer.call for answer in answers),
-            findings=tuple(self.rulings.on(defect, finding) for defect, finding in findings.items()),
+            findings=tuple(self.verifiers.ruling_on(defect, finding) for defect, finding in findings.items()),
             gaps=(*self.gaps, *self._failures()),
-            notes=(*self.notes, *self._notes_on(files), *self.rulings.notes()),
+            notes=(*self.notes, *self._notes_on(files), *self.verifiers.notes()),
             authors=self.authors,
         )
 

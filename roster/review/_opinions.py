@@ -13,11 +13,12 @@ from typing_extensions import TypeVar
 from .._base.errors import ConfigError
 from .._base.scope import scope
 from ..models import Message, Usage
-from ._lenses.lens import Lens, built_in_lenses, choose_lenses
-from ._lenses.prompts import FENCES, fenced, lens_message
+from ._lens import Lens, built_in_lenses, choose_lenses
+from ._lenses.prompts import lens_message
 from ._options import Options
 from ._panel.cache import digest
 from ._panel.cast import Cast, authors_named, cast_for
+from ._panel.fences import FENCES, fenced
 from ._panel.panel import Panel
 from ._panel.questions import Answer, Question, prompt_tokens, votes_of
 from ._panel.tokens import tokens_in

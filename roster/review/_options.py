@@ -11,7 +11,7 @@ from typing import Literal, TypeAlias, TypedDict
 import attrs
 
 from .._base.errors import ConfigError
-from ._lenses.lens import Lens, as_globs
+from ._lens import Lens, as_globs
 from ._report import SEVERITY_RANK, Report
 
 FailOn: TypeAlias = Literal["critical", "warning", "info", "never"]

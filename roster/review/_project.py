@@ -16,7 +16,7 @@ from ._git.change import Change
 from ._git.command import Git
 from ._git.files import MAX_FILE_BYTES, StoredFiles
 from ._git.revisions import commit_id
-from ._lenses.lens import Lens, built_in_lenses, read_lens
+from ._lens import Lens, built_in_lenses, read_lens
 from ._prose import listed
 from ._report import FINGERPRINT, VERSION, Report
 

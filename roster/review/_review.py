@@ -12,9 +12,8 @@ from .._base.tasks import task_group
 from ..leasing import Roster
 from ._analyzers.jobs import run_analyzer
 from ._draft import INTERRUPTED, Draft
-from ._findings.verify import verify_findings
 from ._git.change import Change
-from ._lenses.lens import Lens
+from ._lens import Lens
 from ._options import FailOn, Options
 from ._panel.panel import Panel
 from ._plan import convened, plan
@@ -69,8 +68,8 @@ async def review(
         with panel.within(timeout) as limit:
             await plan(draft, roster)
             await _find(draft, panel)
-            await anyio.to_thread.run_sync(draft.merge_claims)
-            await verify_findings(draft.findings or {}, draft.rulings, subject, panel)
+            findings = await anyio.to_thread.run_sync(draft.merge_claims)
+            await draft.verifiers.ask(findings, panel)
     if limit.cancelled_caught and not panel.answers:
         draft.gaps.insert(0, f"The timeout of {timeout:g} s ran out before the lenses were asked")
     if panel.cache and panel.cache.problem:

@@ -6,9 +6,8 @@ import anyio.to_thread
 
 from ._diff.sheet import Sheet
 from ._diff.skips import skip_reason
-from ._findings.anchors import Anchors
 from ._git.change import Change
-from ._lenses.lens import choose_lenses, matcher
+from ._lens import choose_lenses, matcher
 from ._options import Options
 from ._project import baseline_fingerprints, notes_on_settings, read_project
 
@@ -38,7 +37,6 @@ class Subject:
         self.sheets = [Sheet(file, sources.get(file.path)) for file in change.files]
         self.skipped = {sheet: why for sheet, why in zip(self.sheets, reasons, strict=True) if why}
         self.wanted = [sheet for sheet in self.sheets if sheet not in self.skipped and sheet.file.hunks]
-        self.anchors = Anchors(self.sheets)
 
 
 async def read_subject(diff: Change | str | bytes, options: Options) -> Subject:

@@ -10,7 +10,7 @@ import pytest
 from roster import ConfigError, Executor, ExecutorLeased, open_roster
 from roster.models import AuthenticationFailed, BadRequest, Reply, Usage, UsageLimited
 from roster.review import Change, DiffError, Lens, LensFinished, RuffModel, estimate, review
-from roster.review._lenses.lens import BUILT_IN
+from roster.review._lens import BUILT_IN
 from roster.testing import EventRecorder, ScriptedModel
 from tests.review.repositories import new_files, repository  # noqa: F401
 from tests.review.scripts import (
@@ -330,3 +330,16 @@ async def test_an_estimate_counts_the_calls_that_the_review_then_makes_and_makes
     assert 2.5 < sum(len(request.text) for request in server.requests) / before.input_tokens < 4
     assert before.cost == pytest.approx((before.input_tokens * 2 + before.output_tokens * 10) / 1e6, rel=0.01)
     assert (after.calls, after.cached, after.cost) == (0, 14, 0)
+
+
+async def test_a_cancelled_review_hands_over_what_it_had_found():
+    async def cancel(request):
+        await anyio.wait_all_tasks_blocked()
+        limit.cancel()
+        await anyio.sleep_forever()
+
+    reports = []
+    with anyio.CancelScope() as limit:
+        await reviewed(reviewer("a", by_lens(security=[finding()], test=cancel)), on_interrupt=reports.append)
+    [report] = reports
+    assert (report.verdict, report.gaps[0]) == ("fail", "The review was interrupted")

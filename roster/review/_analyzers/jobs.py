@@ -10,11 +10,11 @@ import anyio.to_thread
 import attrs
 
 from ...models import Model, Reply, ask
-from ...models._internal import CommandTask
+from ...models._internal import CommandTask, info_of, made_of
 from .._diff.sheet import Sheet
 from .._diff.values import FileDiff
 from .._git.change import Change
-from .._lenses.lens import BUILT_IN, matcher
+from .._lens import BUILT_IN, matcher
 from .._panel.cast import Candidate, Cast
 from .._panel.panel import Panel
 from .._panel.questions import Answer, votes_of
@@ -82,7 +82,7 @@ def analyzer_lenses(model: Model, files: Sequence[FileDiff]) -> dict[str, tuple[
     readable = tuple(file for file in files if not (file.binary or file.symlink or file.submodule))
     if not _is_ruff(model):
         # SARIF does not say which files a tool understood, so the executor has to.
-        if globs := getattr(model, "files", ()):
+        if globs := info_of(model).files:
             matches = matcher(globs)
             readable = tuple(file for file in readable if matches(file.path))
         return {"analysis": readable} if readable else {}
@@ -100,8 +100,7 @@ async def analyze(
 
 
 def _is_ruff(model: Model) -> bool:
-    inner = getattr(model, "inner", ())
-    return isinstance(model, RuffModel) or (isinstance(inner, tuple) and any(map(_is_ruff, inner)))
+    return any(isinstance(part, RuffModel) for part in made_of(model))
 
 
 async def _ask_ruff(seat: Model, lens: str, sources: tuple[Source, ...]) -> Analysis:

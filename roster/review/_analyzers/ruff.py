@@ -11,7 +11,7 @@ from typing import Any
 
 import attrs
 
-from ...models import AuthenticationFailed, BadRequest, Emit, Reply, Request
+from ...models import AuthenticationFailed, BadRequest, Emit, ModelInfo, Reply, Request
 from ...models._internal import clean_environment, run_process
 from .._diff.values import FileDiff
 from .ruff_rules import RULES
@@ -58,8 +58,8 @@ class RuffModel:
     reports as ``info`` what would block without those that the change wrote.
     """
 
-    def _identity(self, *, settings: bool = False) -> str:
-        return "roster.review._ruff.RuffModel"  # stored pauses go by this name
+    # Stored pauses go by this name.
+    model_info = ModelInfo(identity="roster.review._ruff.RuffModel", cache_key="ruff")
 
     def __repr__(self) -> str:
         return "RuffModel()"

@@ -8,8 +8,8 @@ import attrs
 
 from ...events import printable
 from .._diff.sheet import page, runs_of
+from .._lens import Lens
 from .._lenses.jobs import rules_for
-from .._lenses.lens import Lens
 from .._lenses.prompts import verifier_messages
 from .._panel.cache import digest
 from .._panel.cast import Candidate, Cast, cast_for
@@ -29,20 +29,39 @@ _MOST_WORDINGS = 5
 _LONGEST_DETAIL = 1500
 
 
-@attrs.define
-class Rulings:
-    """What the verifiers were asked and said. ``otherwise`` is why a blocking finding had none."""
+class Verifiers:
+    """What the verifiers of one review were asked, and what they said."""
 
-    otherwise: str
-    answers: dict[Defect, Answer] = attrs.Factory(dict)
-    families: dict[str, str] = attrs.Factory(dict)
+    def __init__(self, subject: Subject, anchors: Anchors) -> None:
+        self._subject, self._anchors = subject, anchors
+        self._families: dict[str, str] = {}
+        self._why_unasked = "the review stopped first" if subject.options.verify else "verification is off"
+        self.answers: dict[Defect, Answer] = {}
 
-    def on(self, defect: Defect, finding: Finding) -> Finding:
+    async def ask(self, findings: dict[Defect, Finding], panel: Panel) -> None:
+        if not self._subject.options.verify:
+            return
+        cast = cast_for(panel.roster, "verifier")
+        if not cast.independent:
+            self._why_unasked = "the only verifier is the author" if cast.avoided else "no verifier"
+            return
+        executors = panel.roster.snapshot().executors.values()
+        self._families = {state.id: (state.family or state.id).casefold() for state in executors}
+        questions = {
+            defect: _question(defect, cast, self._families, self._anchors, self._subject.project.rules)
+            for defect, finding in findings.items()
+            if finding.blocking and not defect.is_secret
+        }
+        self.answers = {defect: question.answers[0] for defect, question in questions.items()}
+        panel.expect("verification", list(self.answers.values()))
+        await panel.ask(list(questions.values()))
+
+    def ruling_on(self, defect: Defect, finding: Finding) -> Finding:
         """The finding as it stands in the end. Only a clear refutation lifts a block."""
         if not finding.blocking:
             return finding
         if (answer := self.answers.get(defect)) is None or not answer.ok:
-            unasked = "a secret is shown to no model" if defect.is_secret else self.otherwise
+            unasked = "a secret is shown to no model" if defect.is_secret else self._why_unasked
             reason = answer.call.error if answer else unasked
             return attrs.evolve(finding, verification="unverified", verification_reason=reason)
         return attrs.evolve(
@@ -55,32 +74,11 @@ class Rulings:
 
     def notes(self) -> Iterator[str]:
         ruled = ((defect, answer.call.executor) for defect, answer in self.answers.items() if answer.ok)
-        if finders := [id for defect, id in ruled if id and _is_finder(id, defect, self.families)]:
+        if finders := [id for defect, id in ruled if id and _is_finder(id, defect, self._families)]:
             yield (
                 f"{count(len(finders), 'finding')} had a finder as verifier "
                 f"({listed(dict.fromkeys(finders))}), because there was no one else."
             )
-
-
-async def verify_findings(
-    findings: dict[Defect, Finding], rulings: Rulings, subject: Subject, panel: Panel
-) -> None:
-    if not subject.options.verify:
-        return
-    cast = cast_for(panel.roster, "verifier")
-    if not cast.independent:
-        rulings.otherwise = "the only verifier is the author" if cast.avoided else "no verifier"
-        return
-    executors = panel.roster.snapshot().executors.values()
-    rulings.families = {state.id: (state.family or state.id).casefold() for state in executors}
-    questions = {
-        defect: _question(defect, cast, rulings.families, subject.anchors, subject.project.rules)
-        for defect, finding in findings.items()
-        if finding.blocking and not defect.is_secret
-    }
-    rulings.answers = {defect: question.answers[0] for defect, question in questions.items()}
-    panel.expect("verification", list(rulings.answers.values()))
-    await panel.ask(list(questions.values()))
 
 
 def _question(

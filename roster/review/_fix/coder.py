@@ -11,10 +11,10 @@ import anyio.to_thread
 
 from ...events import printable
 from ...models import CommandModel, Message, Model, Reply, ask
-from ...models._internal import CommandTask
+from ...models._internal import CommandTask, made_of
 from .._lenses.parts import LARGEST_PART
-from .._lenses.prompts import FENCES, fenced
 from .._panel.cast import Candidate
+from .._panel.fences import FENCES, fenced
 from .._panel.tokens import tokens_in
 from .._report import Finding
 from .edits import EditRefused, as_seen, edited_files, file_in, write_files
@@ -69,14 +69,11 @@ async def ask_for_fix(
     messages = await anyio.to_thread.run_sync(_fitting_prompt, room, root, findings, edited, failure)
     # The task goes to a provider too, which ignores it, because the hold may move to a program.
     task = CommandTask(cwd=root, allow_empty=True)
-    schema = None if holder and _is_program(holder.model) else CoderAnswer
+    is_program = holder and any(isinstance(part, CommandModel) for part in made_of(holder.model))
+    schema = None if is_program else CoderAnswer
     reply = await ask(coder, messages, schema=schema, check=check, task=task)
     await anyio.to_thread.run_sync(write_files, files)
     return reply
-
-
-def _is_program(model: Model) -> bool:
-    return isinstance(model, CommandModel) or any(map(_is_program, getattr(model, "inner", ())))
 
 
 def _fitting_prompt(

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 import attrs
 
 from .._diff.sheet import Sheet, shown
+from .._lens import Lens, matcher
 from .._panel.cache import digest
 from .._panel.cast import Cast
 from .._panel.questions import Answer, Question, prompt_tokens, votes_of
 from .._panel.tokens import start_of, tokens_in
 from .._subject import Subject
-from .lens import Lens, matcher
 from .parts import LARGEST_PART, Part, split
 from .prompts import lens_message, shared_messages
 

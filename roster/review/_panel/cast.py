@@ -13,13 +13,16 @@ from ..._base.spelling import hint
 from ...leasing import ExecutorState, Roster
 from ...leasing._internal import lineup
 from ...models import Model, Request, Usage, effective_settings
-from ...models._internal import identity
+from ...models._internal import info_of
 from .cache import digest
 
 
 @attrs.frozen(eq=False)
 class Candidate:
-    """An executor, with the tokens of ``room`` for a prompt. ``identity`` is all that shapes its answers."""
+    """An executor, with the tokens of ``room`` for a prompt.
+
+    ``identity`` is all that shapes its answers. A model that does not say what it is has none, and no cache.
+    """
 
     id: str
     family: str
@@ -27,12 +30,12 @@ class Candidate:
     slots: int
     window: int
     room: int
-    identity: str
+    identity: str | None
     model: Model
 
     def is_filled_by(self, usage: Usage) -> bool:
         """Some servers cut a prompt to fit and say nothing. A combinator's usage is that of several calls."""
-        return usage.input_tokens >= self.window and not getattr(self.model, "inner", ())
+        return usage.input_tokens >= self.window and not info_of(self.model).inner
 
 
 @attrs.frozen
@@ -77,8 +80,10 @@ def cast_for(roster: Roster, role: str, *, may_borrow: bool = False) -> Cast:
 
 def _candidate(roster: Roster, state: ExecutorState, role: str) -> Candidate:
     model, policy = roster.executor(state.id).model, current_scope().policy
-    own = getattr(model, "settings", None)
-    settings = effective_settings(Request(()), own=own) | (policy.settings.get(role) if policy else None)
+    info = info_of(model)
+    settings = effective_settings(Request(()), own=info.settings) | (
+        policy.settings.get(role) if policy else None
+    )
     window, answer = state.context_window, settings.max_tokens or 0
     return Candidate(
         id=state.id,
@@ -87,9 +92,10 @@ def _candidate(roster: Roster, state: ExecutorState, role: str) -> Candidate:
         slots=state.slots,
         window=window,
         room=window - (answer if 2 * answer <= window else window // 4),
-        identity=digest(
+        identity=info.cache_key
+        and digest(
             state.id,
-            identity(model, settings=True),
+            info.cache_key,
             attrs.evolve(settings, idle_timeout=None, cache=None),
             current_scope().effort,
         ),

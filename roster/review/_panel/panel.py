@@ -21,10 +21,10 @@ from ...leasing import Roster, RosterExhausted
 from ...leasing._internal import lineup
 from ...models import BadRequest, Model, ModelError, Reply, ask
 from .._events import LensesPlanned, LensFinished
-from .._lenses.prompts import echoes_prompt
 from .._secrets import find_secrets
 from .cache import AnswerCache, digest
 from .cast import Candidate, cast_for, deal
+from .fences import echoes_prompt
 from .questions import ANSWER_TOKENS, Answer, Question
 
 
@@ -200,7 +200,7 @@ class Panel:
         if self.cache is None or not answer.ok:
             return
         for candidate in (*_everyone(question), *filter(None, [question.lender])):
-            if candidate.id == answer.call.executor and self._is_unchanged(candidate):
+            if candidate.id == answer.call.executor and candidate.identity and self._is_unchanged(candidate):
                 key, value = (
                     _key(question, answer, candidate),
                     answer.value.model_dump(mode="json", by_alias=True),
@@ -277,7 +277,7 @@ def _look_up(
     found = []
     for question in questions:
         for answer in question.open:
-            for candidate in question.first_choice:
+            for candidate in (each for each in question.first_choice if each.identity):
                 if (stored := cache.get(_key(question, answer, candidate), question.premises)) is not None:
                     with suppress(ValueError):
                         found.append((question, answer, candidate, question.schema.model_validate(stored)))

@@ -4,13 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from roster.models import BadOutput, BadRequest, ask
-from roster.models._command import CommandModel
+from roster.models import BadOutput, BadRequest, CommandModel, ask, model_info
+from roster.review import Change, RuffModel
 from roster.review._analyzers.jobs import analyze, analyzer_lenses
-from roster.review._analyzers.ruff import RuffModel
 from roster.review._analyzers.sarif import read_sarif
 from roster.review._analyzers.sources import Source
-from roster.review._git.change import Change
 from tests.review.repositories import new_files, repository  # noqa: F401
 
 pytestmark = pytest.mark.anyio
@@ -284,3 +282,7 @@ async def test_a_change_cannot_supply_a_commands_settings_or_modules(tmp_path):
     _, unreviewed = await run(dict.fromkeys(settings + code, "raise SystemExit(9)"), model=tool)
     assert (json.loads((tmp_path / "seen").read_text()), list(unreviewed)) == (code, settings)
     assert list((await run({".eslintrc.js": "1"}, model=CommandModel(["false"])))[1]) == [".eslintrc.js"]
+
+
+def test_ruffs_stored_pauses_keep_their_key():
+    assert model_info(RuffModel()).identity == "roster.review._ruff.RuffModel"

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from roster.review import DiffError
 from roster.review._diff import reader
 from roster.review._diff.reader import parse_diff, read_diff
-from roster.review._diff.values import DiffError
 from tests.review.repositories import counts, new_files, repository  # noqa: F401
 from tests.support.needs import program
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from roster.models import Usage
+from roster.review import Call, Finding, Report, ReviewedFile
 from roster.review._formats import FORMATS, render
-from roster.review._report import Call, Finding, Report, ReviewedFile
 
 DEFECT = Finding(
     path="src/a b,c.py",

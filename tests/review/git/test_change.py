@@ -6,9 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from roster.review._diff.values import DiffError
+from roster.review import Change, DiffError
 from roster.review._git import change as _change
-from roster.review._git.change import Change
 from tests.review.repositories import Repository, counts, new_files, repository  # noqa: F401
 
 TEN = "".join(f"line {number}\n" for number in range(1, 11))

@@ -4,10 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from roster import scope
-from roster.models import Settings, Usage
+from roster import Executor, scope
+from roster.models import Settings, Usage, wraps
 from roster.review import Change, Lens
 from roster.review._panel.cache import AnswerCache
+from roster.testing import ScriptedModel
 from tests.review.repositories import new_files, repository  # noqa: F401
 from tests.review.scripts import DIFF, by_lens, finding, lens_of, reviewed, reviewer, text_of
 
@@ -129,3 +130,18 @@ def test_only_old_entries_are_pruned(tmp_path):
             os.utime(tmp_path / name, (0, 0))
     AnswerCache(tmp_path).prune()
     assert sorted(path.name for path in tmp_path.iterdir()) == ["new.answer", "old.txt", "pruned"]
+
+
+@pytest.mark.parametrize(("says_what_it_is", "calls"), [(False, 1), (True, 0)])
+async def test_only_a_model_that_says_what_it_is_is_cached(tmp_path, says_what_it_is, calls):
+    async def run():
+        inner = ScriptedModel(by_lens(), name="m")
+
+        async def logged(request, emit):
+            return await inner(request, emit)
+
+        model = wraps(inner)(logged) if says_what_it_is else logged
+        await reviewed(Executor("a", model, roles={"reviewer"}), cache=tmp_path, lenses=["test"])
+        return inner.calls
+
+    assert [await run(), await run()] == [1, calls]

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import attrs
 
-from ..._base.errors import ConfigError
-from ..._base.spelling import hint
+from .._base.errors import ConfigError
+from .._base.spelling import hint
 
 BUILT_IN = ("correctness", "security", "test", "performance", "structure", "readability", "adversarial")
 
@@ -44,7 +44,7 @@ class Lens:
 
 
 def built_in_lenses() -> dict[str, Lens]:
-    folder = Path(__file__).parents[1] / "lenses"
+    folder = Path(__file__).with_name("lenses")
     return {
         name: read_lens(name, (folder / f"{name}.md").read_text("utf-8"), where=name) for name in BUILT_IN
     }

@@ -5,7 +5,7 @@ import pytest
 from roster import ConfigError
 from roster._base.text import decode
 from roster.review import Change
-from roster.review._lenses.lens import BUILT_IN, built_in_lenses, matcher, read_lens
+from roster.review._lens import BUILT_IN, built_in_lenses, matcher, read_lens
 from tests.review.repositories import repository  # noqa: F401
 from tests.review.scripts import lens_of, reviewed, reviewer, text_of
 
