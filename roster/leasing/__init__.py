@@ -17,11 +17,10 @@ from ._events import (
     StoreUnavailable,
 )
 from ._executor import Executor
-from ._hold import Hold
 from ._lease import Lease
 from ._open import open_roster
 from ._roster import Roster
-from ._seat import Seat
+from ._seat import Hold, Seat
 from ._snapshot import Exclusion, ExecutorState, LeaseState, Snapshot, WaiterState
 
 __all__ = [

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import math
 from collections.abc import Iterable
 
@@ -40,11 +39,3 @@ def is_strict(independence: object) -> bool:
     if independence not in ("borrow", "strict"):
         raise ConfigError(f'independence must be "borrow" or "strict", not {independence!r}')
     return independence == "strict"
-
-
-def hint(name: object, known: Iterable[str]) -> str:
-    """What ``name`` should perhaps have been, in brackets."""
-    known = sorted(known)
-    if close := difflib.get_close_matches(str(name).lower(), known, n=1):
-        return f'(did you mean "{close[0]}"?)'
-    return f"(there are: {', '.join(known)})" if known else "(there are none)"

@@ -1,123 +1,361 @@
-"""The state that a roster's leases, seats and executors share."""
+"""The owner of every lease in this process.
+
+A request is a ``Ticket`` here, and a ``Claim`` in the ledger, which may be a shared one. A ``Lease``, a
+``Seat`` and a ``Hold`` are handles: they read tickets, and only the ``Core`` moves one on::
+
+    new ─ acquire ─> asked ─ Granted ─> granted ─ release ─> releasing ─ its call ends ─> over
+                       └─ Refused, timed out, cancelled or closed ─────────────────────────┘
+
+The wait in ``acquire`` is the only await. Each step after it is synchronous, which is why no cancellation
+can lose a slot.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from contextvars import Context, copy_context
+from typing import Literal
 
 import anyio
+import attrs
 
 from .._base.backend import running_backend
-from ..events import EventBus
-from ..models._internal import ERRAND
-from ._events import ExecutorExcluded, ExecutorResumed
+from .._base.errors import RosterError
+from .._base.scope import Scope
+from ..events import Event, EventBus
+from ._call import ANSWERS, Call, note_for
+from ._errors import LeaseLost, LeaseTimeout, RosterClosed, RosterExhausted
+from ._events import (
+    ExecutorExcluded,
+    ExecutorLeased,
+    ExecutorReleased,
+    ExecutorResumed,
+    LeaseAbandoned,
+    LeaseWaiting,
+    asker,
+)
 from ._ledger.commands import Note
 from ._ledger.records import Claim, Decision, Excluded, Granted, Offer, Refused, Resumed, Waiting
-from ._signals import ANSWERS, note_for
+from ._ledger.roles import rules_of
+from ._nesting import Block, TaskBlocks
+from ._runner import Bell, Runner
 from ._stores.memory import Desk
+from ._terms import Terms
 
-if TYPE_CHECKING:
-    from ._hold import Tenure
-    from ._runner import Runner
-    from ._ticket import Ticket
+# A turn of the event loop costs a third of a lease, so only one in so many that need not wait takes one.
+_QUICK_LEASES = 31
+
+
+@attrs.define(eq=False, weakref_slot=False)
+class Ticket:
+    """All that this process knows of one request, and of the lease that it becomes."""
+
+    terms: Terms
+    #: Whether it is for a ``lease`` block, and not for one attempt or for a hold.
+    is_block: bool = False
+    waits: bool = True
+    #: The id of the hold that it is for.
+    hold: str | None = None
+    #: The executors that have failed the call that it is for.
+    failed: tuple[str, ...] = ()
+
+    state: Literal["new", "asked", "granted", "releasing", "over"] = "new"
+    #: Why it ended, if that was not its holder's doing.
+    error: RosterError | None = None
+
+    # From when it is asked
+    claim: Claim = attrs.field(init=False)
+    scope: Scope = attrs.field(init=False)
+    since: float = attrs.field(init=False)
+    announced: bool = False
+    woken: anyio.Event | None = None
+    #: The asker's, while it waits. Listeners, such as a tracer, must not see that of whoever freed the slot.
+    context: Context | None = None
+
+    # From when it is granted
+    runner: Runner = attrs.field(init=False)
+    strikes_seen: int = attrs.field(init=False)
+    #: The task that is inside its block.
+    task: object = None
+    call: Call | None = None
+    turn: anyio.Semaphore | None = None
+
+    @property
+    def executor(self) -> str:
+        return self.runner.spec.id
+
+    @property
+    def asker(self) -> str:
+        return asker(self.claim.want.role, self.claim.label, self.claim.purpose)
 
 
 class Core:
-    """Turns the ledger's decisions into woken tasks and events."""
+    """Takes tickets to the ledger, and turns its decisions into woken tasks and events."""
 
-    def __init__(self, bus: EventBus, borrow_after: float, make_desk: Callable[[Core], Desk]) -> None:
+    def __init__(self, bus: EventBus, make_desk: Callable[[Core], Desk]) -> None:
         self.bus = bus
-        self.publish = bus.publish
-        self.borrow_after = borrow_after
-        backend = running_backend()
-        self.clock, self.current_task, self.new_event = backend.clock, backend.current_task, backend.new_event
-        self.checkpoint, self.checkpoint_if_cancelled = backend.checkpoint, backend.checkpoint_if_cancelled
-        #: The leases that were granted at once since one last let other tasks run.
-        self.quick_leases = 0
+        self._backend = running_backend()
+        self.clock = self._backend.clock
         #: Why no lease or call may start, if that is so.
         self.refusal: str | None = None
-        self.count = 0
-        self.leases: dict[str, Ticket] = {}
-        self.tenures: dict[str, Tenure] = {}
+        #: Those that are asked and not over, by their ids.
+        self.tickets: dict[str, Ticket] = {}
         self.runners: dict[str, Runner] = {}
-        #: The ``lease`` blocks that each task is inside.
-        self.open_leases: dict[object, tuple[str, ...]] = {}
-        self._change: anyio.Event | None = None
+        self.blocks = TaskBlocks(self._backend.current_task)
+        #: Rings when executors or exclusions may be different.
+        self.changes = Bell()
+        self._count = 0
+        self._quick_leases = 0
         self.desk = make_desk(self)
         self.origin = self.desk.origin
+
+    def new_id(self) -> str:
+        self._count += 1
+        return f"{self.origin}-{self._count}"
 
     def offer(self, executor: str) -> Offer | None:
         return self.desk.ledger.directory.offer(self.origin, executor)
 
+    def check_open(self) -> None:
+        if self.refusal:
+            raise RosterClosed(self.refusal)
+
+    def own_tickets(self) -> list[Ticket]:
+        """Those whose blocks the running task is inside."""
+        return [self.tickets[id] for id in self.blocks.enclosing() if id in self.tickets]
+
+    # Getting a lease
+
+    async def acquire(
+        self, ticket: Ticket, scope: Scope, within: tuple[str, ...], inner_holds: tuple[Block, ...] = ()
+    ) -> None:
+        """Wait until ``ticket`` is granted, or raise why it is not.
+
+        ``within`` has the task's own blocks. ``inner_holds`` wait for it too, though ``scope`` lacks them.
+        """
+        self.check_open()
+        terms = ticket.terms
+        around = attrs.evolve(scope, holds=(*scope._holds, *inner_holds)) if inner_holds else scope
+        want = terms.want_in(around, within)
+        pinned = ticket.hold is not None or (ticket.is_block and rules_of(want.role).writes)
+        label, purpose, prefer = (
+            terms.label or scope.label,
+            terms.purpose or scope.purpose,
+            terms.prefer or scope.prefer,
+        )
+        claim = Claim(
+            self.new_id(), want, label, purpose, prefer, ticket.failed, pinned, ticket.hold, ticket.waits
+        )
+        ticket.state, ticket.claim, ticket.scope, ticket.since = "asked", claim, scope, self.clock()
+        self.tickets[claim.id] = ticket
+        try:
+            self.act_on(self.desk.ask(claim, ticket.since))
+            if ticket.state == "asked":
+                ticket.context, ticket.woken = copy_context(), self._backend.new_event()
+                if terms.timeout is None:
+                    await ticket.woken.wait()
+                else:
+                    await self._wait_at_most(ticket, ticket.woken, terms.timeout)
+            elif ticket.state == "granted" and self._quick_leases < _QUICK_LEASES:
+                self._quick_leases += 1
+                await self._backend.checkpoint_if_cancelled()
+            else:
+                self._quick_leases = 0
+                await self._backend.checkpoint()
+        except BaseException:  # Cancelled, perhaps at the instant of the grant.
+            self.abandon(ticket, "cancelled")
+            self.release(ticket)
+            raise
+        if ticket.error is not None:
+            raise ticket.error
+        if ticket.is_block and ticket.state == "granted":
+            ticket.task = self.blocks.enter(claim.id)
+
+    async def _wait_at_most(self, ticket: Ticket, woken: anyio.Event, timeout: float) -> None:
+        with anyio.move_on_after(timeout):
+            await woken.wait()
+            return
+        if ticket.state == "asked" and not ticket.announced:
+            with anyio.move_on_after(self.desk.answer_time):
+                await woken.wait()
+        if ticket.state == "asked":
+            message = f"no executor took {ticket.asker} within {timeout:g} s: {self._why_waiting(ticket)}"
+            self.abandon(ticket, "timeout", LeaseTimeout(message))
+
+    def _why_waiting(self, ticket: Ticket) -> str:
+        ledger = self.desk.ledger
+        known = ledger.claims.get(ticket.claim.id)
+        line = ledger.lines.by_want.get(known.want) if known else None
+        if line is None or self.desk.problem:
+            return self.desk.problem or "the store has not answered"
+        return ledger.report(line, self.desk.now())
+
+    # What the desk says
+
     def act_on(self, decisions: list[Decision]) -> None:
         for decision in decisions:
-            if type(decision) is Granted:
-                claim = decision.claim
-                if lease := self.leases.get(claim.id):
-                    lease._on_granted(claim, decision.offer)
-            elif type(decision) is Waiting:
-                if lease := self.leases.get(decision.claim.id):
-                    lease._on_waiting(decision.report)
-            elif isinstance(decision, Refused):
-                if lease := self.leases.get(decision.claim.id):
-                    lease._on_refused(decision)
-            elif isinstance(decision, Excluded | Resumed):
+            if isinstance(decision, (Excluded, Resumed)):
                 self._announce(decision)
-
-    def lose(self, lease: str, reason: str) -> None:
-        if lost := self.leases.get(lease):
-            lost._on_lost(reason)
+            elif (ticket := self.tickets.get(decision.claim.id)) is None:
+                continue
+            elif isinstance(decision, Granted):
+                self._grant(ticket, decision.claim, decision.offer)
+            elif isinstance(decision, Waiting):
+                self._announce_wait(ticket, decision.report)
+            else:
+                self._refuse(ticket, decision)
 
     def changed(self) -> None:
-        if self._change is not None:
-            self._change.set()
-            self._change = None
+        self.changes.ring()
 
-    async def change(self) -> None:
-        """Wait until executors or exclusions may be different."""
-        if self._change is None:
-            self._change = anyio.Event()
-        await self._change.wait()
+    def lose(self, lease: str, reason: str) -> None:
+        if ticket := self.tickets.get(lease):
+            role = ticket.claim.want.role
+            self.revoke(ticket, LeaseLost(f"the lease of {ticket.executor} as {role} was lost: {reason}"))
+
+    def _grant(self, ticket: Ticket, claim: Claim, offer: Offer) -> None:
+        waited = 0.0 if ticket.woken is None else self.clock() - ticket.since
+        ticket.state, ticket.claim, ticket.since = "granted", claim, ticket.since + waited
+        ticket.runner, ticket.strikes_seen = self.runners[offer.spec.id], offer.standing.strikes
+        if ticket.hold is None:
+            ticket.runner.leases += 1
+        event = ExecutorLeased(
+            lease=claim.id,
+            executor=offer.spec.id,
+            role=claim.want.role,
+            slot=claim.slot,
+            label=claim.label,
+            purpose=claim.purpose,
+            independent=claim.independent,
+            borrowed=claim.borrowed,
+            because=claim.because,
+            avoided=claim.want.avoid,
+            waited=waited,
+        )
+        self._publish_as_asker(ticket, event)
+        if ticket.woken is not None:
+            ticket.context = None
+            ticket.woken.set()
+
+    def _announce_wait(self, ticket: Ticket, report: str) -> None:
+        if ticket.state == "asked" and not ticket.announced:
+            ticket.announced, claim = True, ticket.claim
+            event = LeaseWaiting(
+                lease=claim.id, role=claim.want.role, label=claim.label, purpose=claim.purpose, report=report
+            )
+            self._publish_as_asker(ticket, event)
+
+    def _refuse(self, ticket: Ticket, refusal: Refused) -> None:
+        retry_at = refusal.retry_at and self.desk.epoch_time(refusal.retry_at)
+        message = f"no executor can take {ticket.asker}: {refusal.report}"
+        self.abandon(
+            ticket, "exhausted", RosterExhausted(message, reasons=refusal.reasons, retry_at=retry_at)
+        )
+
+    def _announce(self, decision: Excluded | Resumed) -> None:
+        executor, exclusion = decision.executor, decision.exclusion
+        until = None if exclusion.until is None else self.desk.epoch_time(exclusion.until)
+        if isinstance(decision, Excluded):
+            self.bus.publish(ExecutorExcluded(executor=executor, reason=exclusion.reason, until=until))
+        else:
+            self.bus.publish(ExecutorResumed(executor=executor, reason=decision.reason, until=until))
+        self.changed()
+
+    def _publish_as_asker(self, ticket: Ticket, event: Event) -> None:
+        if ticket.context is None:
+            self.bus.publish(event)
+        else:
+            ticket.context.run(self.bus.publish, event)
+
+    # Using it
+
+    def note_strikes(self, ticket: Ticket) -> None:
+        """A call is about to start, so its failure is news unless another is counted meanwhile."""
+        if offer := self.offer(ticket.executor):
+            ticket.strikes_seen = offer.standing.strikes
 
     def report(self, executor: str, error: BaseException | None, strikes_seen: int | None) -> None:
+        """Tell the ledger how a call ended."""
         if error is not None and not isinstance(error, ANSWERS):
             if note := note_for(executor, error, strikes_seen):
                 self.desk.submit(note)
         elif (offer := self.offer(executor)) and offer.standing.outages:
             self.desk.submit(Note(executor, "success"))
 
-    def enclosing(self) -> tuple[str, ...]:
-        """The blocks that cannot end before the running task goes on: its own, and its senders'."""
-        task, errand = self.current_task(), ERRAND.get()
-        blocks = self.open_leases.get(task, ())
-        while errand is not None and errand.task is task:
-            task = errand.sender
-            # A stream's reader runs on, and can leave a block that it entered after opening the stream.
-            earlier = [
-                id
-                for id in self.open_leases.get(task, ())
-                if id not in self.leases or self.leases[id]._entered_at <= errand.sent_at
-            ]
-            blocks, errand = (*earlier, *blocks), errand.outer
-        return blocks
+    def follow_replacement(self, ticket: Ticket) -> None:
+        """For a hold, a replacement of the same family, say with a new key, is no reason to move."""
+        old, new, role = ticket.runner, self.runners.get(ticket.executor), ticket.claim.want.role
+        if not old.retired or new is None or new.spec.families != old.spec.families:
+            return
+        if role in new.spec.priority or role not in old.spec.priority:
+            ticket.runner = new
 
-    def own_leases(self) -> list[Ticket]:
-        """The leases whose blocks the running task is inside."""
-        return [self.leases[id] for id in self.enclosing() if id in self.leases]
+    def end_call(self, ticket: Ticket) -> None:
+        assert ticket.turn is not None
+        ticket.call = None
+        ticket.turn.release()
+        if ticket.state == "releasing":
+            self._free(ticket)
 
-    def why_waiting(self, claim: Claim) -> str:
-        ledger = self.desk.ledger
-        known = ledger.claims.get(claim.id)
-        line = ledger.lines.by_want.get(known.want) if known else None
-        if line is None or self.desk.problem:
-            return self.desk.problem or "the store has not answered"
-        return ledger.report(line, self.desk.now())
+    # Ending it
 
-    def _announce(self, decision: Excluded | Resumed) -> None:
-        executor, exclusion = decision.executor, decision.exclusion
-        until = None if exclusion.until is None else self.desk.epoch_time(exclusion.until)
-        if isinstance(decision, Excluded):
-            self.publish(ExecutorExcluded(executor=executor, reason=exclusion.reason, until=until))
-        else:
-            self.publish(ExecutorResumed(executor=executor, reason=decision.reason, until=until))
-        self.changed()
+    def release(self, ticket: Ticket) -> None:
+        """Give a granted ticket's slot back, now or as soon as its call ends."""
+        if ticket.state != "granted":
+            return
+        ticket.state = "releasing"
+        if ticket.task is not None:
+            self.blocks.leave(ticket.task, ticket.claim.id)
+            ticket.task = None
+        if ticket.call is None:
+            self._free(ticket)
+
+    def revoke(self, ticket: Ticket, error: RosterError) -> None:
+        """End a granted lease over its holder's head, and cancel its call."""
+        ticket.error = error
+        if ticket.call is not None:
+            ticket.call.interrupt(error)
+        self.release(ticket)
+
+    def abandon(self, ticket: Ticket, reason: str, error: RosterError | None = None) -> None:
+        """End a ticket's wait, if it is waiting."""
+        if ticket.state != "asked":
+            return
+        ticket.error, claim, now = error, ticket.claim, self.clock()
+        decisions = self._drop(ticket, now)
+        if ticket.announced:
+            event = LeaseAbandoned(
+                lease=claim.id,
+                role=claim.want.role,
+                label=claim.label,
+                purpose=claim.purpose,
+                reason=reason,
+                waited=now - ticket.since,
+            )
+            self.bus.publish(event)
+        if ticket.woken is not None:
+            ticket.woken.set()
+        self.act_on(decisions)
+
+    def _free(self, ticket: Ticket) -> None:
+        claim, now = ticket.claim, self.clock()
+        decisions = self._drop(ticket, now)
+        if ticket.hold is None:
+            ticket.runner.lease_ended()
+        event = ExecutorReleased(
+            lease=claim.id,
+            executor=ticket.runner.spec.id,
+            role=claim.want.role,
+            slot=claim.slot,
+            label=claim.label,
+            purpose=claim.purpose,
+            duration=now - ticket.since,
+        )
+        self.bus.publish(event)
+        self.act_on(decisions)
+
+    def _drop(self, ticket: Ticket, now: float) -> list[Decision]:
+        """The caller acts on what follows once its own event is out, so that events keep their order."""
+        ticket.state = "over"
+        del self.tickets[ticket.claim.id]
+        return self.desk.drop(ticket.claim.id, now)

@@ -23,7 +23,7 @@ def asker(role: str, label: str | None, purpose: str | None) -> str:
     return role + (f" for {label}" if label else "") + (f" ({purpose})" if purpose else "")
 
 
-# The first three have no slots, so that a lease can publish them straight from their fields.
+# Every lease makes some of the first three, and a frozen class is quicker to make without slots.
 @attrs.frozen(kw_only=True, slots=False)
 class ExecutorLeased(Event):
     """An executor took a role. ``waited`` is in seconds."""

@@ -10,10 +10,12 @@ from typing import TypeVar
 import attrs
 
 from .._base.errors import ConfigError
+from .._base.spelling import hint
 from ..models import Model
 from ..models._internal import identity, model_name, model_names, plain_name
-from ._checks import check_count, check_name, check_names, check_seconds, hint
+from ._checks import check_count, check_name, check_names, check_seconds
 from ._ledger.records import Spec
+from ._ledger.roles import rules_of
 from ._ledger.standing import COOLDOWNS
 
 V = TypeVar("V")
@@ -93,15 +95,15 @@ def _table(table: Mapping[str, V] | None, keys: Iterable[str], what: str) -> Map
         raise ConfigError(f"{what} must be a mapping, not {table!r}")
     for key in table or ():
         if key not in keys:
-            raise ConfigError(f"{what} cannot have {key!r} {hint(key, keys)}")
+            raise ConfigError(f"{what} cannot have {key!r} {hint(key, sorted(keys))}")
     return MappingProxyType(dict(table or {}))
 
 
 def spec_of(executor: Executor) -> Spec:
     ranks = executor.priority if isinstance(executor.priority, Mapping) else {"default": executor.priority}
     caps = dict(executor.role_slots)
-    if executor.slots > 1 and executor.roles > {"coder"}:
-        caps.setdefault("coder", executor.slots - 1)
+    if executor.slots > 1 and len(executor.roles) > 1:
+        caps = {role: executor.slots - 1 for role in executor.roles if rules_of(role).writes} | caps
     # A combinator may answer with any of its models, so it belongs to the family of each.
     families = model_names(executor.model)
     if executor.family is not None and executor.family not in families:

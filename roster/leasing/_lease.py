@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
 from itertools import takewhile
-from time import perf_counter_ns
 from typing import Any, Self
 
 import anyio
@@ -12,186 +12,106 @@ import attrs
 from .._base.errors import RosterError
 from .._base.scope import CURRENT, Scope
 from ..models import Emit, ModelError, Reply, Request
-from ..models._internal import ERRAND, Askable, Delegating, call_once
+from ..models._internal import Askable, Delegating, call_once
 from ._call import Call
-from ._errors import RosterClosed, RosterExhausted
-from ._terms import blocks_of
-from ._ticket import GRANTED, NEW, RELEASING, Ticket
+from ._core import Core, Ticket
+from ._errors import RosterExhausted
+from ._ledger.roles import rules_of
+from ._nesting import blocks_of
 
 
-class Lease(Ticket, Askable, Delegating):
-    """One executor's slot, for the length of an ``async with`` block. As a model it makes one attempt."""
+class Handle:
+    """What a lease and a hold show of the ticket that they have."""
 
-    _turn: anyio.Semaphore | None = None
-
-    def __repr__(self) -> str:
-        return f"<Lease of {getattr(self, 'executor', 'nobody yet')} as {self._terms.role}>"
-
-    async def __aenter__(self) -> Self:
-        core = self._core
-        open_leases, task = core.open_leases, core.current_task()
-        own = open_leases.get(task, ())
-        claim = self._claim_in(CURRENT.get(), own if ERRAND.get() is None else core.enclosing())
-        claim.pinned = claim.want.role == "coder"
-        claim.waits = self._waits
-        await self._acquire(claim)
-        if self._state == GRANTED:
-            self._owner, self._entered_at = task, perf_counter_ns()
-            open_leases[task] = (*open_leases.get(task, ()), claim.id) if own else (claim.id,)
-        return self
-
-    async def __aexit__(self, *exc_info: object) -> None:
-        self.release()
+    __slots__ = ()
 
     @property
-    def id(self) -> str:
-        """The ``lease`` of its events."""
-        return self._claim.id
+    def _ticket(self) -> Ticket:
+        raise NotImplementedError
 
     @property
     def executor(self) -> str:
         """The executor's id."""
-        return self._runner.spec.id
+        return self._ticket.executor
 
     @property
     def role(self) -> str:
         """The role that it has taken."""
-        return self._claim.want.role
+        return self._ticket.claim.want.role
 
     @property
     def slot(self) -> int:
         """The slot's number, from 0."""
-        return self._claim.slot
-
-    @property
-    def label(self) -> str | None:
-        """Who asked."""
-        return self._claim.label
+        return self._ticket.claim.slot
 
     @property
     def purpose(self) -> str | None:
         """What for."""
-        return self._claim.purpose
+        return self._ticket.claim.purpose
 
     @property
     def independent(self) -> bool | None:
         """Whether it keeps to what was avoided, or ``None`` if there was nothing to avoid."""
-        return self._claim.independent
+        return self._ticket.claim.independent
 
     @property
     def borrowed(self) -> bool:
         """Whether it shares a pinned slot."""
-        return self._claim.borrowed
+        return self._ticket.claim.borrowed
 
     @property
     def because(self) -> str | None:
         """Why it is not independent: ``nobody``, ``out`` or ``held``."""
-        return self._claim.because
+        return self._ticket.claim.because
+
+
+class Lease(Handle, Askable, Delegating):
+    """One executor's slot, for the length of an ``async with`` block. As a model it makes one attempt."""
+
+    def __init__(self, core: Core, ticket: Ticket) -> None:
+        self._core = core
+        self._own = ticket
+
+    def __repr__(self) -> str:
+        return f"<Lease of {getattr(self, 'executor', 'nobody yet')} as {self._own.terms.role}>"
+
+    async def __aenter__(self) -> Self:
+        if self._own.state != "new":
+            raise RosterError("a lease is entered once: call roster.lease() again, or use roster.seat()")
+        await self._core.acquire(self._own, CURRENT.get(), self._core.blocks.enclosing())
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        self._core.release(self._own)
+
+    def release(self) -> None:
+        """Give the slot back, now or as soon as the call in flight ends. A second release does nothing."""
+        self._core.release(self._own)
 
     async def __call__(self, request: Request, emit: Emit) -> Reply[Any]:
         """Make one attempt on the executor. Calls on one lease take turns."""
-        self._check_usable()
-        if self._turn is None:
-            self._turn = anyio.Semaphore(1, fast_acquire=True)
-        elif self._call is not None and self._call_block in self._core.enclosing():
-            raise self._called_from_within()
-        await self._turn.acquire()
-        try:
-            await self._runner.ready()
-            self._core.desk.check()
-            self._check_usable()
-            is_author = self.independent is not False and self._is_author(CURRENT.get())
-            if is_author and self._terms.role == "verifier":
-                raise RosterExhausted(f"{self.executor} cannot be the verifier of its own work")
-            self._note_strikes()
-            self._call = call = self._start_call(request, emit)
-        except BaseException:
-            self._turn.release()
-            raise
-        reply = await call.result()
-        if is_author:
-            return attrs.evolve(reply, executor=self.executor, independent=False, because="held")
-        return attrs.evolve(reply, executor=self.executor, independent=self.independent, because=self.because)
+        return await attempt(self._core, self._own, request, emit)
 
     @property
-    def _in_force(self) -> bool:
-        return self._state == GRANTED
+    def id(self) -> str:
+        """The ``lease`` of its events."""
+        return self._ticket.claim.id
 
     @property
-    def _call_block(self) -> str:
-        return f"{self._claim.id}/call"
+    def label(self) -> str | None:
+        """Who asked."""
+        return self._ticket.claim.label
 
-    def _called_from_within(self) -> RosterExhausted:
-        reason = "it would deadlock: a slot serves one call at a time, and this call is made inside that one"
-        message = f"{self.executor} cannot take {self._asker()}: {reason}"
-        return RosterExhausted(message, reasons={self.executor: reason})
-
-    def _check_usable(self) -> None:
-        if self._core.refusal:
-            raise RosterClosed(self._core.refusal)
-        if self._state != GRANTED:
-            how = "has not been entered with `async with`" if self._state == NEW else "has been released"
-            raise self._error or RosterError(f"this lease of the role {self._terms.role} {how}")
-
-    def _is_author(self, scope: Scope) -> bool:
-        """Whether its executor wrote the work in ``scope``, as it may have come to since the grant."""
-        if not (scope.authors or scope._holds or self._scope._holds):
-            return False
-        core, spec = self._core, self._runner.spec
-        around = takewhile(lambda block: block.id != self._claim.hold, blocks_of(scope, core.origin))
-        blocks = [*blocks_of(self._scope, core.origin), *around]
-        holders = [name for block in blocks if block.role != self._terms.role for name in block.authors]
-        shunned = core.desk.ledger.directory.shunned((*scope.authors, *holders))
-        return any(name.casefold() in shunned for name in (spec.id, *spec.families))
-
-    def _start_call(self, request: Request, emit: Emit) -> Call:
-        core, runner = self._core, self._runner
-        callers_leases = core.enclosing()
-
-        async def work(emit: Emit) -> Reply[Any]:
-            scope, terms = CURRENT.get(), self._terms
-            label, purpose = terms.label or scope.label, terms.purpose or scope.purpose
-            if (label, purpose) != (scope.label, scope.purpose):
-                CURRENT.set(attrs.evolve(scope, label=label, purpose=purpose))
-            # A model that itself leases from this roster must not wait for the slot that it runs in.
-            task = core.current_task()
-            core.open_leases[task] = tuple(
-                dict.fromkeys((*callers_leases, self._claim.block, self._call_block))
-            )
-            try:
-                model = runner.executor.model
-                reply = await call_once(
-                    model, request, emit, executor=self.executor, role=self.role, bus=core.bus
-                )
-            except ModelError as error:
-                self._report(error)
-                raise
-            finally:
-                core.open_leases.pop(task, None)
-            self._report(None)
-            return reply
-
-        return runner.start_call(Call(self.executor, work, emit, self._end_call))
-
-    def _end_call(self) -> None:
-        assert self._turn is not None
-        self._call = None
-        self._turn.release()
-        if self._state == RELEASING:
-            self._free()
-
-    def _report(self, error: BaseException | None) -> None:
-        """Tell the ledger how a call ended, while the slot is still ours and no waiter can walk into it."""
-        if not self._runner.retired:
-            self._core.report(self.executor, error, self._strikes_seen)
+    @property
+    def _ticket(self) -> Ticket:
+        return self._own
 
 
-class Trial:
+class LeaseIfFree:
     """The context manager of ``try_lease``."""
 
     def __init__(self, lease: Lease) -> None:
         self._lease = lease
-        lease._waits = False
 
     async def __aenter__(self) -> Lease | None:
         try:
@@ -201,3 +121,86 @@ class Trial:
 
     async def __aexit__(self, *exc_info: object) -> None:
         self._lease.release()
+
+
+async def attempt(core: Core, ticket: Ticket, request: Request, emit: Emit) -> Reply[Any]:
+    """Call the ticket's executor once, when it is this call's turn."""
+    _check_usable(core, ticket)
+    claim, role = ticket.claim, ticket.terms.role
+    if ticket.turn is None:
+        ticket.turn = anyio.Semaphore(1, fast_acquire=True)
+    elif ticket.call is not None and _call_block(ticket) in core.blocks.enclosing():
+        raise called_from_within(ticket)
+    await ticket.turn.acquire()
+    try:
+        await ticket.runner.ready()
+        core.desk.check()
+        _check_usable(core, ticket)
+        has_written = claim.independent is not False and is_author(core, ticket, CURRENT.get())
+        if has_written and not rules_of(role).may_be_author:
+            raise RosterExhausted(f"{ticket.executor} cannot be the {role} of its own work")
+        core.note_strikes(ticket)
+        work = partial(_work, core, ticket, core.blocks.enclosing(), request)
+        call = ticket.runner.start_call(Call(ticket.executor, work, emit, partial(core.end_call, ticket)))
+        ticket.call = call
+    except BaseException:
+        ticket.turn.release()
+        raise
+    reply = await call.result()
+    independent, because = (False, "held") if has_written else (claim.independent, claim.because)
+    return attrs.evolve(reply, executor=ticket.executor, independent=independent, because=because)
+
+
+async def _work(
+    core: Core, ticket: Ticket, within: tuple[str, ...], request: Request, emit: Emit
+) -> Reply[Any]:
+    """The part of an attempt that runs in the executor's task."""
+    scope, terms, runner, executor = CURRENT.get(), ticket.terms, ticket.runner, ticket.executor
+    label, purpose = terms.label or scope.label, terms.purpose or scope.purpose
+    if (label, purpose) != (scope.label, scope.purpose):
+        CURRENT.set(attrs.evolve(scope, label=label, purpose=purpose))
+
+    def report(error: ModelError | None) -> None:
+        """While the slot is still ours, so that no waiter walks into an executor that is out."""
+        if not runner.retired:
+            core.report(executor, error, ticket.strikes_seen)
+
+    try:
+        # A model that itself leases from this roster must not wait for the slot that it runs in.
+        with core.blocks.inside((*within, ticket.claim.block, _call_block(ticket))):
+            model, role = runner.executor.model, ticket.claim.want.role
+            reply = await call_once(model, request, emit, executor=executor, role=role, bus=core.bus)
+    except ModelError as error:
+        report(error)
+        raise
+    report(None)
+    return reply
+
+
+def is_author(core: Core, ticket: Ticket, scope: Scope) -> bool:
+    """Whether the ticket's executor wrote the work in ``scope``, as it may have come to since the grant."""
+    if not (scope.authors or scope._holds or ticket.scope._holds):
+        return False
+    spec = ticket.runner.spec
+    around = takewhile(lambda block: block.id != ticket.hold, blocks_of(scope, core.origin))
+    blocks = [*blocks_of(ticket.scope, core.origin), *around]
+    holders = [name for block in blocks if block.role != ticket.terms.role for name in block.authors]
+    shunned = core.desk.ledger.directory.shunned((*scope.authors, *holders))
+    return any(name.casefold() in shunned for name in (spec.id, *spec.families))
+
+
+def called_from_within(ticket: Ticket) -> RosterExhausted:
+    reason = "it would deadlock: a slot serves one call at a time, and this call is made inside that one"
+    message = f"{ticket.executor} cannot take {ticket.asker}: {reason}"
+    return RosterExhausted(message, reasons={ticket.executor: reason})
+
+
+def _call_block(ticket: Ticket) -> str:
+    return f"{ticket.claim.id}/call"
+
+
+def _check_usable(core: Core, ticket: Ticket) -> None:
+    core.check_open()
+    if ticket.state != "granted":
+        how = "has not been entered with `async with`" if ticket.state == "new" else "has been released"
+        raise ticket.error or RosterError(f"this lease of the role {ticket.terms.role} {how}")

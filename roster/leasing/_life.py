@@ -74,31 +74,31 @@ class Life:
         self._starting.cancel()
         self._draining.deadline = core.clock() + drain
         core.refusal = _CLOSED
-        for lease in list(core.leases.values()):
-            lease._abandon("closed", RosterClosed(_CLOSED))
+        for ticket in list(core.tickets.values()):
+            core.abandon(ticket, "closed", RosterClosed(_CLOSED))
         core.changed()
 
     async def _drain(self) -> None:
         with self._draining:
             for runner in list(self._running):
-                await runner.idle()
+                await runner.drain()
         self._revoke_leases()
         for runner in self._running:
             runner.stop()
 
     def _revoke_leases(self) -> None:
-        for lease in list(self.core.leases.values()):
-            lease._revoke(RosterClosed("the roster closed before the call had ended"))
+        for ticket in list(self.core.tickets.values()):
+            self.core.revoke(ticket, RosterClosed("the roster closed before the call had ended"))
 
     async def add(self, executors: Sequence[Executor]) -> None:
         core = self.core
         check_executors(executors, taken=lambda id: id in core.runners or id in self._adding)
-        runners = [Runner(core, executor) for executor in executors]
+        runners = [self._runner_of(executor) for executor in executors]
         ids = {executor.id for executor in executors}
         self._adding |= ids
         try:
             for runner in runners:
-                runner.enlist(watching=self._watching)
+                runner.enlist(core.runners, watching=self._watching)
                 if not self._watching:
                     self._start(runner)
             if not self._watching:
@@ -111,12 +111,11 @@ class Life:
     async def replace(self, executor: Executor, look_up: Callable[[str], Executor]) -> None:
         check_executors([executor], taken=lambda id: False)
         look_up(executor.id)
-        runner = Runner(self.core, executor)
+        runner = self._runner_of(executor)
         self._start(runner)
         try:
             await runner.first_start()
-            if self.core.refusal:
-                raise RosterClosed(self.core.refusal)
+            self.core.check_open()
             if not runner.is_up:
                 fault = runner.fault or "it is taking too long"
                 raise RosterError(f"the new {executor.id} did not start, so the old one stays: {fault}")
@@ -124,17 +123,20 @@ class Life:
         except BaseException:
             runner.stop()
             raise
-        runner.enlist()
+        runner.enlist(self.core.runners)
         await self.core.desk.flush()
 
     async def remove(self, id: str) -> None:
         core = self.core
         runner = core.runners[id]
-        runner.delist()
+        runner.delist(core.runners)
         await core.desk.flush()
         # It cannot stop while the caller itself has a lease on it.
-        if not any(lease._runner is runner for lease in core.own_leases()):
+        if not any(ticket.runner is runner for ticket in core.own_tickets()):
             await runner.stopped.wait()
+
+    def _runner_of(self, executor: Executor) -> Runner:
+        return Runner(executor, self.core.desk, self.core.bus, self.core.changes)
 
     def _start(self, runner: Runner) -> None:
         async def keep() -> None:

@@ -49,7 +49,7 @@ async def open_roster(
     check_seconds(drain, "drain")
     check_seconds(borrow_after, "borrow_after")
     check_seconds(lease_ttl, "lease_ttl", positive=True)
-    core = Core(EventBus() if bus is None else bus, borrow_after, lambda core: _desk(core, store, lease_ttl))
+    core = Core(EventBus() if bus is None else bus, lambda core: _desk(core, store, lease_ttl))
     life = Life(core, watching=not start)
     async with task_group() as tasks:
         tasks.start_soon(life.run, name="roster")
@@ -59,7 +59,7 @@ async def open_roster(
             await life.add(executors)
             if not start:
                 core.refusal = "this roster was opened with start=False, so it leases nothing"
-            yield Roster(life, independence)
+            yield Roster(life, independence, borrow_after)
             life.close(drain)
         finally:
             life.close(0)

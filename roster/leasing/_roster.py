@@ -3,38 +3,34 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
 from functools import lru_cache, partial
-from typing import TYPE_CHECKING
 
 import anyio.lowlevel
 
 from .._base.errors import ConfigError, RosterError
+from .._base.spelling import hint
 from ..events import EventBus, printable
 from ..models._internal import ATTEMPTS
-from ._checks import check_count, check_name, check_seconds, hint
-from ._errors import RosterClosed
+from ._checks import check_count, check_name, check_seconds
+from ._core import Ticket
 from ._executor import Executor
-from ._hold import Hold
-from ._lease import Lease, Trial
+from ._lease import Lease, LeaseIfFree
 from ._ledger.commands import Exclude, Resume
-from ._seat import Seat
+from ._life import Life
+from ._seat import Hold, Seat
 from ._snapshot import ExecutorState, Snapshot
 from ._terms import Independence, Names, Terms, checked_terms
 from ._view import Lineup, lineup_of, snapshot_of
-
-if TYPE_CHECKING:
-    from contextlib import AbstractAsyncContextManager
-
-    from ._life import Life
 
 
 class Roster:
     """Leases executors to roles. ``open_roster`` makes one; use it in that event loop."""
 
-    def __init__(self, life: Life, independence: Independence) -> None:
+    def __init__(self, life: Life, independence: Independence, borrow_after: float) -> None:
         self._life = life
         self._core = life.core
-        self._terms = partial(checked_terms, life.core.origin, life.core.borrow_after, independence)
+        self._terms = partial(checked_terms, life.core.origin, borrow_after, independence)
         # Callers lease the same few things again and again, and checking them costs a tenth of a lease.
         self._known_terms: Callable[..., Terms] = lru_cache(maxsize=1024)(self._terms)
 
@@ -78,10 +74,10 @@ class Roster:
         # Any other iterable may have changed since last time, and still hash alike.
         if only is None and (type(avoid) is tuple or type(avoid) is str):
             try:
-                return Lease(self._core, self._known_terms(*given))
+                return Lease(self._core, Ticket(self._known_terms(*given), is_block=True))
             except TypeError:  # What cannot be hashed is a mistake that the checks will name.
                 pass
-        return Lease(self._core, self._terms(*given))
+        return Lease(self._core, Ticket(self._terms(*given), is_block=True))
 
     def try_lease(
         self,
@@ -98,7 +94,7 @@ class Roster:
     ) -> AbstractAsyncContextManager[Lease | None]:
         """Like ``lease``, but give ``None`` when nothing is free now."""
         terms = self._terms(role, avoid, prefer, borrow, independence, label, purpose, timeout, only, None)
-        return Trial(Lease(self._core, terms))
+        return LeaseIfFree(Lease(self._core, Ticket(terms, is_block=True, waits=False)))
 
     def seat(
         self,
@@ -172,7 +168,7 @@ class Roster:
         """This process's executor with that id."""
         runners = self._core.runners
         if id not in runners:
-            raise ConfigError(f"there is no executor {id!r} {hint(id, runners)}")
+            raise ConfigError(f"there is no executor {id!r} {hint(id, sorted(runners))}")
         return runners[id].executor
 
     def problems(self) -> list[str]:
@@ -186,7 +182,7 @@ class Roster:
 
     async def add(self, executor: Executor) -> None:
         """Start an executor, and let it take leases."""
-        self._check_open()
+        self._core.check_open()
         await self._life.add([executor])
 
     async def replace(self, executor: Executor) -> None:
@@ -194,12 +190,12 @@ class Roster:
 
         If it cannot start, this raises ``RosterError`` and the old one stays.
         """
-        self._check_open()
+        self._core.check_open()
         await self._life.replace(executor, self.executor)
 
     async def remove(self, id: str) -> None:
         """Give an executor no more leases, and wait until its calls have ended and it has stopped."""
-        self._check_open()
+        self._core.check_open()
         await self._life.remove(self.executor(id).id)
 
     async def exclude(self, id: str, *, reason: str = "paused", seconds: float | None = None) -> None:
@@ -220,12 +216,12 @@ class Roster:
         """Say how a call through your own client ended: with a ``ModelError``, or ``None`` for success."""
         self._check_known(id)
         core = self._core
-        lease = next((lease for lease in core.own_leases() if lease._runner.spec.id == id), None)
-        core.report(id, error, lease._strikes_seen if lease else None)
+        ticket = next((ticket for ticket in core.own_tickets() if ticket.executor == id), None)
+        core.report(id, error, ticket.strikes_seen if ticket else None)
         if core.desk.is_granting():
             await core.desk.flush()
-        if lease:
-            lease._note_strikes()
+        if ticket:
+            core.note_strikes(ticket)
 
     async def _stored(self) -> None:
         desk = self._core.desk
@@ -235,16 +231,12 @@ class Roster:
             raise RosterError(f"{desk.problem}; the change will be stored if it comes back before we close")
         await anyio.lowlevel.checkpoint()
 
-    def _check_open(self) -> None:
-        if self._core.refusal:
-            raise RosterClosed(self._core.refusal)
-
     def _check_known(self, id: str) -> None:
         if self._life.ended.is_set():
-            self._check_open()
+            self._core.check_open()
         known = self._core.desk.ledger.directory.posts
         if id not in known and id not in self._core.runners:
-            raise ConfigError(f"there is no executor {id!r} {hint(id, known)}")
+            raise ConfigError(f"there is no executor {id!r} {hint(id, sorted(known))}")
 
 
 def lineup(roster: Roster, role: str) -> Lineup:

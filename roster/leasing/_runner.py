@@ -6,29 +6,50 @@ import traceback
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Literal, TypeAlias
 
 import anyio
 from anyio.abc import TaskGroup
 
 from ..actors import Actor, open_supervisor
+from ..events import EventBus
 from ..models import AuthenticationFailed
-from ._call import Call
+from ._call import Call, ExecutorStopped
 from ._events import ExecutorJoined, ExecutorLeft
 from ._executor import Executor, spec_of
-from ._health import watch_health
-from ._ledger.commands import Join, Leave, Note, SetStatus
-from ._ledger.records import Status
-from ._signals import ExecutorStopped
+from ._ledger.commands import Join, Leave, Note, Resume, SetStatus
+from ._ledger.records import Offer, Status
+from ._stores.memory import Desk
 
-if TYPE_CHECKING:
-    from ._core import Core
+#: An executor is ``leaving`` until the ledger has heard so, and then ``retired`` while it drains.
+Place: TypeAlias = Literal["unlisted", "listed", "leaving", "retired"]
 
 _MAX_RESTARTS = 5
 _WITHIN = 30.0
 _BACKOFF = 0.05
 _START_PATIENCE = 30.0
 _EXIT_PATIENCE = 5.0
+_PROBE_PATIENCE = 5.0
+
+
+class Bell:
+    """Wakes the tasks that wait for a condition, so that they look at it again."""
+
+    _rung: anyio.Event | None = None
+
+    def ring(self) -> None:
+        if self._rung is not None:
+            self._rung.set()
+            self._rung = None
+
+    async def wait(self) -> None:
+        if self._rung is None:
+            self._rung = anyio.Event()
+        await self._rung.wait()
+
+    async def until(self, condition: Callable[[], object]) -> None:
+        while not condition():
+            await self.wait()
 
 
 class ExecutorActor(Actor[None, None]):
@@ -68,7 +89,7 @@ class ExecutorActor(Actor[None, None]):
 class Runner:
     """What outlasts an executor's restarts."""
 
-    def __init__(self, core: Core, executor: Executor) -> None:
+    def __init__(self, executor: Executor, desk: Desk, bus: EventBus, changes: Bell) -> None:
         self.executor = executor
         self.spec = spec_of(executor)
         #: Its open leases. Holds are not counted: they move at their next call.
@@ -77,61 +98,71 @@ class Runner:
         self.crash: BaseException | None = None
         self.fault: str | None = None
         self.is_alive = False
-        #: It has been removed or replaced, and stops once its leases and calls have ended.
-        self.retired = False
+        self.place: Place = "unlisted"
         self.stopping = False
         self.stopped = anyio.Event()
-        self._core = core
+        self._desk = desk
+        self._bus = bus
+        self._changes = changes
+        self._bell = Bell()
+        self._is_draining = False
         self._tasks: TaskGroup | None = None
-        self._listed = False
         self._has_tried = False
         self._given_up: str | None = None
-        self._stirred: anyio.Event | None = None
 
     @property
     def is_up(self) -> bool:
         return self._tasks is not None
 
+    @property
+    def retired(self) -> bool:
+        """It has been removed or replaced, and stops once its leases and calls have ended."""
+        return self.place == "retired"
+
+    @property
+    def _offer(self) -> Offer | None:
+        return self._desk.ledger.directory.offer(self._desk.origin, self.spec.id)
+
     # Its place on the roster
 
-    def enlist(self, *, watching: bool = False) -> None:
-        """Join the roster, in place of any executor with this id."""
-        core, id, is_up = self._core, self.spec.id, self.is_up
-        if former := core.runners.get(id):
-            former._listed = False
+    def enlist(self, runners: dict[str, Runner], *, watching: bool = False) -> None:
+        """Join the ledger and ``runners`` in one step, in place of any executor with this id."""
+        id, is_up = self.spec.id, self.is_up
+        if former := runners.get(id):
+            former.place = "leaving"
 
         def take_over() -> None:
-            if former := core.runners.get(id):
+            if former := runners.get(id):
                 former._retire("replaced")
-            core.runners[id] = self
+            runners[id] = self
             if is_up:
                 self._announce_joined()
 
-        self._listed = True
+        self.place = "listed"
         status: Status = "watching" if watching else "up" if is_up else "starting"
-        core.desk.submit(Join(self.spec, status), then=take_over)
+        self._desk.submit(Join(self.spec, status), then=take_over)
 
-    def delist(self) -> None:
+    def delist(self, runners: dict[str, Runner]) -> None:
         def leave() -> None:
-            if self._core.runners.get(self.spec.id) is self:
-                del self._core.runners[self.spec.id]
+            if runners.get(self.spec.id) is self:
+                del runners[self.spec.id]
                 self._retire("removed")
 
-        self._listed = False
-        self._core.desk.submit(Leave(self.spec.id), then=leave)
+        self.place = "leaving"
+        self._desk.submit(Leave(self.spec.id), then=leave)
 
     def stop(self) -> None:
         self.stopping = True
-        self.stir()
+        self._bell.ring()
 
     def _retire(self, reason: str) -> None:
-        self.retired = True
-        self._core.publish(ExecutorLeft(executor=self.spec.id, reason=reason))
-        self.stir()
+        self.place, self._is_draining = "retired", True
+        self._bus.publish(ExecutorLeft(executor=self.spec.id, reason=reason))
+        self._bell.ring()
 
     def _announce_joined(self) -> None:
         spec = self.spec
-        self._core.publish(ExecutorJoined(executor=spec.id, roles=tuple(spec.priority), slots=spec.slots))
+        self._bus.publish(ExecutorJoined(executor=spec.id, roles=tuple(spec.priority), slots=spec.slots))
 
     # Its life
 
@@ -140,44 +171,61 @@ class Runner:
         try:
             async with anyio.create_task_group() as tasks:
                 if self.executor.health:
-                    tasks.start_soon(watch_health, self._core, self.executor, self.executor.health)
+                    tasks.start_soon(self._watch_health, self.executor.health)
                 while not self._is_done():
                     await self._supervise()
                     async with anyio.create_task_group() as meanwhile:
                         meanwhile.start_soon(self._revive_on_resume)
-                        await self._until(lambda: self._given_up is None or self._is_done())
+                        await self._bell.until(lambda: self._given_up is None or self._is_done())
                         meanwhile.cancel_scope.cancel()
                 tasks.cancel_scope.cancel()
         finally:
             self.stopping = True
             self.stopped.set()
-            self.stir()
+            self._bell.ring()
 
     async def _supervise(self) -> None:
         async with open_supervisor(
             name="executors",
-            bus=self._core.bus,
+            bus=self._bus,
             max_restarts=_MAX_RESTARTS,
             within=_WITHIN,
             backoff=_BACKOFF,
             on_give_up=lambda _: self.give_up(f"too many restarts: {self.fault or 'it keeps exiting'}"),
         ) as supervisor:
             await supervisor.spawn(lambda: ExecutorActor(self), name=self.spec.id)
-            await self._until(lambda: self._given_up is not None or self._is_done())
+            await self._bell.until(lambda: self._given_up is not None or self._is_done())
             self.stopping = self._is_done()
             self.go_down()
             # Stopping the actor would cancel it, so first let the model leave its block in peace.
             with anyio.move_on_after(_EXIT_PATIENCE if self._has_tried else 0):
-                await self._until(lambda: not self.is_alive)
+                await self._bell.until(lambda: not self.is_alive)
 
     async def _revive_on_resume(self) -> None:
-        core = self._core
         if self._given_up is not None:
-            await core.desk.flush()
-            while not self._listed or ((offer := core.offer(self.spec.id)) is None or offer.unusable):
-                await core.change()
+            await self._desk.flush()
+            await self._changes.until(
+                lambda: self.place == "listed" and self._offer and not self._offer.unusable
+            )
             self._given_up = None
-            self.stir()
+            self._bell.ring()
+
+    async def _watch_health(self, url: str) -> None:
+        """Probe ``url`` while the executor is out for an outage, and at no other time."""
+
+        def is_down() -> bool:
+            return self._offer is not None and "outage" in self._offer.standing.exclusions
+
+        while True:
+            await self._changes.until(is_down)
+            await anyio.sleep(self.executor.cooldown["probe"])
+            if (
+                is_down()
+                and await anyio.to_thread.run_sync(_answers, url, abandon_on_cancel=True)
+                and is_down()
+            ):
+                self._desk.submit(Resume(self.spec.id, "its health URL answers", "outage"))
+                await self._desk.flush()
 
     def _is_done(self) -> bool:
         return self.stopping or (self.retired and not self.leases and not self.calls)
@@ -186,10 +234,10 @@ class Runner:
         self._tasks, self._has_tried = tasks, True
         if self.stopping:
             self.go_down()
-        elif self._listed:
+        elif self.place == "listed":
             self._announce_joined()
-            self._core.desk.submit(SetStatus(self.spec.id, "up"))
-        self.stir()
+            self._desk.submit(SetStatus(self.spec.id, "up"))
+        self._bell.ring()
 
     def go_down(self) -> None:
         """Withdraw its roles and cancel its calls, which then move."""
@@ -197,38 +245,40 @@ class Runner:
         if tasks is None:
             return
         tasks.cancel_scope.cancel()
-        if self._listed:
+        if self.place == "listed":
             reason = "the roster is closing" if self.stopping else "it crashed"
-            self._core.publish(ExecutorLeft(executor=self.spec.id, reason=reason))
+            self._bus.publish(ExecutorLeft(executor=self.spec.id, reason=reason))
             if not self.stopping:
-                self._core.desk.submit(SetStatus(self.spec.id, "starting"))
+                self._desk.submit(SetStatus(self.spec.id, "starting"))
 
     def wind_up(self) -> None:
         self.is_alive, self._has_tried = False, True
         for call in list(self.calls):  # only those that a dying event loop never started
             self._end(call)
-        self.stir()
+        self._bell.ring()
 
     def give_up(self, reason: str) -> None:
         self._given_up = self.fault = reason
-        if self._listed:
-            self._core.desk.submit(Note(self.spec.id, "unusable", reason))
-        self.stir()
+        if self.place == "listed":
+            self._desk.submit(Note(self.spec.id, "unusable", reason))
+        self._bell.ring()
 
     # Its calls
 
     async def first_start(self) -> None:
         """Wait until it is up, or has failed to start once."""
         with anyio.move_on_after(_START_PATIENCE):
-            await self._until(lambda: self._has_tried or self.stopping)
+            await self._bell.until(lambda: self._has_tried or self.stopping)
 
     async def ready(self) -> None:
         """Wait out a restart."""
         if not self.is_up:
-            await self._until(lambda: self.is_up or self.stopping or self._given_up is not None)
+            await self._bell.until(lambda: self.is_up or self.stopping or self._given_up is not None)
 
-    async def idle(self) -> None:
-        await self._until(lambda: not self.calls)
+    async def drain(self) -> None:
+        """Wait until its calls have ended."""
+        self._is_draining = True
+        await self._bell.until(lambda: not self.calls)
 
     def start_call(self, call: Call) -> Call:
         if self._tasks is None:
@@ -252,22 +302,27 @@ class Runner:
     def _end(self, call: Call) -> None:
         self.calls.discard(call)
         call.end()
-        if self.retired or self._core.refusal:
-            self.stir()
+        if self._is_draining:
+            self._bell.ring()
 
-    def stir(self) -> None:
-        if self._stirred is not None:
-            self._stirred.set()
-            self._stirred = None
-
-    async def _until(self, condition: Callable[[], bool]) -> None:
-        while not condition():
-            if self._stirred is None:
-                self._stirred = anyio.Event()
-            await self._stirred.wait()
+    def lease_ended(self) -> None:
+        self.leases -= 1
+        if self._is_draining:
+            self._bell.ring()
 
 
 def _where(error: BaseException) -> str:
     """Where a call broke, and not why: the message may quote a prompt."""
     frame = traceback.extract_tb(error.__traceback__)[-1]
     return f"{type(error).__name__} in {frame.name} ({Path(frame.filename).name}:{frame.lineno})"
+
+
+def _answers(url: str) -> bool:
+    import http.client
+    import urllib.request
+
+    try:
+        with urllib.request.urlopen(url, timeout=_PROBE_PATIENCE) as response:
+            return bool(200 <= response.status < 300)
+    except (OSError, ValueError, http.client.HTTPException):
+        return False

@@ -1,23 +1,24 @@
-"""A model that leases an executor for each attempt, and moves a failed call to another."""
+"""Models that retry a failed call: a seat leases for each attempt, and a hold for a whole block."""
 
 from __future__ import annotations
 
 from collections import Counter
-from typing import TYPE_CHECKING, Any
+from contextvars import Token
+from typing import Any, Self
 
+import attrs
+
+from .._base.errors import RosterError
 from .._base.scope import CURRENT, Scope
 from ..models import Emit, ModelError, Outage, RateLimited, Reply, Request
 from ..models._internal import ESCALATE_AFTER, Askable, Delegating, outcome_of, run_attempts
+from ._call import ExecutorCrashed, puts_out_at_once
+from ._core import Core, Ticket
 from ._errors import RosterExhausted
-from ._events import ExecutorHandedOver
-from ._lease import Lease
-from ._ledger.records import Claim, Want
-from ._signals import ExecutorCrashed, puts_out_at_once
-from ._terms import Terms, blocks_of, want_of
-
-if TYPE_CHECKING:
-    from ._core import Core
-    from ._hold import Tenure
+from ._lease import Handle, attempt, called_from_within
+from ._ledger.records import Want
+from ._tenure import Tenure, handed_over, tenures_of
+from ._terms import Terms
 
 # A request that crashes an executor this often is itself the likely fault, and must not use up its restarts.
 _CRASHES_PER_CALL = 3
@@ -54,15 +55,63 @@ class Seat(Askable, Delegating):
     def _tenure_in(self, scope: Scope) -> tuple[Tenure | None, Want | None]:
         """The hold that a call can use, and what its holder must go on suiting."""
         core, terms = self._core, self._terms
-        blocks = [
-            block for block in blocks_of(scope, core.origin) if block.role == terms.role and block.holder
-        ]
-        tenure = core.tenures.get(blocks[-1].id) if blocks else None
+        same_role = [tenure for tenure in tenures_of(scope, core) if tenure.role == terms.role]
         # A model that runs in the hold cannot wait for the hold's next turn.
-        if tenure is None or tenure.block.id in core.enclosing():
+        if not same_role or same_role[-1].id in core.blocks.enclosing():
             return None, None
-        want = want_of(terms.want, scope, ())
-        return (tenure, want) if tenure.suits(want) else (None, None)
+        want = terms.want_in(scope)
+        return (same_role[-1], want) if same_role[-1].suits(want) else (None, None)
+
+
+class Hold(Handle, Seat):
+    """A seat that keeps one executor for an ``async with`` block, and moves only if it must.
+
+    Requests for other roles inside the block avoid its holders, and may borrow the present one.
+    """
+
+    __slots__ = ("_tenure", "_token")
+
+    _token: Token[Scope]
+
+    def __init__(self, core: Core, terms: Terms, attempts: int, escalate: str | None) -> None:
+        super().__init__(core, terms, attempts, escalate)
+        self._tenure: Tenure | None = None
+
+    async def __aenter__(self) -> Self:
+        if self._tenure is not None:
+            raise RosterError("a hold is entered once: call roster.hold() again")
+        outer = CURRENT.get()
+        self._tenure = tenure = Tenure(self._core, self._terms, outer)
+        await tenure.take()
+        label = self._terms.label or outer.label
+        self._token = CURRENT.set(attrs.evolve(outer, label=label, holds=(*outer._holds, tenure)))
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        self.release()
+        CURRENT.reset(self._token)
+
+    def release(self) -> None:
+        """Give the slot back early. The rest of the block still avoids its holders."""
+        if self._tenure is not None:
+            self._tenure.end()
+
+    @property
+    def _ticket(self) -> Ticket:
+        return self._entered().ticket
+
+    def _entered(self) -> Tenure:
+        if self._tenure is None or not self._tenure.authors:
+            raise RosterError(
+                f"this hold of the role {self._terms.role} has not been entered with `async with`"
+            )
+        return self._tenure
+
+    def _tenure_in(self, scope: Scope) -> tuple[Tenure, None]:
+        tenure = self._entered()
+        if tenure.id in self._core.blocks.enclosing():
+            raise called_from_within(tenure.ticket)
+        return tenure, None
 
 
 class _Route:
@@ -76,29 +125,29 @@ class _Route:
         self._tenure = tenure
         self._want = want
         self._escalate = escalate
-        self._claim: Claim | None = None
+        self._ticket: Ticket | None = None
         self._error: ModelError | None = None
         self._failed: tuple[str, ...] = ()
         self._crashes: Counter[str | None] = Counter()
 
     async def attempt(self, request: Request, emit: Emit, *, failures: int) -> Reply[Any]:
         try:
-            lease = await self._escalated() if failures >= ESCALATE_AFTER else None
-            if lease is None and self._tenure:
-                self._claim = None
-                if (reply := await self._tenure.call(request, emit, self._terms, self._want)) is not None:
+            ticket = await self._escalated() if failures >= ESCALATE_AFTER else None
+            if ticket is None and self._tenure:
+                self._ticket = None
+                if (reply := await self._tenure.attempt(request, emit, self._terms, self._want)) is not None:
                     return reply
                 self._tenure = None
-            lease = lease or await self._lease(None)
+            ticket = ticket or await self._acquire(self._terms)
         except RosterExhausted as exhausted:
             raise exhausted from (exhausted.__cause__ or self._error)
         try:
-            self._announce_move(lease)
+            self._announce_move(ticket)
             if self._tenure:
-                self._tenure.add_author(lease)
-            return await lease(request, emit)
+                self._tenure.add_author(ticket.runner)
+            return await attempt(self._core, ticket, request, emit)
         finally:
-            lease.release()
+            self._core.release(ticket)
 
     def delay(self, error: ModelError, proposed: float | None) -> float | None:
         self._error = error
@@ -112,43 +161,28 @@ class _Route:
                 return 0.0
         return proposed
 
-    async def _escalated(self) -> Lease | None:
+    async def _escalated(self) -> Ticket | None:
         if self._escalate is None:
             return None
         try:
-            return await self._lease(self._escalate)
+            return await self._acquire(attrs.evolve(self._terms, escalated=self._escalate))
         except RosterExhausted:
             self._escalate = None
             return None
 
-    async def _lease(self, other_role: str | None) -> Lease:
-        core, scope = self._core, CURRENT.get()
-        lease = Lease(core, self._terms)
-        claim = lease._claim_in(scope, core.enclosing())
-        claim.failed = self._failed
-        if other_role is not None:
-            # Only the role changes: a review that escalates still avoids the author.
-            strict = claim.want.strict or claim.want.role == "verifier"
-            claim.want = claim.want._replace(role=scope._role_for(other_role), only=None, strict=strict)
-        await lease._acquire(claim)
-        self._claim = claim
-        return lease
+    async def _acquire(self, terms: Terms) -> Ticket:
+        ticket = Ticket(terms, failed=self._failed)
+        await self._core.acquire(ticket, CURRENT.get(), self._core.blocks.enclosing())
+        self._ticket = ticket
+        return ticket
 
     def _another_is_free(self) -> bool:
-        if self._claim is None:
+        if self._ticket is None:
             return False
-        post = self._core.desk.ledger.directory.pick(Claim("", self._claim.want, failed=self._failed))
+        post = self._core.desk.ledger.directory.pick(self._ticket.claim.want, None, self._failed)
         return post is not None and post.spec.id not in self._failed
 
-    def _announce_move(self, lease: Lease) -> None:
+    def _announce_move(self, ticket: Ticket) -> None:
         error = self._error
-        if error is not None and error.executor and error.executor != lease.executor:
-            event = ExecutorHandedOver(
-                executor=error.executor,
-                successor=lease.executor,
-                role=lease.role,
-                label=lease.label,
-                purpose=lease.purpose,
-                reason=outcome_of(error).replace("_", " "),
-            )
-            self._core.publish(event)
+        if error is not None and error.executor and error.executor != ticket.executor:
+            self._core.bus.publish(handed_over(error.executor, ticket, outcome_of(error).replace("_", " ")))

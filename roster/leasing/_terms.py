@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 import attrs
 
 from .._base.scope import Scope
 from ._checks import check_name, check_names, check_seconds, is_strict
 from ._ledger.records import Want
-
-if TYPE_CHECKING:
-    from ._runner import Runner
+from ._ledger.roles import rules_of
+from ._nesting import blocks_of
 
 Independence: TypeAlias = Literal["borrow", "strict"]
 Names: TypeAlias = str | Iterable[str]
@@ -28,10 +27,33 @@ class Terms:
     label: str | None
     purpose: str | None
     timeout: float | None
+    #: The role to lease instead. Only that changes: a review that escalates still avoids the author.
+    escalated: str | None = None
 
     @property
     def role(self) -> str:
         return self.want.role
+
+    def want_in(self, scope: Scope, within: tuple[str, ...] = ()) -> Want:
+        """What they come to in ``scope``, for a task that is ``within`` those blocks of its own."""
+        asked = self.want
+        if not (within or scope._holds or scope.authors or scope.policy or self.escalated):
+            return asked
+        blocks = blocks_of(scope, asked.origin)
+        others = [block for block in blocks if block.role != asked.role]
+        avoid = {*asked.avoid, *scope.authors, *(name for block in others for name in block.authors)}
+        holders = [block.holder for block in others if block.holder]
+        borrows_holder = asked.follows_hold and holders and (asked.only is None or holders[-1] in asked.only)
+        # The ledger sees only the role that is leased, and neither a policy nor escalation lifts a rule.
+        roles = asked.role, scope._role_for(asked.role)
+        return asked._replace(
+            role=scope._role_for(self.escalated or asked.role),
+            avoid=tuple(sorted(avoid)),
+            within=(*(block.id for block in blocks if block.holder), *within),
+            only=None if self.escalated else asked.only,
+            borrow=holders[-1] if borrows_holder else asked.borrow,
+            strict=asked.strict or not all(rules_of(role).may_be_author for role in roles),
+        )
 
 
 def checked_terms(
@@ -69,44 +91,5 @@ def checked_terms(
     )
 
 
-class Block:
-    """A hold, as the requests inside it see it."""
-
-    __slots__ = ("_authors", "holder", "id", "origin", "role")
-
-    def __init__(self, id: str, origin: str, role: str) -> None:
-        self.id = id
-        self.origin = origin
-        #: As it was asked for. A policy that maps two roles to one must not make a reviewer its own author.
-        self.role = role
-        self.holder: str | None = None
-        self._authors: dict[Runner, None] = {}
-
-    def add_author(self, runner: Runner) -> None:
-        self._authors[runner] = None
-
-    @property
-    def authors(self) -> tuple[str, ...]:
-        """The ids of its present and past holders, and the families of those whose ids may be reused."""
-        families = [family for runner in self._authors if runner.retired for family in runner.spec.families]
-        return tuple(dict.fromkeys([runner.spec.id for runner in self._authors] + families))
-
-
-def blocks_of(scope: Scope, origin: str) -> list[Block]:
-    return [hold for hold in scope._holds if isinstance(hold, Block) and hold.origin == origin]
-
-
-def want_of(asked: Want, scope: Scope, own_leases: tuple[str, ...]) -> Want:
-    """What ``asked`` comes to in ``scope``, for a task that is inside ``own_leases``."""
-    blocks = blocks_of(scope, asked.origin)
-    others = [block for block in blocks if block.role != asked.role]
-    avoid = {*asked.avoid, *scope.authors, *(name for block in others for name in block.authors)}
-    holders = [block.holder for block in others if block.holder]
-    may_borrow_holder = asked.follows_hold and holders and (asked.only is None or holders[-1] in asked.only)
-    return asked._replace(
-        role=scope._role_for(asked.role),
-        avoid=tuple(sorted(avoid)),
-        within=(*(block.id for block in blocks if block.holder), *own_leases),
-        borrow=holders[-1] if may_borrow_holder else asked.borrow,
-        strict=asked.strict or asked.role == "verifier",
-    )
+def want_of(asked: Want, scope: Scope, within: tuple[str, ...]) -> Want:
+    return Terms(asked, None, None, None, None).want_in(scope, within)

@@ -9,9 +9,10 @@ import attrs
 from .._base.scope import CURRENT
 from ._core import Core
 from ._ledger.records import Claim, Post
+from ._nesting import blocks_of
 from ._snapshot import ExecutorState, LeaseState, Snapshot, WaiterState
 from ._stores.memory import Desk
-from ._terms import Terms, blocks_of, want_of
+from ._terms import Terms
 
 
 @attrs.frozen(kw_only=True)
@@ -36,7 +37,7 @@ class Lineup:
 def lineup_of(core: Core, terms: Terms) -> Lineup:
     desk, scope = core.desk, CURRENT.get()
     desk.refresh()
-    want = want_of(terms.want, scope, ())
+    want = terms.want_in(scope)
     shunned = desk.ledger.directory.shunned(want.avoid)
     offers = [offer for id in core.runners if (offer := core.offer(id))]
     offers.sort(key=lambda offer: (offer.spec.priority.get(want.role, 0), offer.spec.id))

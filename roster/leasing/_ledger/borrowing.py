@@ -1,4 +1,4 @@
-"""When a request may give up its independence, and where it then sits. No I/O."""
+"""When a request may give up its independence, and where it then sits."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from operator import attrgetter
 
 from .directory import Directory
 from .records import Claim, Pick, Post, Want
+from .roles import rules_of
 
 _is_pinned: Callable[[Claim], bool] = attrgetter("pinned")
 
@@ -18,8 +19,7 @@ def under_holds(want: Want, holds: Mapping[str, Claim]) -> Want:
     borrow = want.borrow
     if holders and want.follows_hold:
         borrow = holders[-1] if want.only is None or holders[-1] in want.only else None
-    # An author must not clear the findings against its own work.
-    if want.strict or want.role == "verifier":
+    if want.strict or not rules_of(want.role).may_be_author:
         borrow = None
     return want._replace(avoid=tuple(sorted({*want.avoid, *holders})), borrow=borrow)
 
@@ -29,8 +29,7 @@ def why_borrow(want: Want, directory: Directory, now: float) -> str | None:
     others = [offer for offer in directory.independents(want) if offer.back_within(None, now)]
     if not others:
         return "nobody"
-    patience = want.borrow_after if want.max_wait is None else min(want.borrow_after, want.max_wait)
-    near = [offer for offer in others if offer.back_within(patience, now)]
+    near = [offer for offer in others if offer.back_within(want.patience, now)]
     if not near:
         return "out"
     if any(offer.post.could_give(want.role, _is_pinned) for offer in near):

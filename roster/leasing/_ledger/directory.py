@@ -1,14 +1,13 @@
-"""Which executors there are, and which of them a request may have. No I/O."""
+"""Which executors there are, and which of them a request may have."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from heapq import heapify, heappop, heappush, heapreplace
 
-from .free_list import FreeList, admits
-from .records import Claim, Offer, Post, Spec, Status, Want
+from .records import Offer, Post, Spec, Status, Want
 from .standing import Standing
 
-NOBODY: frozenset[str] = frozenset()
 _CACHED_AVOID_LISTS = 4096
 
 
@@ -83,21 +82,20 @@ class Directory:
             offer for offer in self.with_role(want.origin, want.role) if admits(offer, shunned, want.only)
         ]
 
-    def pick(self, claim: Claim) -> Post | None:
-        """The free independent executor that ``claim`` should have."""
-        want = claim.want
+    def pick(self, want: Want, prefer: str | None, failed: tuple[str, ...]) -> Post | None:
+        """The free independent executor that a request should have."""
         role = want.role
         free = self._free.get((want.origin, role))
         if free is None:
             return None
-        shunned = self.shunned(want.avoid) if want.avoid else NOBODY
-        best = free.best(shunned, want.only, claim.failed)
-        if best is None and claim.failed:
+        shunned = self.shunned(want.avoid)
+        best = free.best(shunned, want.only, failed)
+        if best is None and failed:
             best = free.best(shunned, want.only)
         if best is None:
             return None
-        if claim.prefer is not None and claim.prefer not in claim.failed:
-            liked = free.offers.get(claim.prefer)
+        if prefer is not None and prefer not in failed:
+            liked = free.offers.get(prefer)
             if (
                 liked
                 and liked.open
@@ -107,3 +105,58 @@ class Directory:
             ):
                 return liked.post
         return best.post
+
+
+class FreeList:
+    """One process's offers of one role, as a heap by priority and then by how long ago each was leased.
+
+    Entries are mended only when they reach the top. That is sound because a stale entry can only rank
+    too high, and it makes a lease and its release cost one heap operation between them.
+    """
+
+    __slots__ = ("_heap", "offers", "role")
+
+    def __init__(self, role: str) -> None:
+        self.role = role
+        self.offers: dict[str, Offer] = {}
+        self._heap: list[tuple[int, int, int, Offer]] = []
+
+    def add(self, offer: Offer) -> None:
+        self.offers[offer.spec.id] = offer
+        self.relist(offer)
+
+    def relist(self, offer: Offer) -> None:
+        heappush(self._heap, (offer.spec.priority[self.role], offer.post.last_leased, offer.rank, offer))
+
+    def remove(self, offer: Offer) -> None:
+        del self.offers[offer.spec.id]
+        self._heap = [entry for entry in self._heap if entry[3] is not offer]
+        heapify(self._heap)
+
+    def best(
+        self, shunned: frozenset[str], only: tuple[str, ...] | None, failed: tuple[str, ...] = ()
+    ) -> Offer | None:
+        """The best free offer that has no ``shunned`` name, is among ``only``, and has not ``failed``."""
+        heap = self._heap
+        passed_over = []
+        found = None
+        while heap:
+            priority, last_leased, rank, offer = heap[0]
+            post = offer.post
+            if last_leased != post.last_leased:
+                heapreplace(heap, (priority, post.last_leased, rank, offer))
+            elif not offer.open or not post.has_room(self.role):
+                heappop(heap)
+                post.unlisted.append((self.relist, offer))
+            elif offer.spec.id in failed or not admits(offer, shunned, only):
+                passed_over.append(heappop(heap))
+            else:
+                found = offer
+                break
+        for entry in passed_over:
+            heappush(heap, entry)
+        return found
+
+
+def admits(offer: Offer, shunned: frozenset[str], only: tuple[str, ...] | None) -> bool:
+    return shunned.isdisjoint(offer.names) and (only is None or offer.spec.id in only)

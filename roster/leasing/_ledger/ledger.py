@@ -1,10 +1,25 @@
 """Who has which slot, and who gets the next one.
 
 The ledger does no I/O and reads no clock: each method takes the time and returns the decisions that
-follow. Its outcome depends only on the calls made, so processes that make the same calls agree.
+follow. Its outcome depends only on the calls made, so processes that make the same calls agree. That is
+all that a shared store does, and so a change to what a call decides is a change to the store's format.
 
-Between calls three things hold: no waiter could be served, each waiter has an executor that may yet
-serve it, and no waiters wait only on each other. That is why a newcomer may take whatever is free.
+A request is a claim, and is in one of three places::
+
+    ask ──> seated on a post ── drop ──> off the books
+      │        ^ Granted                    ^
+      └──> in a line ── drop, or Refused ───┘
+
+Between calls three things hold, and each call ends by restoring whichever it may have broken:
+
+1. No waiter could be served (``_serve``). That is why a newcomer may take whatever is free, and why a slot
+   is assigned before its waiter wakes.
+2. Each waiter has an executor that may yet serve it (``hopes``).
+3. No waiters wait only on each other (``_break_deadlocks``).
+
+A freed slot can break only the first, unless it was pinned. A change to an executor or an exclusion can
+break any, and so ends in ``_settle``. The ``Directory`` says which executor a request gets, ``borrowing``
+when it may have its author instead, and ``Lines`` who is first.
 """
 
 from __future__ import annotations
@@ -15,13 +30,11 @@ from heapq import heappop
 
 from .._snapshot import Exclusion, ExclusionKind
 from .borrowing import borrow, under_holds
-from .deadlock import deadlocked, hopes
-from .directory import Directory
-from .free_list import admits
+from .directory import Directory, admits
 from .lines import Line, Lines
-from .reasons import candidates, reasons, report
 from .records import Claim, Decision, Excluded, Granted, Offer, Post, Refused, Resumed, Spec, Status, Waiting
 from .standing import Signal, Standing, end_of
+from .waiting import considered, deadlocked, hopes, reasons, report
 
 _DEADLOCK = (
     "waiting would deadlock, as each slot that it could use belongs to its own open lease or to a block"
@@ -76,23 +89,6 @@ class Ledger:
     def drop(self, lease: str, now: float) -> list[Decision]:
         """End a lease or a wait, and hand on what that frees. An unknown id is ignored."""
         claim = self.claims.get(lease)
-        if claim is None or claim.post is None or claim.hold or now >= self.due:
-            return self._drop_any(claim, now)
-        # The usual case, with the least work: a plain lease, and nothing that time has changed.
-        post, lines = claim.post, self.lines
-        if lines.borrowing or lines.nested or not post.offers:
-            return self._drop_any(claim, now)
-        del self.claims[lease]
-        post.unseat(claim)
-        decided: list[Decision] = []
-        if lines.in_order:
-            # Assigned here, before any waiter wakes, so that a newcomer cannot take the slot.
-            self._hand_on(post, now, decided)
-        if post.unlisted and len(post.stacks) < post.slots:
-            post.relist()
-        return decided
-
-    def _drop_any(self, claim: Claim | None, now: float) -> list[Decision]:
         if claim is not None:
             self.strike_off(claim)
         if now >= self.due:
@@ -253,9 +249,10 @@ class Ledger:
 
     def _take(self, claim: Claim, now: float, decided: list[Decision], line: Line | None = None) -> bool:
         """Grant ``claim``, which may be waiting in ``line``, if it can be served now."""
-        if (post := self.directory.pick(claim)) is not None:
+        want = claim.want
+        if (post := self.directory.pick(want, claim.prefer, claim.failed)) is not None:
             self._grant(claim, post, None, now, decided, line)
-        elif claim.want.borrow is not None and (pick := borrow(claim.want, self.directory, now)):
+        elif want.borrow is not None and (pick := borrow(want, self.directory, now)):
             claim.because = pick.because
             self._grant(claim, pick.post, pick.slot, now, decided, line)
         return claim.post is not None
@@ -285,11 +282,6 @@ class Ledger:
         if claim.hold:
             self.holds[claim.hold] = claim
             self._version += 1
-
-    def _hand_on(self, freed: Post, now: float, decided: list[Decision]) -> None:
-        """Give out the room that ``freed`` has gained. No waiter can use any other, so there is no pick."""
-        while len(freed.stacks) < freed.slots and (line := self._first_for(freed)):
-            self._grant(line.first, freed, None, now, decided, line)
 
     def _first_for(self, post: Post) -> Line | None:
         """The earliest line that could have a free slot of ``post`` without borrowing."""
@@ -329,7 +321,10 @@ class Ledger:
                 return
 
     def _serve_one(self, now: float, decided: list[Decision], freed: Post | None) -> Claim | None:
-        first = None if freed is None else self._first_for(freed)
+        first = self._first_for(freed) if freed and len(freed.stacks) < freed.slots else None
+        if freed and not self.lines.borrowing:  # Nobody else could be served.
+            claim = first.first if first else None
+            return claim if claim and self._take(claim, now, decided, first) else None
         for line in self.lines.in_order:
             if freed is None or line is first or line.want.borrow is not None:
                 claim = line.first
@@ -370,7 +365,7 @@ class Ledger:
         """Why each candidate cannot serve ``line``."""
         if line.report_version != self._version:
             line.report = report(line.want, reasons(line.want, self.directory, now))
-            counts_down = any(offer.exclusion for offer in candidates(line.want, self.directory))
+            counts_down = any(offer.exclusion for offer in considered(line.want, self.directory))
             # Whether a request may borrow turns on coders' leases too, which do not move the version.
             line.report_version = -1 if counts_down or line.want.borrow else self._version
         return line.report

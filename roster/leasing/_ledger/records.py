@@ -10,15 +10,12 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Mapping
 from heapq import heappush
-from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import attrs
 
 from .._snapshot import Exclusion
 from .standing import COOLDOWNS, Standing, end_of
-
-if TYPE_CHECKING:
-    from .free_list import FreeList
 
 #: ``watching`` is an observer's: it knows the executor, and never leases it.
 Status: TypeAlias = Literal["up", "starting", "watching"]
@@ -55,6 +52,11 @@ class Want(NamedTuple):
     strict: bool = False
     max_wait: float | None = None
     borrow_after: float = 30.0
+
+    @property
+    def patience(self) -> float:
+        """How long an executor that is out is waited for, before borrowing or moving."""
+        return self.borrow_after if self.max_wait is None else min(self.borrow_after, self.max_wait)
 
 
 @attrs.define(eq=False, weakref_slot=False)
@@ -102,8 +104,8 @@ class Post:
     #: How many slots each role has, counted only while there are caps.
     taken: dict[str, int] = attrs.Factory(dict)
     last_leased: int = 0
-    #: The free lists that have dropped one of its offers, and must take it again when there is room.
-    unlisted: list[tuple[FreeList, Offer]] = attrs.Factory(list)
+    #: Its offers that a free list has dropped, each with the way to put it back when there is room.
+    unlisted: list[tuple[Callable[[Offer], None], Offer]] = attrs.Factory(list)
 
     def has_room(self, role: str) -> bool:
         return len(self.stacks) < self.slots and (
@@ -143,8 +145,8 @@ class Post:
     def relist(self) -> None:
         """Let picks see it again, after anything that may have given it room."""
         while self.unlisted:
-            free_list, offer = self.unlisted.pop()
-            free_list.relist(offer)
+            put_back, offer = self.unlisted.pop()
+            put_back(offer)
 
     def reseat(self, claim: Claim) -> None:
         """Seat a lease that was granted earlier, in the slot that it had."""

@@ -1,4 +1,4 @@
-"""When failures put an executor out, and for how long. No I/O."""
+"""When failures put an executor out, and for how long."""
 
 from __future__ import annotations
 
