@@ -21,6 +21,7 @@ class Backend(NamedTuple):
     checkpoint: Callable[[], Awaitable[None]]
     checkpoint_if_cancelled: Callable[[], Awaitable[None]]
     new_event: Callable[[], anyio.Event]
+    task_info: Callable[[], anyio.TaskInfo]
     #: Runs a function in the event loop. Any thread may call it, and it does not wait.
     call_soon: Callable[[Callable[[], object]], object]
 
@@ -29,7 +30,12 @@ def running_backend() -> Backend:
     token = anyio.lowlevel.current_token()
     loop: Any = token.native_token
     backend = token.backend_class
-    portable = backend.checkpoint, backend.checkpoint_if_cancelled, backend.create_event
+    portable = (
+        backend.checkpoint,
+        backend.checkpoint_if_cancelled,
+        backend.create_event,
+        backend.get_current_task,
+    )
     if hasattr(loop, "run_sync_soon"):
         trio = sys.modules["trio"]
         return Backend(trio.current_time, trio.lowlevel.current_task, *portable, loop.run_sync_soon)

@@ -35,11 +35,11 @@ from ._events import (
     asker,
 )
 from ._ledger.commands import Note
-from ._ledger.records import Claim, Decision, Excluded, Granted, Offer, Refused, Resumed, Waiting
+from ._ledger.records import Claim, Decision, Excluded, Granted, Offer, Refused, Resumed, Waiting, Want
 from ._ledger.roles import rules_of
 from ._nesting import Block, TaskBlocks
 from ._runner import Bell, Runner
-from ._stores.memory import Desk
+from ._stores import Store
 from ._terms import Terms
 
 # A turn of the event loop costs a third of a lease, so only one in so many that need not wait takes one.
@@ -92,7 +92,7 @@ class Ticket:
 class Core:
     """Takes tickets to the ledger, and turns its decisions into woken tasks and events."""
 
-    def __init__(self, bus: EventBus, make_desk: Callable[[Core], Desk]) -> None:
+    def __init__(self, bus: EventBus, make_store: Callable[[Core], Store]) -> None:
         self.bus = bus
         self._backend = running_backend()
         self.clock = self._backend.clock
@@ -106,15 +106,16 @@ class Core:
         self.changes = Bell()
         self._count = 0
         self._quick_leases = 0
-        self.desk = make_desk(self)
-        self.origin = self.desk.origin
+        self.store = make_store(self)
+        self.desk = self.store
+        self.origin = self.store.origin
 
     def new_id(self) -> str:
         self._count += 1
         return f"{self.origin}-{self._count}"
 
     def offer(self, executor: str) -> Offer | None:
-        return self.desk.ledger.directory.offer(self.origin, executor)
+        return self.store.ledger.directory.offer(self.origin, executor)
 
     def check_open(self) -> None:
         if self.refusal:
@@ -134,29 +135,18 @@ class Core:
         ``within`` has the task's own blocks. ``inner_holds`` wait for it too, though ``scope`` lacks them.
         """
         self.check_open()
-        terms = ticket.terms
         around = attrs.evolve(scope, holds=(*scope._holds, *inner_holds)) if inner_holds else scope
-        want = terms.want_in(around, within)
-        pinned = ticket.hold is not None or (ticket.is_block and rules_of(want.role).writes)
-        label, purpose, prefer = (
-            terms.label or scope.label,
-            terms.purpose or scope.purpose,
-            terms.prefer or scope.prefer,
-        )
-        claim = Claim(
-            self.new_id(), want, label, purpose, prefer, ticket.failed, pinned, ticket.hold, ticket.waits
-        )
-        ticket.state, ticket.claim, ticket.scope, ticket.since = "asked", claim, scope, self.clock()
-        self.tickets[claim.id] = ticket
+        terms = ticket.terms
+        claim = self._register(ticket, terms.want_in(around, within), scope)
         try:
-            self.act_on(self.desk.ask(claim, ticket.since))
+            self.act_on(self.store.ask(claim, ticket.since))
             if ticket.state == "asked":
                 ticket.context, ticket.woken = copy_context(), self._backend.new_event()
                 if terms.timeout is None:
                     await ticket.woken.wait()
                 else:
                     await self._wait_at_most(ticket, ticket.woken, terms.timeout)
-            elif ticket.state == "granted" and self._quick_leases < _QUICK_LEASES:
+            elif ticket.error is None and self._quick_leases < _QUICK_LEASES:
                 self._quick_leases += 1
                 await self._backend.checkpoint_if_cancelled()
             else:
@@ -171,26 +161,43 @@ class Core:
         if ticket.is_block and ticket.state == "granted":
             ticket.task = self.blocks.enter(claim.id)
 
+    def _register(self, ticket: Ticket, want: Want, scope: Scope) -> Claim:
+        terms, id = ticket.terms, self.new_id()
+        ticket.state, ticket.scope, ticket.since = "asked", scope, self.clock()
+        ticket.claim = Claim(
+            id,
+            want,
+            terms.label or scope.label,
+            terms.purpose or scope.purpose,
+            terms.prefer or scope.prefer,
+            ticket.failed,
+            pinned=ticket.hold is not None or (ticket.is_block and rules_of(want.role).writes),
+            hold=ticket.hold,
+            waits=ticket.waits,
+        )
+        self.tickets[id] = ticket
+        return ticket.claim
+
     async def _wait_at_most(self, ticket: Ticket, woken: anyio.Event, timeout: float) -> None:
         with anyio.move_on_after(timeout):
             await woken.wait()
             return
         if ticket.state == "asked" and not ticket.announced:
-            with anyio.move_on_after(self.desk.answer_time):
+            with anyio.move_on_after(self.store.answer_time):
                 await woken.wait()
         if ticket.state == "asked":
             message = f"no executor took {ticket.asker} within {timeout:g} s: {self._why_waiting(ticket)}"
             self.abandon(ticket, "timeout", LeaseTimeout(message))
 
     def _why_waiting(self, ticket: Ticket) -> str:
-        ledger = self.desk.ledger
+        ledger = self.store.ledger
         known = ledger.claims.get(ticket.claim.id)
         line = ledger.lines.by_want.get(known.want) if known else None
-        if line is None or self.desk.problem:
-            return self.desk.problem or "the store has not answered"
-        return ledger.report(line, self.desk.now())
+        if line is None or self.store.problem:
+            return self.store.problem or "the store has not answered"
+        return ledger.report(line, self.store.now())
 
-    # What the desk says
+    # What the store says
 
     def act_on(self, decisions: list[Decision]) -> None:
         for decision in decisions:
@@ -246,7 +253,7 @@ class Core:
             self._publish_as_asker(ticket, event)
 
     def _refuse(self, ticket: Ticket, refusal: Refused) -> None:
-        retry_at = refusal.retry_at and self.desk.epoch_time(refusal.retry_at)
+        retry_at = refusal.retry_at and self.store.epoch_time(refusal.retry_at)
         message = f"no executor can take {ticket.asker}: {refusal.report}"
         self.abandon(
             ticket, "exhausted", RosterExhausted(message, reasons=refusal.reasons, retry_at=retry_at)
@@ -254,7 +261,7 @@ class Core:
 
     def _announce(self, decision: Excluded | Resumed) -> None:
         executor, exclusion = decision.executor, decision.exclusion
-        until = None if exclusion.until is None else self.desk.epoch_time(exclusion.until)
+        until = None if exclusion.until is None else self.store.epoch_time(exclusion.until)
         if isinstance(decision, Excluded):
             self.bus.publish(ExecutorExcluded(executor=executor, reason=exclusion.reason, until=until))
         else:
@@ -278,9 +285,9 @@ class Core:
         """Tell the ledger how a call ended."""
         if error is not None and not isinstance(error, ANSWERS):
             if note := note_for(executor, error, strikes_seen):
-                self.desk.submit(note)
+                self.store.submit(note)
         elif (offer := self.offer(executor)) and offer.standing.outages:
-            self.desk.submit(Note(executor, "success"))
+            self.store.submit(Note(executor, "success"))
 
     def follow_replacement(self, ticket: Ticket) -> None:
         """For a hold, a replacement of the same family, say with a new key, is no reason to move."""
@@ -358,4 +365,4 @@ class Core:
         """The caller acts on what follows once its own event is out, so that events keep their order."""
         ticket.state = "over"
         del self.tickets[ticket.claim.id]
-        return self.desk.drop(ticket.claim.id, now)
+        return self.store.drop(ticket.claim.id, now)

@@ -12,7 +12,7 @@ import attrs
 from .._base.errors import ConfigError
 from .._base.spelling import hint
 from ..models import Model
-from ..models._internal import identity, model_name, model_names, plain_name
+from ..models._internal import identity, info_of, made_of, plain_name
 from ._checks import check_count, check_name, check_names, check_seconds
 from ._ledger.records import Spec
 from ._ledger.roles import rules_of
@@ -26,9 +26,10 @@ class Executor:
     """A model or a program that can take ``roles``, ``slots`` of them at a time.
 
     ``role_slots`` caps what a role may take. ``priority`` is a number, or one for each role with a
-    ``"default"``; the lowest is picked first. Avoiding an executor also avoids its ``family``, which is the
-    provider model's name unless given. ``health`` is a URL whose 2xx ends an outage early. ``cooldown`` sets
-    the seconds for ``"usage_limit"``, ``"rate_limit"`` and ``"outage"``, and between each ``"probe"``.
+    ``"default"``; the lowest is picked first. Avoiding an executor also avoids its ``family``. That and
+    ``context_window`` (else 128,000) are what the model says of itself, unless given. ``health`` is a URL
+    whose 2xx ends an outage early. ``cooldown`` sets the seconds for ``"usage_limit"``, ``"rate_limit"`` and
+    ``"outage"``, and between each ``"probe"``.
     """
 
     id: str
@@ -52,7 +53,7 @@ class Executor:
         role_slots: Mapping[str, int] | None = None,
         priority: int | Mapping[str, int] = 1,
         family: str | None = None,
-        context_window: int = 128_000,
+        context_window: int | None = None,
         health: str | None = None,
         cooldown: Mapping[str, float] | None = None,
     ) -> None:
@@ -76,6 +77,9 @@ class Executor:
             check_count(cap, f"{of} role_slots[{role!r}]")
         for key, seconds in times.items():
             check_seconds(seconds, f"{of} cooldown[{key!r}]", positive=True)
+        info = info_of(model)
+        if context_window is None:
+            context_window = info.context_window or 128_000
         self.__attrs_init__(  # type: ignore[attr-defined,unused-ignore]
             id=id,
             model=model,
@@ -83,7 +87,7 @@ class Executor:
             slots=check_count(slots, f"{of} slots"),
             role_slots=caps,
             priority=priority,
-            family=model_name(model) if family is None else check_name(family, f"{of} family"),
+            family=info.family if family is None else check_name(family, f"{of} family"),
             context_window=check_count(context_window, f"{of} context_window"),
             health=health,
             cooldown=MappingProxyType({**COOLDOWNS, **times}),
@@ -105,7 +109,7 @@ def spec_of(executor: Executor) -> Spec:
     if executor.slots > 1 and len(executor.roles) > 1:
         caps = {role: executor.slots - 1 for role in executor.roles if rules_of(role).writes} | caps
     # A combinator may answer with any of its models, so it belongs to the family of each.
-    families = model_names(executor.model)
+    families = tuple(family for part in made_of(executor.model) if (family := info_of(part).family))
     if executor.family is not None and executor.family not in families:
         families = (executor.family,)
     else:
@@ -120,7 +124,7 @@ def spec_of(executor: Executor) -> Spec:
         slots=executor.slots,
         caps=caps,
         families=families,
-        model=model_name(executor.model),
+        model=info_of(executor.model).name,
         context_window=executor.context_window,
         cooldowns=dict(executor.cooldown),
     )

@@ -11,7 +11,7 @@ import attrs
 
 from .._base.errors import RosterError
 from .._base.scope import CURRENT, Scope
-from ..models import Emit, ModelError, Reply, Request
+from ..models import Emit, ModelError, ModelInfo, Reply, Request
 from ..models._internal import Askable, Delegating, call_once
 from ._call import Call
 from ._core import Core, Ticket
@@ -103,6 +103,11 @@ class Lease(Handle, Askable, Delegating):
         return self._ticket.claim.label
 
     @property
+    def model_info(self) -> ModelInfo:
+        """What it is as a model: a role, whoever takes it."""
+        return ModelInfo(role=self._own.terms.role, identity="roster.leasing._lease.Lease")
+
+    @property
     def _ticket(self) -> Ticket:
         return self._own
 
@@ -134,7 +139,7 @@ async def attempt(core: Core, ticket: Ticket, request: Request, emit: Emit) -> R
     await ticket.turn.acquire()
     try:
         await ticket.runner.ready()
-        core.desk.check()
+        core.store.check()
         _check_usable(core, ticket)
         has_written = claim.independent is not False and is_author(core, ticket, CURRENT.get())
         if has_written and not rules_of(role).may_be_author:
@@ -185,7 +190,7 @@ def is_author(core: Core, ticket: Ticket, scope: Scope) -> bool:
     around = takewhile(lambda block: block.id != ticket.hold, blocks_of(scope, core.origin))
     blocks = [*blocks_of(ticket.scope, core.origin), *around]
     holders = [name for block in blocks if block.role != ticket.terms.role for name in block.authors]
-    shunned = core.desk.ledger.directory.shunned((*scope.authors, *holders))
+    shunned = core.store.ledger.directory.shunned((*scope.authors, *holders))
     return any(name.casefold() in shunned for name in (spec.id, *spec.families))
 
 

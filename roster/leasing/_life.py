@@ -41,9 +41,9 @@ class Life:
         core = self.core
         try:
             with anyio.CancelScope(shield=True):
-                async with task_group() as desk_tasks:
+                async with task_group() as store_tasks:
                     with self._starting:
-                        await desk_tasks.start(core.desk.run)
+                        await store_tasks.start(core.store.run)
                     if self._starting.cancelled_caught:
                         return
                     async with task_group() as self._tasks:
@@ -51,12 +51,12 @@ class Life:
                         await self.closing.wait()
                         await self._drain()
                     with anyio.move_on_after(_STORE_PATIENCE):
-                        await core.desk.finish()
-                    desk_tasks.cancel_scope.cancel()
+                        await core.store.finish()
+                    store_tasks.cancel_scope.cancel()
         finally:
             self.close(0)
             self._revoke_leases()
-            core.desk.close()
+            core.store.close()
             self.ended.set()
 
     async def hurry_if_cancelled(self) -> None:
@@ -104,7 +104,7 @@ class Life:
             if not self._watching:
                 for runner in runners:
                     await runner.first_start()
-            await core.desk.flush()
+            await core.store.flush()
         finally:
             self._adding -= ids
 
@@ -124,19 +124,19 @@ class Life:
             runner.stop()
             raise
         runner.enlist(self.core.runners)
-        await self.core.desk.flush()
+        await self.core.store.flush()
 
     async def remove(self, id: str) -> None:
         core = self.core
         runner = core.runners[id]
         runner.delist(core.runners)
-        await core.desk.flush()
+        await core.store.flush()
         # It cannot stop while the caller itself has a lease on it.
         if not any(ticket.runner is runner for ticket in core.own_tickets()):
             await runner.stopped.wait()
 
     def _runner_of(self, executor: Executor) -> Runner:
-        return Runner(executor, self.core.desk, self.core.bus, self.core.changes)
+        return Runner(executor, self.core.store, self.core.bus, self.core.changes)
 
     def _start(self, runner: Runner) -> None:
         async def keep() -> None:

@@ -7,14 +7,13 @@ from contextlib import asynccontextmanager
 
 from .._base.errors import ConfigError
 from .._base.tasks import task_group
-from .._base.valkey import is_valkey_url, without_password
 from ..events import EventBus
 from ._checks import check_seconds, is_strict
 from ._core import Core
 from ._executor import Executor
 from ._life import Life, check_executors
 from ._roster import Roster
-from ._stores.memory import Client, Desk
+from ._stores import store_at
 from ._terms import Independence
 
 
@@ -49,7 +48,7 @@ async def open_roster(
     check_seconds(drain, "drain")
     check_seconds(borrow_after, "borrow_after")
     check_seconds(lease_ttl, "lease_ttl", positive=True)
-    core = Core(EventBus() if bus is None else bus, lambda core: _desk(core, store, lease_ttl))
+    core = Core(EventBus() if bus is None else bus, lambda core: store_at(store, core, lease_ttl))
     life = Life(core, watching=not start)
     async with task_group() as tasks:
         tasks.start_soon(life.run, name="roster")
@@ -63,19 +62,3 @@ async def open_roster(
             life.close(drain)
         finally:
             life.close(0)
-
-
-def _desk(client: Client, store: str | None, lease_ttl: float) -> Desk:
-    if store is None:
-        return Desk(client)
-    if isinstance(store, str) and is_valkey_url(store):
-        from ._stores.valkey.desk import ValkeyDesk
-
-        return ValkeyDesk(client, store, lease_ttl)
-    if isinstance(store, str) and store.lower().startswith("sqlite:///"):
-        from ._stores.sqlite import SqliteDesk
-
-        return SqliteDesk(client, store[len("sqlite:///") :])
-    raise ConfigError(
-        f"a store is sqlite:///FILE or valkey://HOST:PORT/0, not {without_password(str(store))}"
-    )

@@ -42,7 +42,7 @@ class Roster:
     @property
     def shared_bus(self) -> EventBus:
         """The events of every process that shares the store, this one included, each as a ``Relayed``."""
-        return self._core.desk.shared_bus()
+        return self._core.store.shared_bus()
 
     @property
     def closed(self) -> bool:
@@ -146,10 +146,10 @@ class Roster:
     def available(self, role: str) -> int:
         """How many leases of ``role`` could be given now."""
         core = self._core
-        if core.refusal or not core.desk.is_granting():
+        if core.refusal or not core.store.is_granting():
             return 0
-        core.desk.refresh()
-        offers = core.desk.ledger.directory.with_role(core.origin, role)
+        core.store.refresh()
+        offers = core.store.ledger.directory.with_role(core.origin, role)
         return sum(offer.post.room(role) for offer in offers if offer.open)
 
     def candidates(self, role: str) -> list[ExecutorState]:
@@ -161,8 +161,7 @@ class Roster:
 
     def snapshot(self) -> Snapshot:
         """Who has what, who is out and who waits. On a shared store it covers all processes, and may lag."""
-        self._core.desk.refresh()
-        return snapshot_of(self._core.desk)
+        return snapshot_of(self._core)
 
     def executor(self, id: str) -> Executor:
         """This process's executor with that id."""
@@ -178,7 +177,7 @@ class Roster:
             return ["the roster is closed"]
         offers = [offer for id in core.runners if (offer := core.offer(id))]
         found = [f"{offer.spec.id} is out ({offer.unusable.reason})" for offer in offers if offer.unusable]
-        return [printable(problem) for problem in (core.desk.problem, *found) if problem]
+        return [printable(problem) for problem in (core.store.problem, *found) if problem]
 
     async def add(self, executor: Executor) -> None:
         """Start an executor, and let it take leases."""
@@ -203,13 +202,13 @@ class Roster:
         self._check_known(id)
         if seconds is not None:
             seconds = None if check_seconds(seconds, "seconds") == float("inf") else seconds
-        self._core.desk.submit(Exclude(id, "pause", check_name(reason, "a reason"), seconds))
+        self._core.store.submit(Exclude(id, "pause", check_name(reason, "a reason"), seconds))
         await self._stored()
 
     async def resume(self, id: str) -> None:
         """End all of an executor's exclusions. One that had crashed too often starts again."""
         self._check_known(id)
-        self._core.desk.submit(Resume(id, "resumed"))
+        self._core.store.submit(Resume(id, "resumed"))
         await self._stored()
 
     async def report(self, id: str, error: BaseException | None) -> None:
@@ -218,23 +217,23 @@ class Roster:
         core = self._core
         ticket = next((ticket for ticket in core.own_tickets() if ticket.executor == id), None)
         core.report(id, error, ticket.strikes_seen if ticket else None)
-        if core.desk.is_granting():
-            await core.desk.flush()
+        if core.store.is_granting():
+            await core.store.flush()
         if ticket:
             core.note_strikes(ticket)
 
     async def _stored(self) -> None:
-        desk = self._core.desk
-        if not desk.problem:
-            await desk.flush()
-        if desk.problem:
-            raise RosterError(f"{desk.problem}; the change will be stored if it comes back before we close")
+        store = self._core.store
+        if not store.problem:
+            await store.flush()
+        if store.problem:
+            raise RosterError(f"{store.problem}; the change will be stored if it comes back before we close")
         await anyio.lowlevel.checkpoint()
 
     def _check_known(self, id: str) -> None:
         if self._life.ended.is_set():
             self._core.check_open()
-        known = self._core.desk.ledger.directory.posts
+        known = self._core.store.ledger.directory.posts
         if id not in known and id not in self._core.runners:
             raise ConfigError(f"there is no executor {id!r} {hint(id, sorted(known))}")
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import traceback
 from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from pathlib import Path
 from typing import Literal, TypeAlias
 
@@ -14,12 +13,13 @@ from anyio.abc import TaskGroup
 from ..actors import Actor, open_supervisor
 from ..events import EventBus
 from ..models import AuthenticationFailed
+from ..models._internal import lifetime_of
 from ._call import Call, ExecutorStopped
 from ._events import ExecutorJoined, ExecutorLeft
 from ._executor import Executor, spec_of
 from ._ledger.commands import Join, Leave, Note, Resume, SetStatus
 from ._ledger.records import Offer, Status
-from ._stores.memory import Desk
+from ._stores import Store
 
 #: An executor is ``leaving`` until the ledger has heard so, and then ``retired`` while it drains.
 Place: TypeAlias = Literal["unlisted", "listed", "leaving", "retired"]
@@ -64,15 +64,12 @@ class ExecutorActor(Actor[None, None]):
             return
         runner.crash, runner.is_alive = None, True
         try:
-            async with AsyncExitStack() as stack:
-                if isinstance(model, AbstractAsyncContextManager):
-                    await stack.enter_async_context(model)
-                async with anyio.create_task_group() as tasks:
-                    try:
-                        runner.go_up(tasks)
-                        await anyio.sleep_forever()
-                    finally:
-                        runner.go_down()
+            async with lifetime_of(model), anyio.create_task_group() as tasks:
+                try:
+                    runner.go_up(tasks)
+                    await anyio.sleep_forever()
+                finally:
+                    runner.go_down()
         except AuthenticationFailed as error:
             runner.give_up(f"unusable: {error}")
             return
@@ -89,7 +86,7 @@ class ExecutorActor(Actor[None, None]):
 class Runner:
     """What outlasts an executor's restarts."""
 
-    def __init__(self, executor: Executor, desk: Desk, bus: EventBus, changes: Bell) -> None:
+    def __init__(self, executor: Executor, store: Store, bus: EventBus, changes: Bell) -> None:
         self.executor = executor
         self.spec = spec_of(executor)
         #: Its open leases. Holds are not counted: they move at their next call.
@@ -101,7 +98,7 @@ class Runner:
         self.place: Place = "unlisted"
         self.stopping = False
         self.stopped = anyio.Event()
-        self._desk = desk
+        self._store = store
         self._bus = bus
         self._changes = changes
         self._bell = Bell()
@@ -121,7 +118,7 @@ class Runner:
 
     @property
     def _offer(self) -> Offer | None:
-        return self._desk.ledger.directory.offer(self._desk.origin, self.spec.id)
+        return self._store.ledger.directory.offer(self._store.origin, self.spec.id)
 
     # Its place on the roster
 
@@ -140,7 +137,7 @@ class Runner:
 
         self.place = "listed"
         status: Status = "watching" if watching else "up" if is_up else "starting"
-        self._desk.submit(Join(self.spec, status), then=take_over)
+        self._store.submit(Join(self.spec, status), then=take_over)
 
     def delist(self, runners: dict[str, Runner]) -> None:
         def leave() -> None:
@@ -149,7 +146,7 @@ class Runner:
                 self._retire("removed")
 
         self.place = "leaving"
-        self._desk.submit(Leave(self.spec.id), then=leave)
+        self._store.submit(Leave(self.spec.id), then=leave)
 
     def stop(self) -> None:
         self.stopping = True
@@ -203,7 +200,7 @@ class Runner:
 
     async def _revive_on_resume(self) -> None:
         if self._given_up is not None:
-            await self._desk.flush()
+            await self._store.flush()
             await self._changes.until(
                 lambda: self.place == "listed" and self._offer and not self._offer.unusable
             )
@@ -224,8 +221,8 @@ class Runner:
                 and await anyio.to_thread.run_sync(_answers, url, abandon_on_cancel=True)
                 and is_down()
             ):
-                self._desk.submit(Resume(self.spec.id, "its health URL answers", "outage"))
-                await self._desk.flush()
+                self._store.submit(Resume(self.spec.id, "its health URL answers", "outage"))
+                await self._store.flush()
 
     def _is_done(self) -> bool:
         return self.stopping or (self.retired and not self.leases and not self.calls)
@@ -236,7 +233,7 @@ class Runner:
             self.go_down()
         elif self.place == "listed":
             self._announce_joined()
-            self._desk.submit(SetStatus(self.spec.id, "up"))
+            self._store.submit(SetStatus(self.spec.id, "up"))
         self._bell.ring()
 
     def go_down(self) -> None:
@@ -249,7 +246,7 @@ class Runner:
             reason = "the roster is closing" if self.stopping else "it crashed"
             self._bus.publish(ExecutorLeft(executor=self.spec.id, reason=reason))
             if not self.stopping:
-                self._desk.submit(SetStatus(self.spec.id, "starting"))
+                self._store.submit(SetStatus(self.spec.id, "starting"))
 
     def wind_up(self) -> None:
         self.is_alive, self._has_tried = False, True
@@ -260,7 +257,7 @@ class Runner:
     def give_up(self, reason: str) -> None:
         self._given_up = self.fault = reason
         if self.place == "listed":
-            self._desk.submit(Note(self.spec.id, "unusable", reason))
+            self._store.submit(Note(self.spec.id, "unusable", reason))
         self._bell.ring()
 
     # Its calls

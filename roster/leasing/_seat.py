@@ -10,7 +10,7 @@ import attrs
 
 from .._base.errors import RosterError
 from .._base.scope import CURRENT, Scope
-from ..models import Emit, ModelError, Outage, RateLimited, Reply, Request
+from ..models import Emit, ModelError, ModelInfo, Outage, RateLimited, Reply, Request
 from ..models._internal import ESCALATE_AFTER, Askable, Delegating, outcome_of, run_attempts
 from ._call import ExecutorCrashed, puts_out_at_once
 from ._core import Core, Ticket
@@ -33,6 +33,9 @@ class Seat(Askable, Delegating):
 
     __slots__ = ("_attempts", "_core", "_escalate", "_terms")
 
+    #: The pauses of an executor whose model is a seat are stored under this.
+    _WIRE_NAME = "roster.leasing._seat.Seat"
+
     def __init__(self, core: Core, terms: Terms, attempts: int, escalate: str | None) -> None:
         self._core = core
         self._terms = terms
@@ -46,6 +49,11 @@ class Seat(Askable, Delegating):
     def role(self) -> str:
         """The role that it asks for."""
         return self._terms.role
+
+    @property
+    def model_info(self) -> ModelInfo:
+        """What it is as a model: a role, whoever takes it."""
+        return ModelInfo(role=self._terms.role, identity=self._WIRE_NAME)
 
     async def __call__(self, request: Request, emit: Emit) -> Reply[Any]:
         """Answer the request, with as many attempts as the seat allows."""
@@ -71,6 +79,7 @@ class Hold(Handle, Seat):
 
     __slots__ = ("_tenure", "_token")
 
+    _WIRE_NAME = "roster.leasing._hold.Hold"
     _token: Token[Scope]
 
     def __init__(self, core: Core, terms: Terms, attempts: int, escalate: str | None) -> None:
@@ -179,7 +188,7 @@ class _Route:
     def _another_is_free(self) -> bool:
         if self._ticket is None:
             return False
-        post = self._core.desk.ledger.directory.pick(self._ticket.claim.want, None, self._failed)
+        post = self._core.store.ledger.directory.pick(self._ticket.claim.want, None, self._failed)
         return post is not None and post.spec.id not in self._failed
 
     def _announce_move(self, ticket: Ticket) -> None:

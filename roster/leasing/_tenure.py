@@ -77,7 +77,7 @@ class Tenure(Block):
             return set(want.avoid) <= set(claim.want.avoid) and want.only is None
         if claim.independent is False and not want.strict:
             return want.only is None or offer.spec.id in want.only
-        return admits(offer, self._core.desk.ledger.directory.shunned(want.avoid), want.only)
+        return admits(offer, self._core.store.ledger.directory.shunned(want.avoid), want.only)
 
     async def attempt(
         self, request: Request, emit: Emit, terms: Terms, want: Want | None
@@ -92,7 +92,7 @@ class Tenure(Block):
                 with scope(label=terms.label, purpose=terms.purpose):
                     reply = await attempt(self._core, self.ticket, request, emit)
             except ModelError:
-                await self._core.desk.flush()  # so that the next attempt sees what this one reported
+                await self._core.store.flush()  # so that the next attempt sees what this one reported
                 raise
             self._must_tell = False
             if want and want.avoid and reply.independent is None:
@@ -106,8 +106,8 @@ class Tenure(Block):
             core.check_open()
             if self.holder is None:
                 raise self._released()
-            core.desk.refresh()
-            core.desk.check()
+            core.store.refresh()
+            core.store.check()
             ticket, offer = self.ticket, core.offer(self.ticket.executor)
             core.follow_replacement(ticket)
             if ticket.state != "granted":
@@ -116,7 +116,7 @@ class Tenure(Block):
                 await self._move("it left the roster")
             elif ticket.claim.independent and is_author(core, ticket, self._outer):
                 await self._move("it has become an author of the work")
-            elif offer.exclusion and not offer.back_within(self._terms.want.patience, core.desk.now()):
+            elif offer.exclusion and not offer.back_within(self._terms.want.patience, core.store.now()):
                 await self._move(offer.exclusion.reason)
             elif offer.open and ticket.runner.is_up:
                 return

@@ -89,7 +89,3 @@ def checked_terms(
         purpose and str(purpose),
         None if timeout is None else check_seconds(timeout, "timeout"),
     )
-
-
-def want_of(asked: Want, scope: Scope, within: tuple[str, ...]) -> Want:
-    return Terms(asked, None, None, None, None).want_in(scope, within)

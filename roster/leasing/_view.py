@@ -7,11 +7,11 @@ from types import MappingProxyType
 import attrs
 
 from .._base.scope import CURRENT
+from ..models._internal import info_of
 from ._core import Core
 from ._ledger.records import Claim, Post
 from ._nesting import blocks_of
 from ._snapshot import ExecutorState, LeaseState, Snapshot, WaiterState
-from ._stores.memory import Desk
 from ._terms import Terms
 
 
@@ -35,28 +35,30 @@ class Lineup:
 
 
 def lineup_of(core: Core, terms: Terms) -> Lineup:
-    desk, scope = core.desk, CURRENT.get()
-    desk.refresh()
+    store, scope = core.store, CURRENT.get()
+    store.refresh()
     want = terms.want_in(scope)
-    shunned = desk.ledger.directory.shunned(want.avoid)
+    shunned = store.ledger.directory.shunned(want.avoid)
     offers = [offer for id in core.runners if (offer := core.offer(id))]
     offers.sort(key=lambda offer: (offer.spec.priority.get(want.role, 0), offer.spec.id))
     return Lineup(
         role=want.role,
-        executors=tuple(_executor(offer.post, desk.origin, desk.epoch_time(0.0)) for offer in offers),
+        executors=tuple(_executor(core, offer.post, store.epoch_time(0.0)) for offer in offers),
         authors=want.avoid,
         avoided=frozenset(offer.spec.id for offer in offers if shunned & offer.names),
-        holders=tuple((block.role, block.holder) for block in blocks_of(scope, desk.origin) if block.holder),
+        holders=tuple((block.role, block.holder) for block in blocks_of(scope, store.origin) if block.holder),
     )
 
 
-def snapshot_of(desk: Desk) -> Snapshot:
-    ledger, now = desk.ledger, desk.now()
-    to_epoch = desk.epoch_time(0.0)
+def snapshot_of(core: Core) -> Snapshot:
+    store = core.store
+    store.refresh()
+    ledger, now = store.ledger, store.now()
+    to_epoch = store.epoch_time(0.0)
     waiting = [
         (claim, ledger.report(line, now)) for line in ledger.lines.in_order for claim in line.claims.values()
     ]
-    waiting += [(claim, desk.problem or "the store has not answered") for claim in desk.unheard()]
+    waiting += [(claim, store.problem or "the store has not answered") for claim in store.unheard()]
     waiters = tuple(
         WaiterState(
             lease=claim.id,
@@ -68,13 +70,13 @@ def snapshot_of(desk: Desk) -> Snapshot:
         )
         for claim, report in sorted(waiting, key=lambda pair: (not pair[0].order, pair[0].order))
     )
-    executors = {id: _executor(post, desk.origin, to_epoch) for id, post in ledger.directory.posts.items()}
+    executors = {id: _executor(core, post, to_epoch) for id, post in ledger.directory.posts.items()}
     return Snapshot(executors=MappingProxyType(executors), waiters=waiters)
 
 
-def _executor(post: Post, origin: str, to_epoch: float) -> ExecutorState:
+def _executor(core: Core, post: Post, to_epoch: float) -> ExecutorState:
     """As this process has it, or else as the best placed of the others has."""
-    offer = post.offers.get(origin)
+    offer = post.offers.get(core.origin)
     if offer is None or offer.status == "watching":
         working = [other for other in post.offers.values() if other.status != "watching"]
         offer = max(working, key=lambda other: (other.open, other.status == "up"), default=offer)
@@ -83,6 +85,7 @@ def _executor(post: Post, origin: str, to_epoch: float) -> ExecutorState:
     exclusion = offer.exclusion if offer else None
     if exclusion and exclusion.until is not None:
         exclusion = attrs.evolve(exclusion, until=exclusion.until + to_epoch)
+    runner = core.runners.get(spec.id)
     return ExecutorState(
         id=spec.id,
         roles=frozenset(spec.priority),
@@ -96,6 +99,7 @@ def _executor(post: Post, origin: str, to_epoch: float) -> ExecutorState:
             _lease(claim, spec.id, to_epoch) for _, stack in sorted(post.stacks.items()) for claim in stack
         ),
         exclusion=exclusion,
+        maker=info_of(runner.executor.model).maker if runner else None,
     )
 
 

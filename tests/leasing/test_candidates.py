@@ -3,7 +3,7 @@
 import pytest
 
 from roster import ConfigError, Executor, open_roster, scope
-from roster.models import Policy
+from roster.models import ModelInfo, Policy, model_info
 from roster.testing import ScriptedModel
 
 pytestmark = pytest.mark.anyio
@@ -51,4 +51,31 @@ async def test_one_that_is_out_is_a_candidate_and_one_that_left_is_not(roster):
     assert [(each.id, bool(each.exclusion)) for each in roster.candidates("reviewer")] == [
         ("other", True),
         ("writer", False),
+    ]
+
+
+async def test_a_candidate_is_what_its_model_says_unless_the_executor_says_otherwise():
+    model = ScriptedModel()
+
+    async def wrapper(request, emit):
+        return await model(request, emit)
+
+    wrapper.model_info = ModelInfo("claude-opus-4", context_window=200_000)
+    executors = [
+        Executor("said", wrapper, roles="chat"),
+        Executor("told", wrapper, roles="chat", family="mine", context_window=9),
+    ]
+    async with open_roster(executors) as roster:
+        assert [(each.family, each.maker, each.context_window) for each in roster.candidates("chat")] == [
+            ("claude-opus-4", "anthropic", 200_000),
+            ("mine", "anthropic", 9),
+        ]
+
+
+async def test_handles_keep_the_names_that_their_pauses_are_stored_under(roster):
+    infos = [model_info(way("coder")) for way in (roster.seat, roster.hold, roster.lease)]
+    assert [(info.role, info.identity) for info in infos] == [
+        ("coder", "roster.leasing._seat.Seat"),
+        ("coder", "roster.leasing._hold.Hold"),
+        ("coder", "roster.leasing._lease.Lease"),
     ]

@@ -18,7 +18,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 from roster.leasing._ledger.commands import Exclude, Join, Leave, Note, Resume, SetStatus
 from roster.leasing._ledger.ledger import Ledger
 from roster.leasing._ledger.records import Claim, Granted, Refused, Spec, Waiting, Want
-from roster.leasing._stores.valkey.ledger_json import dump, load
+from roster.leasing._stores.valkey.wire import dump_ledger, load_ledger
 from tests.leasing.reference import Ask, Listing, Reference
 
 IDS = ("a", "b", "c")
@@ -186,7 +186,7 @@ class LedgerMachine(RuleBasedStateMachine):
 
     @rule()
     def store_and_load(self):
-        self.ledger = load(json.loads(json.dumps(dump(self.ledger))))
+        self.ledger = load_ledger(json.loads(json.dumps(dump_ledger(self.ledger))))
 
     # Taking a step on both
 
