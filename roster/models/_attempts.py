@@ -24,7 +24,7 @@ from ._errors import (
     Outage,
     RateLimited,
     Rejected,
-    UsageLimited,
+    Transient,
 )
 from ._types import Chunk, Emit, Message, Model, Reply, Request, Usage
 
@@ -132,7 +132,7 @@ def _proposed_delay(error: ModelError, failures: int) -> float | None:
         return None if error.next_limit is None else 0.0
     if isinstance(error, BadOutput):
         return 0.0
-    if isinstance(error, RateLimited | UsageLimited | Outage) and (named := error.retry_after or 0) > 0:
+    if isinstance(error, Transient) and (named := error.retry_after or 0) > 0:
         return named + random.uniform(0, min(named / 10, 1)) if named <= _LONGEST_RETRY_AFTER else None
     if isinstance(error, RateLimited | Outage):
         return backoff(failures, first=_FIRST_DELAY, longest=_LONGEST_DELAY, jitter=True)

@@ -20,17 +20,7 @@ from .._base.backend import running_backend
 from .._base.scope import CURRENT, NO_SETTINGS, Publisher, Scope, Settings
 from ._accept import accepted
 from ._emit import HEARD, Immediate, discard, may_wait
-from ._errors import (
-    AuthenticationFailed,
-    BadOutput,
-    BadRequest,
-    BudgetExceeded,
-    ModelError,
-    Outage,
-    RateLimited,
-    Refused,
-    UsageLimited,
-)
+from ._errors import BudgetExceeded, ModelError, Outage, outcome_of
 from ._events import CallFinished
 from ._info import info_of
 from ._types import Chunk, Emit, Model, Reply, Request, Usage
@@ -42,15 +32,6 @@ _TIERS = {
     "standard": Settings(max_tokens=4096, max_tokens_cap=32768, reasoning="medium"),
     "high": Settings(max_tokens=16384, max_tokens_cap=64000, reasoning="high"),
     "max": Settings(max_tokens=32768, max_tokens_cap=64000, reasoning="max"),
-}
-_OUTCOMES = {
-    RateLimited: "rate_limit",
-    UsageLimited: "usage_limit",
-    Outage: "outage",
-    AuthenticationFailed: "authentication",
-    BadRequest: "bad_request",
-    BadOutput: "bad_output",
-    Refused: "refusal",
 }
 
 
@@ -140,13 +121,6 @@ def check_budgets(scope: Scope) -> None:
             )
         if budget.cost is not None and budget.spent_cost >= budget.cost:
             raise BudgetExceeded(f"the budget of ${budget.cost:g} is spent (${budget.spent_cost:.4g} used)")
-
-
-def outcome_of(error: BaseException) -> str:
-    """The word for a failure in events and reports."""
-    if not isinstance(error, Exception):
-        return "cancelled"
-    return next((word for kind, word in _OUTCOMES.items() if isinstance(error, kind)), "error")
 
 
 async def call_once(

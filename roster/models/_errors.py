@@ -20,34 +20,26 @@ class NoModel(Exception):
     """Marks the errors of a roster that has no executor to give, so that ``fallback`` moves on."""
 
 
-class RateLimited(ModelError):
+class Transient(ModelError):
+    """A failure that passes with time."""
+
+    def __init__(
+        self, message: str = "", *, retry_after: float | None = None, usage: Usage | None = None
+    ) -> None:
+        super().__init__(message, usage=usage)
+        self.retry_after = retry_after
+
+
+class RateLimited(Transient):
     """Too many calls. ``retry_after`` is the positive number of seconds that the provider named."""
 
-    def __init__(
-        self, message: str = "", *, retry_after: float | None = None, usage: Usage | None = None
-    ) -> None:
-        super().__init__(message, usage=usage)
-        self.retry_after = retry_after
 
-
-class UsageLimited(ModelError):
+class UsageLimited(Transient):
     """The quota or credit is spent. ``retry_after`` is the seconds until its reset, if that was named."""
 
-    def __init__(
-        self, message: str = "", *, retry_after: float | None = None, usage: Usage | None = None
-    ) -> None:
-        super().__init__(message, usage=usage)
-        self.retry_after = retry_after
 
-
-class Outage(ModelError):
+class Outage(Transient):
     """The provider is down, overloaded, silent, or stopped in the middle of an answer."""
-
-    def __init__(
-        self, message: str = "", *, retry_after: float | None = None, usage: Usage | None = None
-    ) -> None:
-        super().__init__(message, usage=usage)
-        self.retry_after = retry_after
 
 
 class AuthenticationFailed(ModelError):
@@ -93,3 +85,21 @@ class CutShort(BadOutput):
     """The token limit cut the reply. ``next_limit`` is the one to try, if the cap allows any."""
 
     next_limit: int | None = None
+
+
+#: The word for each kind of failure, in events, reports and config.
+KINDS: dict[str, type[ModelError]] = {
+    "usage_limit": UsageLimited,
+    "rate_limit": RateLimited,
+    "authentication": AuthenticationFailed,
+    "bad_request": BadRequest,
+    "refusal": Refused,
+    "bad_output": BadOutput,
+    "outage": Outage,
+}
+
+
+def outcome_of(error: BaseException) -> str:
+    if not isinstance(error, Exception):
+        return "cancelled"
+    return next((word for word, kind in KINDS.items() if isinstance(error, kind)), "error")

@@ -3,28 +3,19 @@
 from . import _info
 from ._ask import Askable
 from ._attempts import ATTEMPTS, ESCALATE_AFTER, answer, counting, run_attempts
-from ._call import Delegating, Tally, call_once, outcome_of
+from ._call import Delegating, Tally, call_once
 from ._combinators.combinator import resolved
 from ._emit import discard, may_wait, standing_for
 from ._errand import ERRAND, errand
-from ._errors import CutShort, NoModel
+from ._errors import KINDS, CutShort, NoModel, outcome_of
 from ._info import estimate, from_attributes, info_of, lifetime_of, made_of, plain_name
 from ._programs.command import CommandTask
-from ._programs.failures import KINDS, SECRET_NAME
+from ._programs.failures import SECRET_NAME
 from ._programs.process import clean_environment, find_program, run_process
-from ._tools.steps import (
-    ReadyCall,
-    add_message,
-    batch_start,
-    describe_error,
-    open_calls,
-    prepare,
-    reply_message,
-    result_message,
-    run_in_parallel,
-    run_turns,
-)
+from ._tools import transcript
+from ._tools.steps import ReadyCall, describe_error, prepare, run_in_parallel, run_turns
 from ._tools.tool import by_name
+from ._tools.transcript import add_message, batch_start, open_calls, reply_message, result_message
 from ._typed import Unreadable, read_value
 from ._types import Model
 
@@ -75,6 +66,7 @@ __all__ = [
     "run_process",
     "run_turns",
     "standing_for",
+    "transcript",
 ]
 
 

@@ -157,13 +157,12 @@ class _Output:
 
     def __init__(self, emit: Emit) -> None:
         self._emit = emit
-        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        self._decoder = codecs.getincrementaldecoder("utf-8-sig")(errors="replace")
         self._parts: list[str] = []
         self.emit_error: OSError | None = None
 
     async def add(self, data: bytes, *, final: bool = False) -> None:
-        text = self._decoder.decode(data, final)
-        if text := text if self._parts else text.removeprefix("\ufeff"):
+        if text := self._decoder.decode(data, final):
             self._parts.append(text)
             try:
                 await self._emit(Chunk(text))

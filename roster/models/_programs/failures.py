@@ -6,27 +6,9 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 
-from .._errors import (
-    AuthenticationFailed,
-    BadOutput,
-    BadRequest,
-    ModelError,
-    Outage,
-    RateLimited,
-    Refused,
-    UsageLimited,
-)
+from .._errors import KINDS, BadOutput, ModelError, Outage, RateLimited, UsageLimited
 from .process import Finished
 
-KINDS: dict[str, type[ModelError]] = {
-    "usage_limit": UsageLimited,
-    "rate_limit": RateLimited,
-    "authentication": AuthenticationFailed,
-    "bad_request": BadRequest,
-    "refusal": Refused,
-    "bad_output": BadOutput,
-    "outage": Outage,
-}
 _USUAL_SIGNS: dict[str, list[str | int]] = {
     "usage_limit": [r"usage limit|insufficient.quota|quota exceeded|credit balance|out of credits"],
     "rate_limit": [r"rate.?limit|too many requests"],
@@ -78,10 +60,8 @@ class FailureRules:
         )
         shown = " ".join(mask(words, hide).split())
         message = f"{what}: {'…' * (len(shown) > _SHOWN)}{shown[-_SHOWN:]}" if shown else what
-        if kind is RateLimited:
-            return RateLimited(message, retry_after=_named_wait(words))
-        if kind is UsageLimited:
-            return UsageLimited(message, retry_after=_named_wait(words))
+        if issubclass(kind, RateLimited | UsageLimited):
+            return kind(message, retry_after=_named_wait(words))
         return kind(message)
 
 

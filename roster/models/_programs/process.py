@@ -14,6 +14,8 @@ import anyio.lowlevel
 import attrs
 from anyio.abc import ByteReceiveStream, Process
 
+from ..._base.tasks import task_group
+
 MAX_OUTPUT = 64 * 2**20
 _STDERR_KEPT = 64 * 2**10
 _GRACE = 0.25
@@ -62,25 +64,22 @@ async def run_process(
     stdin: bytes = b"",
     on_output: OnOutput | None = None,
 ) -> Finished:
-    """Run a program, passing its stdout to ``on_output`` as it comes. ``OSError`` if it cannot start."""
-    outcome: list[Finished | Exception] = []
+    """Run a program, passing its stdout to ``on_output`` as it comes. ``OSError`` if it cannot start.
 
-    async def own() -> None:
-        try:
-            outcome.append(await _run(argv, cwd, env, stdin, on_output))
-        except Exception as error:
-            outcome.append(error)
-
+    Without ``env`` it gets the clean environment.
+    """
     # Shields do not hold against Task.cancel(). A task group turns that into a cancellation that does
     # respect them, and waits for its child however often the caller is cancelled.
-    async with anyio.create_task_group() as tasks:
+    outcome: list[Finished] = []
+
+    async def own() -> None:
+        outcome.append(await _run(argv, cwd, env, stdin, on_output))
+
+    async with task_group() as tasks:
         tasks.start_soon(own)
     if not outcome:
         await anyio.lowlevel.checkpoint()  # raises the cancellation that ended the child
-    result = outcome.pop()
-    if isinstance(result, Exception):
-        raise result
-    return result
+    return outcome[0]
 
 
 async def _run(
@@ -92,6 +91,7 @@ async def _run(
 ) -> Finished:
     from .tree import ProcessTree
 
+    env = clean_environment() if env is None else env
     await anyio.lowlevel.checkpoint()
     with anyio.CancelScope(shield=True):
         process = await anyio.open_process(list(argv), cwd=cwd, env=env, start_new_session=True)
@@ -119,15 +119,14 @@ class _Conversation:
         self._on_output = on_output
         self._stdout = bytearray()
         self._stderr = bytearray()
-        self._failure: Exception | None = None
 
     async def finish(self, stdin: bytes, *, kill_leftovers: Callable[[], None]) -> Finished:
         pipes = [_Pipe(self._process.stdout, self._got_stdout), _Pipe(self._process.stderr, self._got_stderr)]
         feeding = anyio.CancelScope()
-        async with anyio.create_task_group() as tasks:
+        async with task_group() as tasks:
             tasks.start_soon(self._feed, stdin, feeding)
             for pipe in pipes:
-                tasks.start_soon(self._drain, pipe, tasks.cancel_scope)
+                tasks.start_soon(pipe.drain)
             await self._process.wait()
             feeding.cancel()
             with anyio.move_on_after(_GRACE):  # a child such as `tee` may still be passing output on
@@ -136,16 +135,7 @@ class _Conversation:
             kill_leftovers()
             for pipe in pipes:
                 pipe.stop_when_silent()
-        if self._failure:
-            raise self._failure
         return Finished(await self._process.wait(), bytes(self._stdout), bytes(self._stderr))
-
-    async def _drain(self, pipe: _Pipe, everything: anyio.CancelScope) -> None:
-        try:
-            await pipe.drain()
-        except Exception as error:  # kept, so that it reaches the caller as itself and not in a group
-            self._failure = self._failure or error
-            everything.cancel()
 
     async def _feed(self, data: bytes, feeding: anyio.CancelScope) -> None:
         assert self._process.stdin is not None

@@ -11,7 +11,16 @@ from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Any
 
-from .._errors import AuthenticationFailed, BadRequest, ModelError, Outage, RateLimited, Refused, UsageLimited
+from .._errors import (
+    AuthenticationFailed,
+    BadRequest,
+    ModelError,
+    Outage,
+    RateLimited,
+    Refused,
+    Transient,
+    UsageLimited,
+)
 
 # An error inside a stream has status 200, so its type stands for the status that it would have had.
 _STATUS_OF_TYPE = {
@@ -84,7 +93,7 @@ class ServerError(Exception):
 
     def as_model_error(self, message: str) -> ModelError:
         kind = self._kind()
-        if issubclass(kind, RateLimited | UsageLimited | Outage):
+        if issubclass(kind, Transient):
             return kind(message, retry_after=retry_after(self.headers) or _named_reset(self.message))
         return kind(message)
 

@@ -10,10 +10,10 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Self, get_args
 from weakref import WeakKeyDictionary
 
-import anyio
 import attrs
 
 from ..._base.scope import NO_SETTINGS, Settings
+from ..._base.tasks import task_group
 from ...events import printable
 from .._ask import Askable
 from .._call import Delegating, call_once, effective_settings, note_spent
@@ -130,15 +130,11 @@ class Provider(Askable, Delegating):
     async def _attempt(self, request: Request, emit: Emit) -> Reply[Any]:
         if self._pricing.ready:
             return await self._exchange(request, emit)
-        async with anyio.create_task_group() as tasks:
+        async with task_group() as tasks:
             tasks.start_soon(self._pricing.load_in_thread, _PRICE_LIST_DELAY)
-            try:
-                return await self._exchange(request, emit)
-            except Exception as error:
-                failure = error  # raised outside the task group, which would wrap it
-            finally:
-                tasks.cancel_scope.cancel()
-        raise failure
+            reply = await self._exchange(request, emit)
+            tasks.cancel_scope.cancel()
+        return reply
 
     async def _exchange(self, request: Request, emit: Emit) -> Reply[Any]:
         if (client := self._endpoint.pool.client) is None:

@@ -1,4 +1,8 @@
-"""Server-sent events, from bytes. The SDKs' own readers cost several times as much for each event."""
+"""Server-sent events, from bytes.
+
+``httpx2.EventSource`` makes a streamed call over a tenth dearer. It also drops two things that compatible
+servers send: a last event with no blank line after it, and an ``error:`` field.
+"""
 
 from __future__ import annotations
 

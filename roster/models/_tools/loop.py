@@ -12,8 +12,9 @@ from .._call import note_effect
 from .._combinators.combinator import Bill, Combinator
 from .._errors import BadRequest, ModelError
 from .._types import Emit, Message, Model, Reply, Request, ToolCall
-from .steps import ReadyCall, add_message, prepare, reply_message, run_in_parallel, run_turns
+from .steps import ReadyCall, prepare, run_in_parallel, run_turns
 from .tool import Tool, by_name
+from .transcript import add_message, reply_message
 
 
 class TooManyTurns(ModelError):

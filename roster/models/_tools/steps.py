@@ -10,8 +10,9 @@ import attrs
 
 from .._emit import new_caller
 from .._errand import errand
-from .._types import Message, Reply, ToolCall
+from .._types import Message, ToolCall
 from .tool import Tool, invoke, parse_arguments
+from .transcript import open_calls, result_message
 
 C = TypeVar("C")
 
@@ -44,52 +45,6 @@ async def run_turns(steps: Steps, max_turns: int) -> Literal["completed", "too_m
             return "too_many_turns"
         else:
             await steps.model_step()
-
-
-def batch_start(messages: Sequence[Message]) -> int:
-    """The index of the last message that is not a tool's result."""
-    index = len(messages) - 1
-    while index > 0 and messages[index].role == "tool":
-        index -= 1
-    return index
-
-
-def open_calls(messages: Sequence[Message]) -> list[ToolCall]:
-    """The last batch's calls that have no result yet."""
-    if not messages:
-        return []
-    start = batch_start(messages)
-    done = {message.tool_call_id for message in messages[start + 1 :]}
-    return [call for call in messages[start].tool_calls if call.id not in done]
-
-
-def add_message(messages: list[Message], message: Message) -> None:
-    """Append a message. Results go in the order of their calls, so that timing never shapes a transcript."""
-    messages.append(message)
-    if message.role == "tool":
-        start = batch_start(messages)
-        order = {call.id: index for index, call in enumerate(messages[start].tool_calls)}
-        messages[start + 1 :] = sorted(
-            messages[start + 1 :], key=lambda result: order.get(result.tool_call_id or "", -1)
-        )
-
-
-def reply_message(reply: Reply[Any]) -> Message:
-    """The reply as the transcript keeps it."""
-    calls: dict[str, ToolCall] = {}
-    for call in reply.tool_calls:
-        # Some servers give every call the same id, or none.
-        unique = call.id or "call"
-        while unique in calls:
-            unique += f"_{len(calls)}"
-        calls[unique] = attrs.evolve(call, id=unique)
-    return Message(
-        "assistant", reply.text, tool_calls=tuple(calls.values()), provider_data=reply.provider_data
-    )
-
-
-def result_message(call: ToolCall, text: str, *, is_error: bool = False) -> Message:
-    return Message("tool", text, tool_call_id=call.id, is_error=is_error)
 
 
 def describe_error(error: BaseException) -> str:
