@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal
@@ -22,6 +22,19 @@ def connect(path: Path, *, patience: float = PATIENCE) -> sqlite3.Connection:
     with suppress(FileExistsError):  # transcripts are private, and SQLite would let anyone read them
         os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
     return sqlite3.connect(path, timeout=patience, isolation_level=None, check_same_thread=False)
+
+
+def prepare(db: sqlite3.Connection, format_table: str, version: int, schema: Iterable[str]) -> object:
+    """Make one part's tables unless the file has them, and return the version that the file names for it."""
+    if not has_table(db, format_table):
+        use_write_ahead_log(db)
+        with transaction(db):
+            if not has_table(db, format_table):  # another process may have been first
+                db.execute(f"CREATE TABLE {format_table} (version INTEGER NOT NULL)")
+                db.execute(f"INSERT INTO {format_table} VALUES (?)", (version,))
+                for statement in schema:
+                    db.execute(statement)
+    return db.execute(f"SELECT max(version) FROM {format_table}").fetchone()[0]
 
 
 def use_write_ahead_log(db: sqlite3.Connection) -> None:

@@ -1,13 +1,13 @@
 """Durable runs: model-and-tools loops that survive time limits, crashes and waits for people."""
 
+from .._base.exports import publish
 from ._advance import advance
-from ._errors import RunConflict, RunError, RunStoreError, UnknownRun, UnreadableRun
+from ._errors import RunConflict, RunError, UnknownRun, UnreadableRun
 from ._format import Pending
-from ._open import open_runs
-from ._plan import Retry, ask_user
-from ._runs import Runs, RunSummary
+from ._runs import Runs, RunSummary, open_runs
+from ._slice.options import Retry, ask_user
 from ._state import RunState
-from ._store import RunStore, StoredRun
+from ._stores.protocol import RunStore, RunStoreError, StoredRun
 from ._stream import RunEvent
 from ._ui_stream import UIMessageStream
 
@@ -30,3 +30,4 @@ __all__ = [
     "ask_user",
     "open_runs",
 ]
+publish(globals())

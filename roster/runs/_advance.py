@@ -8,11 +8,12 @@ from typing import Any
 from .._base.tasks import task_group
 from ..models import Message, Model
 from ..models._internal import by_name, describe_error, errand, resolved
-from ._errors import RunError, RunStoreError
-from ._plan import ONCE, Plan, Retry
-from ._recorder import Recorder
-from ._slice import Slice
+from ._errors import RunError
+from ._slice.options import ONCE, Retry, SliceOptions
+from ._slice.recorder import Recorder
+from ._slice.slice import Slice
 from ._state import RunState
+from ._stores.protocol import RunStoreError
 from ._stream import RunEvent
 
 
@@ -41,7 +42,7 @@ async def advance(
     """
     if not isinstance(state, RunState):
         raise TypeError(f"state must be a RunState (see RunState.from_json), not {type(state).__name__}")
-    plan = Plan(
+    options = SliceOptions(
         model=model,
         tools=by_name(tools),
         budget=budget,
@@ -54,7 +55,7 @@ async def advance(
         on_finish=on_finish,
         on_event=on_event,
     )
-    if not plan.has_work(state):
+    if not options.has_work(state):
         return state
 
     async def save(recorder: Recorder, _: Sequence[Message], events: Sequence[RunEvent], last: bool) -> None:
@@ -64,7 +65,7 @@ async def advance(
         except Exception as error:
             raise RunStoreError(f"on_save failed: {describe_error(error)}") from error
 
-    return await in_own_task(Slice(Recorder(state, save), plan).run)
+    return await in_own_task(Slice(Recorder(state, save), options).run)
 
 
 async def in_own_task(work: Callable[[], Awaitable[RunState]]) -> RunState:

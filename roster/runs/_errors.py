@@ -1,12 +1,5 @@
 """What can go wrong around a run. A run's own failure is a status, not an exception."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from ._state import RunState
-
 
 class RunError(Exception):
     """The operation does not fit the run as it stands, and nothing was changed. The base of the others."""
@@ -26,9 +19,3 @@ class RunConflict(RunError):
 
 class UnreadableRun(RunError):
     """The state is damaged, or a newer roster wrote it. It was left as it is."""
-
-
-class RunStoreError(RunError):
-    """The store cannot be opened, read or written. If a slice was under way, ``state`` is its latest."""
-
-    state: RunState | None = None

@@ -52,7 +52,7 @@ class Pending(_Stored):
     call_id: str
 
 
-class Answer(_Stored):
+class UserAnswer(_Stored):
     granted: bool
     text: str = ""
     #: Tells a write that was sent twice from a second person's answer.
@@ -64,7 +64,7 @@ class CallProgress(_Stored):
 
     cleared: bool = False  # needs no approval, or has it
     started: bool = False  # may have had effects
-    answer: Answer | None = None  # a denial or an input, which becomes its result
+    answer: UserAnswer | None = None  # a denial or an input, which becomes its result
 
 
 class Attempt(_Stored):
@@ -126,7 +126,7 @@ class Head(_Stored):
             return "running"
         return "awaiting_input" if all(ask.kind == "input" for ask in self.pending) else "awaiting_approval"
 
-    def take_answer(self, ask: Pending, answer: Answer) -> None:
+    def take_answer(self, ask: Pending, answer: UserAnswer) -> None:
         self.pending.remove(ask)
         if answer.granted and ask.kind != "input":
             self.calls[ask.call_id] = CallProgress(cleared=True)

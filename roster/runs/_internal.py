@@ -1,6 +1,6 @@
 """What sister packages may use of ``runs``, beside its public names."""
 
 from ._format import Status
-from ._open import sqlite_path
+from ._stores.urls import sqlite_path
 
 __all__ = ["Status", "sqlite_path"]

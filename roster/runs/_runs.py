@@ -4,37 +4,40 @@ from __future__ import annotations
 
 import json
 import math
+import os
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import asynccontextmanager, contextmanager
 from typing import Any, Literal, get_args
 
 import anyio
+import anyio.to_thread
 import attrs
 
 from ..models import Message, Model
 from ..models._internal import by_name
 from ._advance import in_own_task
-from ._claim import Claim, Threads, to_text
 from ._errors import RunConflict, RunError, UnknownRun, UnreadableRun
 from ._format import (
     ENDED,
     WAITING,
-    Answer,
     Head,
     Pending,
     Status,
+    UserAnswer,
     read_head,
     read_messages,
     reading,
     write_head,
     write_message,
 )
-from ._plan import ONCE, Plan, Retry
-from ._recorder import Recorder
-from ._slice import Slice
+from ._slice.options import ONCE, Retry, SliceOptions
+from ._slice.recorder import Recorder
+from ._slice.slice import Slice
 from ._state import RunState, answered, checked_id
-from ._store import RunStore, StoredRun
+from ._stores.claim import RunClaim, Threads, to_text
+from ._stores.protocol import RunStore, StoredRun
+from ._stores.urls import open_store
 from ._stream import RunEvent
 
 _PAGE = 1000
@@ -54,6 +57,28 @@ class RunSummary:
     pending: tuple[Pending, ...] = ()
     error: str | None = None
     updated: float | None = None
+
+
+@asynccontextmanager
+async def open_runs(store: str | RunStore | None = None, *, claim_ttl: float = 5.0) -> AsyncIterator[Runs]:
+    """Open ``sqlite:///file``, ``valkey://host:port/0`` or your own ``RunStore``.
+
+    The default is the SQLite file that ``roster runs`` reads, in the user's state folder.
+    A dead worker's claim lapses after ``claim_ttl`` seconds.
+    """
+    if not 0 < claim_ttl < math.inf:
+        raise ValueError(f"claim_ttl must be a positive number of seconds, not {claim_ttl!r}")
+    if isinstance(store, os.PathLike):
+        raise TypeError(f"a store is a URL: write 'sqlite:///{os.fspath(store)}'")
+    if store is not None and not isinstance(store, str):
+        yield Runs(store, claim_ttl)
+        return
+    opened = await anyio.to_thread.run_sync(open_store, store)
+    try:
+        yield Runs(opened, claim_ttl)
+    finally:
+        with anyio.CancelScope(shield=True):
+            await anyio.to_thread.run_sync(opened.close)
 
 
 class Runs:
@@ -95,11 +120,11 @@ class Runs:
         on_finish: Callable[[RunState], object] | None = None,
         on_event: Callable[[RunEvent], object] | None = None,
     ) -> RunState:
-        """Claim the run and run one slice, saving as it goes; see ``roster.runs.advance``.
+        """RunClaim the run and run one slice, saving as it goes; see ``roster.runs.advance``.
 
         Raises ``RunConflict``, before anything runs, while another worker has the run.
         """
-        plan = Plan(
+        options = SliceOptions(
             model=model,
             tools=by_name(tools),
             budget=budget,
@@ -113,7 +138,7 @@ class Runs:
             on_event=on_event,
         )
         state, revision = await self._load(run_id)
-        if not plan.has_work(state):
+        if not options.has_work(state):
             return state
 
         claim = self._claim(run_id, revision)
@@ -129,7 +154,7 @@ class Runs:
 
         async def work() -> RunState:
             async with claim.held(recorder.stop):
-                return await Slice(recorder, plan).run()
+                return await Slice(recorder, options).run()
 
         state = await in_own_task(work)
         if state.pending and (stored := await self._threads(self._store.load, run_id, messages=False)):
@@ -193,8 +218,8 @@ class Runs:
 
         return sorted(await self._threads(summaries), key=lambda run: (-(run.updated or math.inf), run.id))
 
-    def _claim(self, run_id: str, revision: int) -> Claim:
-        return Claim(self._store, self._threads, run_id, revision, self._claim_ttl)
+    def _claim(self, run_id: str, revision: int) -> RunClaim:
+        return RunClaim(self._store, self._threads, run_id, revision, self._claim_ttl)
 
     async def _stored(self, run_id: str, *, messages: bool) -> StoredRun:
         stored = await self._threads(self._store.load, checked_id(run_id), messages=messages)
@@ -282,7 +307,7 @@ def _head(run_id: str, stored: StoredRun) -> Head:
 def _take_answers(head: Head, stored: StoredRun) -> None:
     with reading(f"run {head.id}"):
         for ask in [ask for ask in head.pending if ask.id in stored.answers]:
-            head.take_answer(ask, Answer.model_validate(json.loads(stored.answers[ask.id]), strict=True))
+            head.take_answer(ask, UserAnswer.model_validate(json.loads(stored.answers[ask.id]), strict=True))
 
 
 def _summary(store: RunStore, run_id: str) -> RunSummary | None:

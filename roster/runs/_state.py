@@ -15,11 +15,11 @@ from ..models._internal import add_message, open_calls, result_message
 from ._errors import RunError, UnreadableRun
 from ._format import (
     ENDED,
-    Answer,
     Head,
     Outcome,
     Pending,
     Status,
+    UserAnswer,
     read_head,
     read_messages,
     write_head,
@@ -167,14 +167,14 @@ def checked_id(run_id: str) -> str:
 
 def answered(
     state: RunState, pending_id: str, *, approval: bool | None, text: str = ""
-) -> tuple[RunState, Answer]:
+) -> tuple[RunState, UserAnswer]:
     """Approve, deny, or with ``approval=None`` give input. Returns the next state and the answer."""
     ask = _find(state, pending_id)
     if approval and ask.kind == "input":
         raise RunError(f"{pending_id} of run {state.id} asks for input: answer or deny it")
     if approval is None and ask.kind != "input":
         raise RunError(f"{pending_id} of run {state.id} asks for approval: approve or deny it")
-    answer = Answer(granted=approval is not False, text=text, nonce=uuid.uuid4().hex)
+    answer = UserAnswer(granted=approval is not False, text=text, nonce=uuid.uuid4().hex)
     head = state._head.model_copy(deep=True)
     head.take_answer(ask, answer)
     return RunState(head, state.messages), answer

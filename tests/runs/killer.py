@@ -22,7 +22,7 @@ import valkey  # noqa: F401
 
 from roster.models import idempotency_key, tool
 from roster.runs import RunConflict, open_runs
-from roster.runs._open import open_store
+from roster.runs._stores.urls import open_store
 from tests.runs.script import by_turn, call
 
 CLAIM_TTL = 2.0

@@ -4,7 +4,7 @@ import anyio
 import pytest
 
 from roster.runs import Runs
-from roster.runs._open import open_store
+from roster.runs._stores.urls import open_store
 from roster.testing import ScriptedModel
 from tests.support.clock import anyio_backend  # noqa: F401
 

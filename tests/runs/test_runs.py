@@ -10,10 +10,10 @@ from pathlib import Path
 import anyio
 import pytest
 
-from roster.config._paths import store_url
+from roster.config._files import store_url
 from roster.models import Outage, tool
 from roster.runs import RunConflict, RunError, RunStoreError, UnknownRun, UnreadableRun, ask_user, open_runs
-from roster.runs._open import open_store
+from roster.runs._stores.urls import open_store
 from roster.testing import ScriptedModel
 from tests.runs.script import by_turn, call, check_stream, results
 from tests.support.valkey import ValkeyServer
@@ -385,7 +385,7 @@ async def test_a_lost_reply_from_the_server_repeats_nothing(valkey_url, tools, m
         return reply
 
     monkeypatch.setattr(valkey.Valkey, "evalsha", lose_each_first_reply)
-    monkeypatch.setattr("roster.runs._valkey._RETRY_DELAYS", (0,))
+    monkeypatch.setattr("roster.runs._stores.valkey._RETRIES", 1)
     model = by_turn(call("deploy", target="eu"), "Done")
     async with open_runs(valkey_url) as runs:
         await runs.create("Ship", id="r1")
@@ -399,7 +399,7 @@ async def test_a_lost_reply_from_the_server_repeats_nothing(valkey_url, tools, m
 async def test_a_server_that_goes_away_stops_the_slice_and_no_error_shows_the_password(
     tmp_path, tools, monkeypatch
 ):
-    monkeypatch.setattr("roster.runs._valkey._RETRY_DELAYS", (0,))
+    monkeypatch.setattr("roster.runs._stores.valkey._RETRIES", 1)
     with ValkeyServer(tmp_path, password="hunter2") as server:
         with pytest.raises(RunStoreError, match="password") as refused:
             async with open_runs(server.url.replace("hunter2", "hunter2x")):

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from roster.runs import StoredRun
-from roster.runs._open import open_store
+from roster.runs._stores.urls import open_store
 
 
 @pytest.fixture

@@ -82,7 +82,7 @@ class Host:
             anyio.move_on_after(at - 0.5 if cut == "cancel" else None),
             pytest.MonkeyPatch.context() as patch,
         ):
-            patch.setattr("roster.runs._slice.MAX_CUTS", 99)
+            patch.setattr("roster.runs._slice.slice.MAX_CUTS", 99)
             try:
                 await advance(
                     self.state,

@@ -1,15 +1,23 @@
-"""A store whose limits and pauses outlive the process, and reach the others that use the file."""
+"""A store whose limits and pauses outlive the process, and reach the others that use the same SQLite file.
+
+Slots and waiters stay in this process's own ledger. A change to a lasting exclusion is applied at once and
+written behind, on a thread, so a locked file holds up no lease. Others' changes are read just before they
+could matter, which costs one ``PRAGMA`` while nothing has changed.
+"""
 
 from __future__ import annotations
 
 import sqlite3
 import time
 from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
 
 import anyio
 import attrs
 from anyio.abc import TaskStatus
 
+from ..._base import sqlite
 from ..._base.errors import ConfigError
 from .._events import StoreRestored, StoreUnavailable
 from .._ledger.commands import Command, Exclude, Join, Note, Resume
@@ -17,11 +25,23 @@ from .._ledger.records import Claim, Decision
 from .._ledger.standing import LASTING, end_of
 from .._snapshot import Exclusion
 from .memory import Client, Store
-from .sqlite_file import ExclusionFile, Rows, is_busy
 
+VERSION = 1
 _POLL = 1.0
 # The file's times are the wall clock's and the ledger's are not, so one time never converts twice alike.
 _SAME_TIME = 0.05
+
+_SCHEMA = (
+    "CREATE TABLE IF NOT EXISTS exclusions"
+    " (key TEXT NOT NULL, kind TEXT NOT NULL, reason TEXT NOT NULL, until REAL, PRIMARY KEY (key, kind))",
+)
+_LENGTHEN = """
+    INSERT INTO exclusions VALUES (?, ?, ?, ?) ON CONFLICT (key, kind) DO UPDATE
+    SET reason = excluded.reason, until = excluded.until
+    WHERE until IS NOT NULL AND (excluded.until IS NULL OR excluded.until > until)
+"""
+
+Rows = dict[tuple[str, str], Exclusion]
 
 
 class SqliteStore(Store):
@@ -133,7 +153,7 @@ class SqliteStore(Store):
         try:
             rows = self._file.read_if_changed(again=again or self._is_unreadable)
         except sqlite3.Error as error:  # The next lease looks again.
-            if not is_busy(error) and not self.problem:
+            if not sqlite.is_busy(error) and not self.problem:
                 self._is_unreadable, self.problem = True, f"cannot read the store {self._path}: {error}"
                 self.client.bus.publish(StoreUnavailable(reason=f"cannot read {self._path}: {error}"))
             return
@@ -157,6 +177,73 @@ class SqliteStore(Store):
             if row := self._rows.get((key, kind)):
                 until = None if row.until is None else row.until - self.epoch_time(0.0)
                 self.ledger.recall(key, attrs.evolve(row, until=until), tolerance=_SAME_TIME)
+
+
+class ExclusionFile:
+    """Opening and writing may block, so they belong on a thread. Reading never waits for a writer."""
+
+    def __init__(self, path: str) -> None:
+        self.path = Path(path).expanduser().absolute()
+        self._seen: int | None = None
+        try:
+            with closing(self._connect()) as db:
+                _check_version(sqlite.prepare(db, "exclusions_format", VERSION, _SCHEMA))
+                _read(db)
+            self._reader = sqlite.connect(self.path, patience=0)
+        except (OSError, ValueError, sqlite3.Error) as error:
+            advice = "; the file is damaged, so move it away to start afresh" if _is_damage(error) else ""
+            raise ConfigError(f"cannot use {self.path} as the store: {error}{advice}") from None
+
+    def read_if_changed(self, *, again: bool = False) -> Rows | None:
+        """The exclusions in force, with times since the epoch, unless nothing was written since last time."""
+        (version,) = self._reader.execute("PRAGMA data_version").fetchone()
+        if version == self._seen and not again:
+            return None
+        rows = _read(self._reader)
+        self._seen = version
+        return rows
+
+    def write(self, changes: list[tuple[str, Exclusion | None]]) -> None:
+        """Lengthen each key's exclusion, or with ``None`` clear them all."""
+        with closing(self._connect()) as db, sqlite.transaction(db):
+            db.execute("DELETE FROM exclusions WHERE until < ?", (time.time(),))
+            for key, out in changes:
+                if out is None:
+                    db.execute("DELETE FROM exclusions WHERE key = ?", (_text(key),))
+                else:
+                    db.execute(_LENGTHEN, (_text(key), out.kind, _text(out.reason), out.until))
+
+    def close(self) -> None:
+        self._reader.close()
+
+    def _connect(self) -> sqlite3.Connection:
+        return sqlite.connect(self.path, patience=sqlite.PATIENCE)
+
+
+def _check_version(version: object) -> None:
+    if not isinstance(version, int):
+        raise sqlite3.DatabaseError("it names no format")
+    if version != VERSION:
+        raise ValueError(f"it has format {version}, and this roster reads {VERSION}; upgrade roster")
+
+
+def _read(db: sqlite3.Connection) -> Rows:
+    query = "SELECT key, kind, reason, until FROM exclusions WHERE until IS NULL OR until > ?"
+    rows = {}
+    for key, kind, reason, until in db.execute(query, (time.time(),)).fetchall():
+        if not (isinstance(reason, str) and isinstance(until, float | None)):
+            raise sqlite3.DatabaseError(f"the row of {key!r} has no proper reason or time")
+        rows[key, kind] = Exclusion(kind=kind, reason=reason, until=until)
+    return rows
+
+
+def _is_damage(error: Exception) -> bool:
+    """As opposed to a file that is locked, read-only or out of reach. A missing table is a plain error."""
+    return type(error) is sqlite3.DatabaseError or getattr(error, "sqlite_errorname", "") == "SQLITE_ERROR"
+
+
+def _text(value: str) -> str:
+    return value.encode(errors="replace").decode()
 
 
 SqliteDesk = SqliteStore

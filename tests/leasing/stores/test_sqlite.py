@@ -229,7 +229,7 @@ async def test_kill_9_in_the_middle_of_writing_loses_nothing_that_was_confirmed(
 async def test_while_the_file_is_locked_leases_go_on_and_a_pause_is_stored_afterwards(
     store, file, monkeypatch
 ):
-    monkeypatch.setattr("roster.leasing._stores.sqlite_file._BUSY_PATIENCE", 0.01)
+    monkeypatch.setattr("roster._base.sqlite.PATIENCE", 0.01)
     monkeypatch.setattr("roster.leasing._stores.sqlite._POLL", 0.01)
     async with staged(executor("a"), executor("b"), store=store) as s:
         with closing(sqlite3.connect(file, isolation_level=None)) as other:

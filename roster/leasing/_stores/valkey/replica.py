@@ -1,7 +1,19 @@
 """One process's copy of a shared ledger. No I/O: equal entries in equal order give equal copies.
 
-It adds to the ledger only what sharing needs: which processes are alive, and a gate that keeps new leases
-back after the server has restarted, until the old ones have been claimed again.
+An entry is one process's batch of commands, stamped with the server's time. Each copy does the same three
+things with it: ``pass_time`` up to that stamp, decide whether it ``accepts`` the entry, and ``apply`` its
+commands. So there is no leader and no vote, and nothing here may depend on which process is running it.
+
+To the ledger's own commands, sharing adds these:
+
+``hello``    A process states all that it has and wants, and the books are made to agree. It is now a member.
+``mark``     Only what every entry does: it moves time on, and renews its member for ``ttl`` seconds.
+``bye``      A member leaves, with its executors, leases and waits. One that is not renewed *lapses* likewise.
+``restart``  The server is new, or has forgotten something. All members are struck off and *awaited*.
+
+While anyone is awaited the gate is closed: leases that are still in force may be missing from the books, so
+requests are *deferred*, and nothing is granted. Each ``hello`` claims its leases again and names the other
+members that it knew. The gate opens once all of those have said ``hello``, or would have lapsed.
 """
 
 from __future__ import annotations

@@ -1,8 +1,20 @@
-"""A store whose ledger is one of many copies, all fed by one stream on a Valkey server.
+"""A store whose ledger is one of many copies, all fed by one log on a Valkey server.
 
-Nothing is decided here: a request is written to the stream, and is answered when it is read back. The
-client is the synchronous one, on threads, because it works alike under asyncio and trio and no cancellation
-can leave a connection half used.
+Nothing is decided here: a request is written to the log, and is answered when it is read back. A process is
+in one of four states.
+
+=========== ============================================================ ==================================
+attaching   reads the checkpoint and the entries since                   requests wait
+greeting    has written its ``hello``, and not yet read it back          requests are written, and wait
+in step     applies each entry as it comes                               requests are answered
+away        the server has failed it (``problem`` says how)              requests wait, and are told why
+=========== ============================================================ ==================================
+
+Any error, or any gap in the entries' numbers, ends the session, and the next begins by attaching. Leases in
+force go on through all of this, until ``lease_ttl`` has nearly passed since the last entry that came back.
+
+The client is the synchronous one, on threads, because it works alike under asyncio and trio and no
+cancellation can leave a connection half used.
 """
 
 from __future__ import annotations
@@ -29,10 +41,8 @@ from ..._ledger.commands import Command
 from ..._ledger.records import Claim, Decision, Excluded, Refused, Resumed, Waiting
 from ..memory import Client, Store
 from . import wire
-from .account import Account
-from .link import Link
-from .log import Entry, Log, OutOfStep
-from .outbox import Item, Outbox
+from .account import Account, Item, Outbox
+from .log import Entry, Link, Log, OutOfStep
 from .relay import Relay, encode
 from .replica import Replica
 

@@ -7,6 +7,15 @@ from typing import Protocol
 
 import attrs
 
+from .._errors import RunError
+from .._state import RunState
+
+
+class RunStoreError(RunError):
+    """The store cannot be opened, read or written. If a slice was under way, ``state`` is its latest."""
+
+    state: RunState | None = None
+
 
 @attrs.frozen
 class StoredRun:

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import random
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import anyio
 import attrs
 
-from ..models import AuthenticationFailed, BadRequest, BudgetExceeded, Model, Refused, Tool, tool
-from ..models._internal import open_calls
-from ._format import ENDED, WAITING
-from ._state import RunState
-from ._stream import RunEvent
+from ..._base.backoff import backoff
+from ...models import AuthenticationFailed, BadRequest, BudgetExceeded, Model, Refused, Tool, tool
+from ...models._internal import open_calls
+from .._format import ENDED, WAITING
+from .._state import RunState
+from .._stream import RunEvent
 
 _LONGEST_DELAY = 30.0
 _NEVER_RETRIED = (AuthenticationFailed, BadRequest, BudgetExceeded, Refused)
@@ -41,8 +41,7 @@ def retry_delay(policy: Retry, error: Exception, failures: int) -> float | None:
         return None
     if isinstance(named := getattr(error, "retry_after", None), int | float) and named > 0:
         return named
-    longest = max(policy.backoff, _LONGEST_DELAY)
-    return min(policy.backoff * 2.0 ** min(failures - 1, 16), longest) * random.uniform(0.5, 1)
+    return backoff(failures, first=policy.backoff, longest=_LONGEST_DELAY, jitter=True)
 
 
 @tool(approval=True)  # so that `tool_loop`, which cannot wait for a person, refuses it
@@ -52,7 +51,7 @@ def ask_user(question: str) -> str:
 
 
 @attrs.frozen(kw_only=True)
-class Plan:
+class SliceOptions:
     model: Model = attrs.field(validator=attrs.validators.is_callable())
     tools: Mapping[str, Tool[..., Any]]
     budget: float = attrs.field(validator=attrs.validators.gt(0))
@@ -71,7 +70,7 @@ class Plan:
         return self.began + self.budget
 
     def has_work(self, state: RunState) -> bool:
-        """Whether a slice would change anything. A tool that the run needs and the plan lacks is an error."""
+        """Whether a slice would change anything. A missing tool that the run needs is an error."""
         if state.status in ENDED:
             return False
         asked = {ask.call_id for ask in state.pending}

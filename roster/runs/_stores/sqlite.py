@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-import os
 import sqlite3
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Literal
 
-from ._errors import RunStoreError
-from ._format import VERSION, check_version
-from ._store import StoredRun
+from ..._base import sqlite
+from .._format import VERSION, check_version
+from .protocol import RunStoreError, StoredRun
 
-_BUSY_SECONDS = 10.0
 _SCHEMA = (
-    "CREATE TABLE run_format (version INTEGER NOT NULL)",
-    f"INSERT INTO run_format VALUES ({VERSION})",
     """CREATE TABLE runs (
         id TEXT PRIMARY KEY, revision INTEGER NOT NULL, worker TEXT, expires REAL NOT NULL, saved_by TEXT,
         head TEXT NOT NULL)""",
@@ -27,21 +24,19 @@ _SCHEMA = (
 )
 
 
-class SqliteStore:
+class SqliteRunStore:
     """A ``RunStore``, which documents the methods."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
         self._lock = threading.Lock()
         with self._explaining():
-            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with suppress(FileExistsError):  # transcripts are private, and SQLite would let anyone read them
-                os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
-            self._db = sqlite3.connect(
-                path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
-            )
+            self._db = sqlite.connect(path)
         try:
-            self._prepare()
+            with self._explaining():
+                self._db.execute("PRAGMA synchronous = FULL")  # a tool's result must outlast a power cut too
+                version = sqlite.prepare(self._db, "run_format", VERSION, _SCHEMA)
+            check_version(version, f"the run store {path}")
         except BaseException:
             self._db.close()
             raise
@@ -144,41 +139,9 @@ class SqliteStore:
         query = f"SELECT body FROM {table} WHERE run = ? AND number > ? ORDER BY number LIMIT ?"
         return [body for (body,) in self._db.execute(query, (run_id, after, limit))]
 
-    def _prepare(self) -> None:
-        with self._explaining():
-            self._db.execute("PRAGMA synchronous = FULL")  # a tool's result must outlast a power cut too
-        with self._transaction("DEFERRED"):
-            if self._has_tables():
-                return
-        self._use_write_ahead_log()
-        with self._transaction("IMMEDIATE") as db:
-            if not self._has_tables():
-                for statement in _SCHEMA:
-                    db.execute(statement)
-
-    def _has_tables(self) -> bool:
-        if not self._db.execute("SELECT 1 FROM sqlite_master WHERE name = 'run_format'").fetchone():
-            return False
-        (version,) = self._db.execute("SELECT max(version) FROM run_format").fetchone()
-        check_version(version, f"the run store {self._path}")
-        return True
-
-    def _use_write_ahead_log(self) -> None:
-        deadline = time.monotonic() + _BUSY_SECONDS
-        with self._explaining():
-            while True:
-                try:
-                    self._db.execute("PRAGMA journal_mode = WAL")
-                    return
-                except sqlite3.OperationalError as error:  # SQLite's own wait does not cover this switch
-                    if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                        raise
-                    time.sleep(0.01)
-
     @contextmanager
-    def _transaction(self, kind: str) -> Iterator[sqlite3.Connection]:
-        with self._lock, self._explaining(), self._db:
-            self._db.execute(f"BEGIN {kind}")
+    def _transaction(self, kind: Literal["IMMEDIATE", "DEFERRED"]) -> Iterator[sqlite3.Connection]:
+        with self._lock, self._explaining(), sqlite.transaction(self._db, kind):
             yield self._db
 
     @contextmanager

@@ -8,17 +8,17 @@ from typing import Any, Literal
 
 import attrs
 
-from ..models import Message, Tool, ToolCall
-from ..models._internal import ReadyCall, batch_start, prepare, result_message
-from ._format import Answer, CallProgress, Pending
-from ._plan import ask_user
-from ._recorder import Recorder
-from ._state import question_id
-from ._stream import EventType, Stream
+from ...models import Message, Tool, ToolCall
+from ...models._internal import ReadyCall, batch_start, prepare, result_message
+from .._format import CallProgress, Pending, UserAnswer
+from .._state import question_id
+from .._stream import EventType, Stream
+from .options import ask_user
+from .recorder import Recorder
 
 
 @attrs.frozen
-class Batch:
+class ToolBatch:
     recorder: Recorder
     stream: Stream
     tools: Mapping[str, Tool[..., Any]]
@@ -78,7 +78,7 @@ class Batch:
         event: EventType = "input_request" if kind == "input" else "approval_request"
         self.stream.put_for_call(event, call, pending_id=ask.id, text=question)
 
-    def _pass_on(self, call: ToolCall, answer: Answer, *, cut_off: bool) -> None:
+    def _pass_on(self, call: ToolCall, answer: UserAnswer, *, cut_off: bool) -> None:
         if answer.granted:
             return self._settle(call, result_message(call, answer.text))
         text = "The user denied this call."

@@ -10,12 +10,12 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .._base.valkey import connect, without_password
-from ._errors import RunStoreError
-from ._format import VERSION, check_version, reading
-from ._store import StoredRun
+from ..._base.backoff import backoff
+from ..._base.valkey import connect, without_password
+from .._format import VERSION, check_version, reading
+from .protocol import RunStoreError, StoredRun
 
-_RETRY_DELAYS = (0.05, 0.2, 0.5)
+_RETRIES = 3
 
 _PRELUDE = """
 local run, messages, events, answers, index = unpack(KEYS)
@@ -81,7 +81,7 @@ _SCRIPTS = {
 }
 
 
-class ValkeyStore:
+class ValkeyRunStore:
     """A ``RunStore``, which documents the methods."""
 
     def __init__(self, url: str) -> None:
@@ -162,13 +162,13 @@ class ValkeyStore:
         from valkey import exceptions
 
         try:
-            for delay in _RETRY_DELAYS:
+            for failures in range(1, _RETRIES + 1):
                 try:
                     return command(*arguments)
                 except exceptions.AuthenticationError:  # a kind of ConnectionError
                     raise
                 except (exceptions.ConnectionError, exceptions.TimeoutError):
-                    time.sleep(delay)
+                    time.sleep(backoff(failures, first=0.1, longest=0.5))
             return command(*arguments)
         except (exceptions.ValkeyError, OSError) as error:
             raise RunStoreError(f"{self._name} cannot be used: {error}") from error

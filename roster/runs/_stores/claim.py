@@ -13,13 +13,13 @@ import anyio
 import anyio.to_thread
 import attrs
 
-from .._base.tasks import task_group
-from ..models import Message
-from ..models._internal import describe_error
-from ._errors import RunConflict, RunError, RunStoreError
-from ._format import Head, write_head, write_message
-from ._store import RunStore
-from ._stream import RunEvent
+from ..._base.tasks import task_group
+from ...models import Message
+from ...models._internal import describe_error
+from .._errors import RunConflict, RunError
+from .._format import Head, write_head, write_message
+from .._stream import RunEvent
+from .protocol import RunStore, RunStoreError
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -50,7 +50,7 @@ class Threads:
 
 
 @attrs.define
-class Claim:
+class RunClaim:
     store: RunStore
     threads: Threads
     run_id: str

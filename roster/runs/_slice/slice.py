@@ -14,10 +14,10 @@ from collections.abc import Awaitable, Callable, Sequence
 import anyio
 import attrs
 
-from .._base.scope import NO_SETTINGS, Settings, scope
-from .._base.tasks import task_group
-from ..models import Chunk, Message, ModelError, Reply, Request, ToolCall
-from ..models._internal import (
+from ..._base.scope import NO_SETTINGS, Settings, scope
+from ..._base.tasks import task_group
+from ...models import Chunk, Message, ModelError, Reply, Request, ToolCall
+from ...models._internal import (
     CutShort,
     Tally,
     answer,
@@ -29,14 +29,15 @@ from ..models._internal import (
     run_in_parallel,
     run_turns,
 )
-from ._batch import Batch
-from ._errors import RunError, RunStoreError
-from ._format import ENDED, CallProgress, Outcome, Status, write_message
-from ._plan import Plan, Retry, retry_delay
-from ._recorder import Recorder
-from ._run_scope import RunScope
-from ._state import RunState
-from ._stream import Stream
+from .._errors import RunError
+from .._format import ENDED, CallProgress, Outcome, Status, write_message
+from .._run_scope import RunScope
+from .._state import RunState
+from .._stores.protocol import RunStoreError
+from .._stream import Stream
+from .options import Retry, SliceOptions, retry_delay
+from .recorder import Recorder
+from .tool_batch import ToolBatch
 
 #: Slices in a row without progress after which a step is given up: cut by the budget, or never ended.
 MAX_CUTS = 3
@@ -64,13 +65,13 @@ class _Failed(Exception):
 
 
 class Slice:
-    def __init__(self, recorder: Recorder, plan: Plan) -> None:
+    def __init__(self, recorder: Recorder, options: SliceOptions) -> None:
         self._recorder = recorder
-        self._plan = plan
+        self._options = options
         self._head = recorder.head
         self._stream = Stream(self._head, recorder.add_event)
-        self._batch = Batch(recorder, self._stream, plan.tools, self._keep)
-        self._scope = RunScope(self._head, plan.model)
+        self._batch = ToolBatch(recorder, self._stream, options.tools, self._keep)
+        self._scope = RunScope(self._head, options.model)
         self._settings = NO_SETTINGS
         self._steps = 0
         self._model_call: Tally | None = None
@@ -87,10 +88,10 @@ class Slice:
     async def run(self) -> RunState:
         """Must run in a task of its own, where a native cancellation cannot break its shields."""
         async with task_group() as tasks:
-            tasks.start_soon(self._recorder.deliver, self._plan.on_event)
+            tasks.start_soon(self._recorder.deliver, self._options.on_event)
             await self._work_and_save()
             self._recorder.end_delivery()
-            tasks.cancel_scope.deadline = max(self._plan.deadline, anyio.current_time() + _DELIVERY_GRACE)
+            tasks.cancel_scope.deadline = max(self._options.deadline, anyio.current_time() + _DELIVERY_GRACE)
         state = self._recorder.state()
         if failure := self._recorder.failure:
             if state.error:
@@ -133,7 +134,7 @@ class Slice:
         await self._recorder.commit()
         if head.outcome is None:
             try:
-                head.outcome = await run_turns(self, self._plan.max_turns)
+                head.outcome = await run_turns(self, self._options.max_turns)
                 over = f"the model was still calling tools after {head.turns} turns"
                 head.error = None if head.outcome == "completed" else over
             except _Failed as failure:
@@ -142,10 +143,10 @@ class Slice:
         await self._close()
 
     async def model_step(self) -> None:
-        await self._step("model_step_failed", self._plan.model_retry, self._ask_model)
+        await self._step("model_step_failed", self._options.model_retry, self._ask_model)
 
     async def tool_batch(self, calls: Sequence[ToolCall]) -> None:
-        await self._step("tool_batch_failed", self._plan.tool_retry, self._run_tools)
+        await self._step("tool_batch_failed", self._options.tool_retry, self._run_tools)
         if self._head.pending:
             raise _Paused(self._head.waiting_status())
 
@@ -164,16 +165,16 @@ class Slice:
         self._model_call = None
         self._head.turns += 1
         self._head.calls = {
-            call.id: CallProgress() for call in message.tool_calls if call.name in self._plan.tools
+            call.id: CallProgress() for call in message.tool_calls if call.name in self._options.tools
         }
         self._stream.end_attempt(attempt, message)
 
     async def _call_model(self, emit: Callable[[Chunk], Awaitable[None]]) -> Reply:
-        specs = tuple(tool.spec for tool in self._plan.tools.values())
+        specs = tuple(tool.spec for tool in self._options.tools.values())
         request = Request(tuple(self.messages), tools=specs, settings=self._settings)
         try:
             with scope(prefer=self._head.executor), counting(math.inf) as self._model_call:
-                reply = await answer(self._plan.model, request, emit)
+                reply = await answer(self._options.model, request, emit)
         except ModelError as error:
             self._head.spend(error.usage)
             self._scope.note()
@@ -187,7 +188,7 @@ class Slice:
 
     async def _run_tools(self) -> None:
         ready = self._batch.triage(open_calls(self.messages))
-        late = self._progressed and anyio.current_time() > self._plan.began + _LATE * self._plan.budget
+        late = self._progressed and anyio.current_time() > self._options.began + _LATE * self._options.budget
         if late and not all(call.tool.repeatable for call in ready):
             raise _Paused("timed_out")
         await run_in_parallel(ready, self._batch.run)
@@ -200,21 +201,20 @@ class Slice:
             self._head.failures, self._head.error = 0, None
 
     async def _step(self, outcome: Outcome, policy: Retry, attempt: Callable[[], Awaitable[None]]) -> None:
-        if self._steps == self._plan.max_steps:
+        if self._steps == self._options.max_steps:
             raise _Paused("running")
-        if self._progressed and anyio.current_time() >= self._plan.deadline:
+        if self._progressed and anyio.current_time() >= self._options.deadline:
             raise _Paused("timed_out")
         self._steps += 1
-        if await self._attempts(outcome, policy, attempt, self._plan.deadline):
+        if await self._attempts(outcome, policy, attempt, self._options.deadline):
             return
         self._stream.abandon_attempt("the slice ran out of time")
         self._refuse_to_repeat(outcome, "the slice ran out of time")
         self._head.cuts += not self._progressed
         if self._head.cuts < MAX_CUTS:
             raise _Paused("timed_out")
-        text = (
-            f"{_STEP_NAMES[outcome]} did not fit the budget of {self._plan.budget:g} s in {MAX_CUTS} slices"
-        )
+        budget = self._options.budget
+        text = f"{_STEP_NAMES[outcome]} did not fit the budget of {budget:g} s in {MAX_CUTS} slices"
         raise _Failed(outcome, f"{self._head.error}; then {text}" if self._head.error else text)
 
     async def _attempts(
@@ -255,10 +255,10 @@ class Slice:
 
     async def _close(self) -> None:
         head = self._head
-        if self._plan.on_finish:
+        if self._options.on_finish:
             await self._recorder.commit()
             try:
-                await self._attempts("close_failed", self._plan.close_retry, self._call_hook, math.inf)
+                await self._attempts("close_failed", self._options.close_retry, self._call_hook, math.inf)
             except _Failed as failure:
                 if head.outcome == "completed":
                     head.outcome, head.error = failure.outcome, failure.text
@@ -268,11 +268,11 @@ class Slice:
         self._stream.finish()
 
     async def _call_hook(self) -> None:
-        assert self._plan.on_finish
+        assert self._options.on_finish
         ended = self._recorder.state()
         ended._head.status = "finished" if self._head.outcome == "completed" else "failed"
         # Neither the budget nor a cancellation cuts it, or the next slice would have to call it again.
-        with anyio.move_on_after(self._plan.close_timeout, shield=True) as limit:
-            await resolved(self._plan.on_finish(ended))
+        with anyio.move_on_after(self._options.close_timeout, shield=True) as limit:
+            await resolved(self._options.on_finish(ended))
         if limit.cancelled_caught:
-            raise TimeoutError(f"the finish hook did not end within {self._plan.close_timeout:g} s")
+            raise TimeoutError(f"the finish hook did not end within {self._options.close_timeout:g} s")

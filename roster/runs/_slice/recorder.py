@@ -14,11 +14,11 @@ from typing import TypeAlias
 import anyio
 import anyio.lowlevel
 
-from ..models import Message
-from ..models._internal import add_message, resolved
-from ._errors import RunError
-from ._state import RunState
-from ._stream import RunEvent
+from ...models import Message
+from ...models._internal import add_message, resolved
+from .._errors import RunError
+from .._state import RunState
+from .._stream import RunEvent
 
 _MOST_UNSAVED_EVENTS = 256
 

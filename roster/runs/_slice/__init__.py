@@ -1,0 +1,1 @@
+"""One slice of a run: its options, its steps, and the saves between them."""
