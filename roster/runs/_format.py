@@ -14,7 +14,7 @@ from pydantic import BaseModel, ConfigDict, NonNegativeInt, ValidationError
 
 from .._base.scope import Scope
 from ..models import Message, ToolCall, Usage
-from ..models._internal import add_message, open_calls
+from ..models._internal import transcript
 from ._errors import UnreadableRun
 
 VERSION = 1
@@ -204,9 +204,9 @@ def read_messages(records: Iterable[object], head: Head, name: str) -> tuple[Mes
         for record in records:
             stored = _StoredMessage.model_validate(record, strict=True)
             calls = tuple(ToolCall(**dict(call)) for call in stored.tool_calls)
-            add_message(messages, attrs.evolve(Message(**dict(stored)), tool_calls=calls))
+            transcript.add_message(messages, attrs.evolve(Message(**dict(stored)), tool_calls=calls))
         if len(messages) != head.length or not messages:
             raise ValueError(f"it has {len(messages)} of its {head.length} messages")
-        if head.calls.keys() - {call.id for call in open_calls(messages)}:
+        if head.calls.keys() - {call.id for call in transcript.open_calls(messages)}:
             raise ValueError("it waits for a tool call that is not in its messages")
     return tuple(messages)

@@ -14,6 +14,7 @@ import attrs
 
 from .._base.scope import Scope, current_scope, scope
 from ..models import Model, Reply
+from ..models._internal import info_of, made_of
 from ._format import Head
 
 
@@ -27,7 +28,7 @@ def remember(head: Head, given: Scope) -> None:
 class RunScope:
     def __init__(self, head: Head, model: Model) -> None:
         self._head = head
-        self._own_roles = _roles(model)
+        self._own_roles = {role for part in made_of(model) if (role := info_of(part).role)}
         self._kept = Scope.from_json(head.scope)
 
     @contextmanager
@@ -49,11 +50,3 @@ class RunScope:
         remember(self._head, self._kept)
         for role in self._own_roles:
             self._head.holders.pop(role, None)
-
-
-def _roles(model: Model) -> set[str]:
-    """The roles of the seats, holds and leases in a model."""
-    if isinstance(role := getattr(model, "role", None), str):
-        return {role}
-    inner = getattr(model, "inner", ())
-    return set().union(*map(_roles, inner)) if isinstance(inner, tuple) else set()

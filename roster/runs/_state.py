@@ -11,7 +11,7 @@ import attrs
 
 from .._base.scope import current_scope
 from ..models import Message, Usage
-from ..models._internal import add_message, open_calls, result_message
+from ..models._internal import transcript
 from ._errors import RunError, UnreadableRun
 from ._format import (
     ENDED,
@@ -145,9 +145,9 @@ class RunState:
         if message is not None:
             if not message.strip():
                 raise ValueError("the message is empty")
-            for call in open_calls(messages):  # providers refuse a call that has no result
+            for call in transcript.open_calls(messages):  # providers refuse a call that has no result
                 text = "The run failed before this call had a result. It may or may not have taken effect."
-                add_message(messages, result_message(call, text, is_error=True))
+                transcript.add_message(messages, transcript.result_message(call, text, is_error=True))
             messages.append(Message("user", message))
             head.calls, head.turns, head.length = {}, 0, len(messages)
         return RunState(head, tuple(messages))

@@ -122,6 +122,3 @@ class Store:
         self._alarm.deadline = self.ledger.due
         self.client.act_on(decisions)
         self.client.changed()
-
-
-Desk = Store

@@ -244,6 +244,3 @@ def _is_damage(error: Exception) -> bool:
 
 def _text(value: str) -> str:
     return value.encode(errors="replace").decode()
-
-
-SqliteDesk = SqliteStore

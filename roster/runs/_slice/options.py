@@ -10,7 +10,7 @@ import attrs
 
 from ..._base.backoff import backoff
 from ...models import AuthenticationFailed, BadRequest, BudgetExceeded, Model, Refused, Tool, tool
-from ...models._internal import open_calls
+from ...models._internal import transcript
 from .._format import ENDED, WAITING
 from .._state import RunState
 from .._stream import RunEvent
@@ -74,7 +74,7 @@ class SliceOptions:
         if state.status in ENDED:
             return False
         asked = {ask.call_id for ask in state.pending}
-        calls = [call for call in open_calls(state.messages) if call.id not in asked]
+        calls = [call for call in transcript.open_calls(state.messages) if call.id not in asked]
         for call in calls:
             known = state._head.calls.get(call.id)
             if known and not known.answer and not state._head.outcome and call.name not in self.tools:

@@ -15,7 +15,7 @@ import anyio
 import anyio.lowlevel
 
 from ...models import Message
-from ...models._internal import add_message, resolved
+from ...models._internal import resolved, transcript
 from .._errors import RunError
 from .._state import RunState
 from .._stream import RunEvent
@@ -49,7 +49,7 @@ class Recorder:
         return RunState(self.head.model_copy(deep=True), tuple(self.messages))
 
     def add_message(self, message: Message) -> None:
-        add_message(self.messages, message)
+        transcript.add_message(self.messages, message)
         self._messages.append(message)
         self.head.length = len(self.messages)
 

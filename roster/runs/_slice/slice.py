@@ -23,11 +23,10 @@ from ...models._internal import (
     answer,
     counting,
     describe_error,
-    open_calls,
-    reply_message,
     resolved,
     run_in_parallel,
     run_turns,
+    transcript,
 )
 from .._errors import RunError
 from .._format import ENDED, CallProgress, Outcome, Status, write_message
@@ -159,7 +158,7 @@ class Slice:
 
         await self._recorder.commit_soon()
         reply = await self._call_model(emit)
-        message = reply_message(reply)
+        message = transcript.reply_message(reply)
         json.dumps(write_message(message))  # what cannot be stored fails the step, and not the store
         self._keep(message)
         self._model_call = None
@@ -187,7 +186,7 @@ class Slice:
         return reply
 
     async def _run_tools(self) -> None:
-        ready = self._batch.triage(open_calls(self.messages))
+        ready = self._batch.triage(transcript.open_calls(self.messages))
         late = self._progressed and anyio.current_time() > self._options.began + _LATE * self._options.budget
         if late and not all(call.tool.repeatable for call in ready):
             raise _Paused("timed_out")
@@ -197,7 +196,7 @@ class Slice:
         self._recorder.add_message(message)
         self._progressed = True
         self._head.cuts = self._head.crashes = 0
-        if message.role == "assistant" or not open_calls(self.messages):
+        if message.role == "assistant" or not transcript.open_calls(self.messages):
             self._head.failures, self._head.error = 0, None
 
     async def _step(self, outcome: Outcome, policy: Retry, attempt: Callable[[], Awaitable[None]]) -> None:

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import attrs
 
 from ...models import Message, Tool, ToolCall
-from ...models._internal import ReadyCall, batch_start, prepare, result_message
+from ...models._internal import ReadyCall, prepare, transcript
 from .._format import CallProgress, Pending, UserAnswer
 from .._state import question_id
 from .._stream import EventType, Stream
@@ -80,13 +80,13 @@ class ToolBatch:
 
     def _pass_on(self, call: ToolCall, answer: UserAnswer, *, cut_off: bool) -> None:
         if answer.granted:
-            return self._settle(call, result_message(call, answer.text))
+            return self._settle(call, transcript.result_message(call, answer.text))
         text = "The user denied this call."
         if cut_off:
             text = "This call was cut off, and may or may not have taken effect. The user denied a repeat."
         if answer.text:
             text += f" Reason: {answer.text}"
-        self._settle(call, result_message(call, text, is_error=True), "tool_denied")
+        self._settle(call, transcript.result_message(call, text, is_error=True), "tool_denied")
 
     def _settle(self, call: ToolCall, result: Message, event: EventType | None = None) -> None:
         del self.recorder.head.calls[call.id]
@@ -97,6 +97,6 @@ class ToolBatch:
     def _key(self, call: ToolCall) -> str:
         # By position, since a model may use one call id on every turn.
         messages = self.recorder.messages
-        start = batch_start(messages)
+        start = transcript.batch_start(messages)
         position = f"{self.recorder.head.key}/{start}/{messages[start].tool_calls.index(call)}"
         return uuid.uuid5(uuid.NAMESPACE_OID, position).hex

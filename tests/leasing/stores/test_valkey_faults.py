@@ -134,7 +134,7 @@ async def test_a_waiter_that_missed_its_grant_keeps_its_place(valkey_url):
             for label, roster in [("first", two), ("second", one)]:
                 tasks.start_soon(take, roster, label, order)
                 await roster.seen.wait_for(LeaseWaiting, label=label)
-            two._core.desk._lapse()  # It reconnects while the slot is handed on.
+            two._core.store._lapse()  # It reconnects while the slot is handed on.
     assert order == ["first", "second"]
 
 
@@ -154,7 +154,7 @@ async def test_a_resume_that_a_checkpoint_took_in_is_not_sent_again(valkey_url, 
     async with process(valkey_url) as slow, process(valkey_url) as quick, anyio.create_task_group() as tasks:
         await quick.exclude("a", reason="first")
         with monkeypatch.context() as deafness:
-            deafness.setattr(slow._core.desk, "_follow", lambda session, entry: None)
+            deafness.setattr(slow._core.store, "_follow", lambda session, entry: None)
             tasks.start_soon(slow.resume, "a")
             await take(quick, "resumed")
             for _ in range(8):

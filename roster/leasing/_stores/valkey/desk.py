@@ -1,3 +1,0 @@
-from .store import ValkeyStore as ValkeyDesk
-
-__all__ = ["ValkeyDesk"]
