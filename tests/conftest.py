@@ -1,8 +1,9 @@
 import os
-from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+from tests.support import needs
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -30,7 +31,4 @@ def private_home(tmp_path_factory, monkeypatch):
 @pytest.fixture(scope="session")
 def shared():
     """The folder of outside test data beside the checkout."""
-    folder = Path(__file__).resolve().parents[2] / "shared"
-    if not folder.is_dir():
-        pytest.skip("the outside test data is not at ../shared")
-    return folder
+    return needs.shared("")
