@@ -16,7 +16,9 @@ PAGES = {
     "README.md": 1,
     **{f"docs/{name}.md": 1 for name in ("changes", "fix", "leasing", "operating")},
     **{f"docs/{name}.md": 2 for name in ("actors", "configuration", "events", "review")},
-    "docs/embedding.md": 3, "docs/runs.md": 3, "docs/models.md": 7,
+    "docs/embedding.md": 3,
+    "docs/runs.md": 3,
+    "docs/models.md": 7,
 }
 SCRIPTS = {
     "alerts.py": "ALERT self-review: scripted takes reviewer for home",

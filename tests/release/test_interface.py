@@ -6,24 +6,31 @@ import shlex
 
 import pytest
 
+from roster import Executor
 from tests.release import program
 from tests.release.compare import entries, losses, surface_breaks
 from tests.support.release import CURRENT, release  # noqa: F401
 from tests.test_public_surface import surface
 
 #: Differences that are meant, as ``surface_breaks`` words them, each with the reason that no program breaks.
-HARMLESS = {}
+HARMLESS = {
+    "roster.Executor: the default of context_window was 128000, and is None": "it stands for the model's own",
+}
 
 
 def test_every_name_takes_the_calls_that_it_took(release):
     old, new = (release.root / "tests/public_surface.txt").read_text(), surface()
     assert len(entries(old)) > 700
-    assert surface_breaks(old, new) == list(HARMLESS)
+    assert set(surface_breaks(old, new)) == set(HARMLESS)
 
     def asked_of_a_store(text):
         return [name for name in entries(text) if name.startswith("roster.runs.RunStore.")]
 
     assert asked_of_a_store(new) == asked_of_a_store(old), "users' own stores have only the released methods"
+
+
+def test_an_executor_whose_model_does_not_say_has_the_released_window():
+    assert Executor("a", program.own_function, roles={"coder"}).context_window == 128_000
 
 
 def test_every_command_takes_the_arguments_that_it_took(release, tmp_path):
