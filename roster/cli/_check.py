@@ -66,14 +66,12 @@ def _load(args: argparse.Namespace) -> Config:
 
 def _check_review_table(config: Config, *, whole: bool) -> None:
     """Raise what a review would: the names of lenses and executors can be wrong only against the rest."""
-    from ..review import Change
-    from ..review._internal import read_project
+    from ..review._internal import lens_names
 
     mistakes = Mistakes()
-    lenses = read_project(Change.from_diff(b"", cwd=project_root())).lenses
     ids = [executor.id for executor in config.executors]
     for key, names, known in [
-        ("lenses", config.review.lenses, lenses),
+        ("lenses", config.review.lenses, lens_names(project_root())),
         ("executors", config.review.executors if whole else (), ids),
     ]:
         for name in names or ():

@@ -10,7 +10,6 @@ from pathlib import Path
 from .._base.valkey import without_password
 from ..config._internal import (
     FILE_NAME,
-    MAX_BYTES,
     Document,
     Key,
     dotted,
@@ -75,14 +74,12 @@ def _document(root: Path, revision: str | None) -> Document:
 def _committed(root: Path, revision: str) -> bytes | None:
     """Read just as a review reads it, so that what is trusted is what will be used."""
     from ..review import DiffError
-    from ..review._internal import Git, StoredFiles, commit_id
+    from ..review._internal import committed_setting
 
     if not (root / ".git").exists():
         raise UsageError(f"--rev needs a git repository, and {root} is not in one")
     try:
-        git = Git.find(root)
-        files = StoredFiles(git, commit_id(git, revision))
-        return files.read([FILE_NAME], MAX_BYTES + 1, links=True).get(FILE_NAME)
+        return committed_setting(root, revision, FILE_NAME)
     except DiffError as error:
         raise UsageError(str(error)) from None
 

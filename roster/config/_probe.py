@@ -62,13 +62,9 @@ async def _ask(model: Model) -> None:
 
 
 async def _analyze(model: Model) -> None:
-    from ..review import Change
-    from ..review._internal import analyze, analyzer_lenses
+    from ..review._internal import try_analyzer
 
-    name = _example_name(info_of(model).files)
-    change = Change.from_diff(f"--- /dev/null\n+++ b/{name}\n@@ -0,0 +1 @@\n+\n")
-    lens = next(iter(analyzer_lenses(model, change.files)), "analysis")
-    await analyze(model, model, lens, change, change.files)
+    await try_analyzer(model, _example_name(info_of(model).files))
 
 
 def _example_name(globs: tuple[str, ...]) -> str:

@@ -7,8 +7,8 @@ import threading
 import pytest
 
 from tests.cli.test_review import changed, executor, server  # noqa: F401
-from tests.review.scripts import NEW, QUERY, lens_of, text_of
 from tests.review.fix.test_fix import SAFE, edit, looking
+from tests.review.scripts import NEW, QUERY, lens_of, text_of
 from tests.support.project import project  # noqa: F401
 from tests.support.provider import Say
 
