@@ -12,7 +12,7 @@ from typing import Any
 import attrs
 
 from ...models import AuthenticationFailed, BadRequest, Emit, ModelInfo, Reply, Request
-from ...models._internal import clean_environment, run_process
+from ...models._internal import run_process
 from .._diff.values import FileDiff
 from .ruff_rules import RULES
 from .sources import Source, copy_of, silenced
@@ -125,7 +125,7 @@ async def _check(folder: Path, lens: str) -> list[dict[str, Any]]:
         from ruff.__main__ import find_ruff_bin  # type: ignore[import-untyped]
 
         command = [find_ruff_bin(), "check", *_FLAGS, f"--select={codes}", "."]
-        finished = await run_process(command, cwd=folder, env=clean_environment())
+        finished = await run_process(command, cwd=folder)
     except (ImportError, FileNotFoundError):
         raise AuthenticationFailed("ruff is not installed: run `pip install ruff`") from None
     except OSError as error:

@@ -17,7 +17,7 @@ from ..._base.scope import CURRENT, Budget, current_scope, scope
 from ..._base.text import decode
 from ...leasing import Roster, RosterExhausted
 from ...models import Model, ModelError, Usage
-from ...models._internal import clean_environment, find_program, run_process
+from ...models._internal import find_program, run_process
 from .._diff.values import DiffError
 from .._git.change import Change
 from .._options import MAX_ROUNDS, Keywords, Options
@@ -191,7 +191,7 @@ class _Rounds:
         with anyio.move_on_after(self._check_timeout):
             try:
                 argv = [self._program(tree), *self._check[1:]]
-                done = await run_process(argv, cwd=tree.root, env=clean_environment())
+                done = await run_process(argv, cwd=tree.root)
             except (OSError, ConfigError) as error:
                 failure = f"{self._check[0]} could not run: {error}"
             else:
