@@ -67,6 +67,11 @@ def test_the_wheel_holds_every_module_lens_and_page_under_one_name(wheel):
         assert {name for name in archive.namelist() if ".dist-info/" not in name} == expected
 
 
+def test_no_folder_of_the_source_holds_more_than_twenty_files():
+    folders = (each for package in ("roster", "actors", "events") for each in os.walk(ROOT / package))
+    assert [folder for folder, _, names in folders if len(names) > 20 and "__pycache__" not in folder] == []
+
+
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_install_runs_the_readmes_review(source, uv, clone, request, tmp_path):
     requirement = request.getfixturevalue("wheel") if source == "wheel" else f"git+{clone.as_uri()}"

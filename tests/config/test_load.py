@@ -8,7 +8,8 @@ import pytest
 from roster import ConfigError, current_scope, load_config
 from roster.config._load import load_config_at, load_store
 from roster.models import Settings, ask
-from roster.models._internal import identity, model_name
+from roster.models import model_info
+from roster.models._internal import identity
 from tests.support.project import project  # noqa: F401
 
 
@@ -17,7 +18,7 @@ def api(id, model="m", more=""):
 
 
 def models(config):
-    return {executor.id: model_name(executor.model) for executor in config.executors}
+    return {executor.id: model_info(executor.model).name for executor in config.executors}
 
 
 def for_review(project, **options):
