@@ -12,26 +12,3 @@ from ._panel.cast import resolve_author
 from ._project import committed_setting, lens_names, read_project, read_setting, steering_itself
 from ._prose import count, safe_lines, without_commands
 
-__all__ = [
-    "FAIL_ON",
-    "FORMATS",
-    "INTERRUPTED",
-    "MAX_ROUNDS",
-    "Git",
-    "Keywords",
-    "StoredFiles",
-    "analyze",
-    "analyzer_lenses",
-    "commit_id",
-    "committed_setting",
-    "count",
-    "lens_names",
-    "read_diff",
-    "read_project",
-    "read_setting",
-    "resolve_author",
-    "safe_lines",
-    "steering_itself",
-    "try_analyzer",
-    "without_commands",
-]

@@ -5,6 +5,7 @@ import json
 import subprocess
 
 import pytest
+from tests.support import needs
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -28,11 +29,11 @@ index 1111111..2222222 100644
 """
 
 
-def test_the_public_samples_read_as_expected(shared):
-    expected = json.loads((shared / "diffs/expected.json").read_text())
+def test_the_public_samples_read_as_expected():
+    expected = json.loads(needs.shared("diffs/expected.json").read_text())
     assert len(expected) > 50
     for name, files in expected.items():
-        data = (shared / "diffs" / name).read_bytes()
+        data = needs.shared(f"diffs/{name}").read_bytes()
         if files == "error":
             with pytest.raises(DiffError):
                 parse_diff(data)

@@ -4,6 +4,7 @@ import re
 import attrs
 import jsonschema
 import pytest
+from tests.support import needs
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
@@ -246,8 +247,8 @@ def test_hostile_text_is_only_text_in_markdown(text):
         assert span.type == "code_inline" or not re.search(r"@\w|#\d", span.content)
 
 
-def test_sarif_is_valid_by_the_schema(shared):
-    schema = json.loads((shared / "sarif-schema-2.1.0.json").read_text())
+def test_sarif_is_valid_by_the_schema():
+    schema = json.loads(needs.shared("sarif-schema-2.1.0.json").read_text())
     validator = jsonschema.validators.validator_for(schema)(schema)
     for report in (Report(), REPORT, saying("".join(PIECES))):
         validator.validate(json.loads(render(report, "sarif")))
