@@ -11,6 +11,7 @@ from typing import Any
 from urllib.parse import unquote, urljoin, urlsplit
 
 from ...models import BadOutput
+from .._prose import clip
 from .sources import Source, silenced
 
 _SEVERITIES = {"error": "critical", "warning": "warning", "note": "info", "none": "info"}
@@ -88,9 +89,7 @@ class _Run:
         usual = rule.get("defaultConfiguration", {}).get("level", "warning")
         level = result.get("level") or (usual if result.get("kind", "fail") == "fail" else "none")
         message = _text(result, rule).strip() or code or "An unnamed result"
-        title = message.partition("\n")[0]
-        if len(title) > _TITLE_LENGTH:
-            title = title[: _TITLE_LENGTH - 1] + "…"
+        title = clip(message.partition("\n")[0], _TITLE_LENGTH)
         credit = f"({f'{self._tool} {code}'.strip()})"
         detail = credit if title == message else f"{message} {credit}"
         severity = _SEVERITIES.get(str(level).lower(), "warning")

@@ -95,18 +95,10 @@ def analyzer_claims(job: AnalyzerJob, anchors: Anchors) -> Iterator[Claim]:
     for answer in job.answers:
         for said in answer.value.findings if answer.ok else ():
             anchor = anchors.at(said["path"], said["line"], said["quote"])
+            texts = {"title": mask(said["title"]), "detail": mask(said["detail"])}
+            texts["quote"] = anchor.text if anchor else mask(said["quote"])
             yield Claim(
-                path=said["path"],
-                line=said["line"],
-                quote=anchor.text if anchor else mask(said["quote"]),
-                severity=said["severity"],
-                title=mask(said["title"]),
-                detail=mask(said["detail"]),
-                lens=job.lens,
-                executor=answer.call.executor,
-                source=answer,
-                anchor=anchor,
-                rule=said["rule"],
+                **said | texts, lens=job.lens, executor=answer.call.executor, source=answer, anchor=anchor
             )
 
 

@@ -14,6 +14,7 @@ from .._diff.paths import path_text
 from .._diff.values import DiffError
 from .._git.change import Change
 from .._git.command import Git
+from .._git.diff import PLAIN_PATCH
 from .._git.revisions import head_or_empty, resolve
 from .._project import steers_reviews
 
@@ -81,15 +82,7 @@ class Worktree:
         )
 
     def patch(self) -> bytes:
-        flags = (
-            "--binary",
-            "--no-color",
-            "--no-ext-diff",
-            "--no-textconv",
-            "--src-prefix=a/",
-            "--dst-prefix=b/",
-        )
-        return self._home.run("diff-tree", "-r", "--patch", *flags, self.first, self.tree)
+        return self._home.run("diff-tree", "-r", *PLAIN_PATCH, "--binary", self.first, self.tree)
 
     def apply(self, patch: bytes) -> None:
         """Change the user's files: all of them, or none."""
@@ -100,12 +93,7 @@ class Worktree:
         return commit.decode().strip()
 
     def _uncommitted(self, staged: bool) -> str:
-        home = self._home
-        index = home.index or home.root / home.text("rev-parse", "--git-path", "index")
-        with home.with_scratch_index() as scratch:
-            assert scratch.index is not None
-            if index.exists():
-                shutil.copy2(index, scratch.index)
+        with self._home.with_scratch_index(copied=True) as scratch:
             if not staged:
                 scratch.run("add", "--all")
             return scratch.text("write-tree")

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
+import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -129,9 +130,14 @@ class Git:
                 raise GitFailed(f"git {arguments[0]} failed: {said or f'exit status {process.returncode}'}")
 
     @contextmanager
-    def with_scratch_index(self) -> Iterator[Git]:
-        """This git with an empty index of its own, outside the repository."""
+    def with_scratch_index(self, *, copied: bool = False) -> Iterator[Git]:
+        """This git with an index of its own, outside the repository: an empty one, or a copy."""
         with tempfile.TemporaryDirectory(prefix="roster-") as folder:
+            if copied:
+                index = self.index or self.root / self.text("rev-parse", "--git-path", "index")
+                # The copy keeps its time, by which git knows whether an entry's own time can be trusted.
+                with suppress(FileNotFoundError):
+                    shutil.copy2(index, Path(folder, "index"))
             yield attrs.evolve(self, index=Path(folder, "index"))
 
     def _environment(self) -> dict[str, str]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -18,21 +17,18 @@ from .._diff.values import SUBMODULE_MODE, DiffError, FileDiff
 from .command import Git, GitFailed
 from .files import MAX_FILE_BYTES, Files, StoredFiles
 
-_FLAGS = (
+PLAIN_PATCH = (
     "--patch",
-    "--unified=3",
-    "--inter-hunk-context=0",
-    "--diff-algorithm=myers",
-    "--indent-heuristic",
-    "--find-renames",
-    "-l1000",
     "--no-color",
     "--no-ext-diff",
     "--no-textconv",
     "--src-prefix=a/",
     "--dst-prefix=b/",
-    "--submodule=short",
-    "--ignore-submodules=dirty",
+)
+_FLAGS = (
+    *PLAIN_PATCH,
+    *("--unified=3", "--inter-hunk-context=0", "--diff-algorithm=myers", "--indent-heuristic"),
+    *("--find-renames", "-l1000", "--submodule=short", "--ignore-submodules=dirty"),
 )
 _PATHS_PER_COMMAND = 100
 
@@ -54,12 +50,7 @@ def diff_staged(git: Git, start: str, new: Files) -> tuple[FileDiff, ...]:
 def diff_working_tree(git: Git, start: str, new: Files) -> tuple[FileDiff, ...]:
     """The change from a commit to the files on disk, with new files that git does not ignore."""
     untracked = git.records("ls-files", "--others", "--exclude-standard", "-z")
-    index = git.index or git.root / git.text("rev-parse", "--git-path", "index")
-    with git.with_scratch_index() as scratch:
-        assert scratch.index is not None
-        if index.exists():
-            # The copy keeps its time, by which git knows whether an entry's own time can be trusted.
-            shutil.copy2(index, scratch.index)
+    with git.with_scratch_index(copied=True) as scratch:
         # An entry with no time looks changed, so git reads the file from disk and stores no object.
         placeholder = f"100644 {git.empty_id('blob')}\t".encode()
         entries = b"".join(placeholder + path + b"\0" for path in untracked if not path.endswith(b"/"))

@@ -5,7 +5,6 @@ import json
 import subprocess
 
 import pytest
-from tests.support import needs
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -13,6 +12,7 @@ from roster.review import DiffError
 from roster.review._diff import reader
 from roster.review._diff.reader import parse_diff, read_diff
 from tests.review.repositories import counts, new_files, repository  # noqa: F401
+from tests.support import needs
 from tests.support.needs import program
 
 EDIT = """\

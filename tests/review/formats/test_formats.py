@@ -4,7 +4,6 @@ import re
 import attrs
 import jsonschema
 import pytest
-from tests.support import needs
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
@@ -12,6 +11,7 @@ from markdown_it import MarkdownIt
 from roster.models import Usage
 from roster.review import Call, Finding, Report, ReviewedFile
 from roster.review._formats import FORMATS, render
+from tests.support import needs
 
 DEFECT = Finding(
     path="src/a b,c.py",
