@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterable
 from typing import Any
 
 from ._types import Reply, StopReason, Usage
@@ -103,3 +105,12 @@ def outcome_of(error: BaseException) -> str:
     if not isinstance(error, Exception):
         return "cancelled"
     return next((word for word, kind in KINDS.items() if isinstance(error, kind)), "error")
+
+
+def mask(text: str, secrets: Iterable[str], mark: str = "***", *, short: int = 4) -> str:
+    """An error's text without the secrets. A ``short`` one goes only as a word, or little would be left."""
+    patterns = [
+        re.escape(secret) if len(secret) >= short else rf"(?<!\w){re.escape(secret)}(?!\w)"
+        for secret in sorted({secret.strip() for secret in secrets} - {""}, key=len, reverse=True)
+    ]
+    return re.sub("|".join(patterns), mark, text) if patterns else text

@@ -113,16 +113,16 @@ def from_attributes(model: Model, wire_name: str | None = None) -> ModelInfo | N
     if not facts and wire_name is None:
         return None
     kind, name = wire_name or _class_path(model), facts.pop("name", None)
-    if "files" in facts:
-        facts["files"] = tuple(facts["files"])
+    facts["files"] = tuple(facts.get("files", ()))
+    facts["lifetime"] = model if isinstance(model, AbstractAsyncContextManager) else None
     if inner := facts.pop("inner", ()):
         info = combined(kind.rpartition(".")[2], inner)
         if name:
             facts.update(name=name, family=name, maker=maker_of(name))
-        return attrs.evolve(info, **facts, lifetime=_own_lifetime(model))
+        return attrs.evolve(info, **facts)
     known_as = kind if name is None else f"{kind} {name}"
     cache_key = known_as if name or wire_name else None
-    return ModelInfo(name, **facts, identity=known_as, cache_key=cache_key, lifetime=_own_lifetime(model))
+    return ModelInfo(name, **facts, identity=known_as, cache_key=cache_key)
 
 
 _ATTRIBUTES: tuple[tuple[str, str, Any], ...] = (
@@ -175,8 +175,9 @@ def identity(model: Model) -> str:
 
 def lifetime_of(model: Model) -> AbstractAsyncContextManager[Any]:
     """What to enter while any model is in use."""
-    lifetimes = (_own_lifetime(model), info_of(model).lifetime)
-    return next((each for each in lifetimes if each is not None), nullcontext())
+    if isinstance(model, AbstractAsyncContextManager):
+        return model
+    return nullcontext() if (said := info_of(model).lifetime) is None else said
 
 
 def estimate(model: Model, input_tokens: int, output_tokens: int) -> float | None:
@@ -187,10 +188,6 @@ def estimate(model: Model, input_tokens: int, output_tokens: int) -> float | Non
         return None
     pricing.load()
     return pricing.priced(Usage(input_tokens=input_tokens, output_tokens=output_tokens)).cost
-
-
-def _own_lifetime(model: object) -> AbstractAsyncContextManager[Any] | None:
-    return model if isinstance(model, AbstractAsyncContextManager) else None
 
 
 def _class_path(model: Any) -> str:

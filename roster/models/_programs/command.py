@@ -14,10 +14,10 @@ from typing import Any
 import attrs
 
 from ..._base.scope import NO_SETTINGS, Settings
-from .._errors import AuthenticationFailed, BadOutput, BadRequest, ModelError, Outage
+from .._errors import AuthenticationFailed, BadOutput, BadRequest, ModelError, Outage, mask
 from .._info import ModelInfo
 from .._types import Chunk, Emit, Reply, Request
-from .failures import SECRET_NAME, FailureRules, Signs, mask, secrets
+from .failures import SECRET_NAME, FailureRules, Signs, secrets
 from .process import Finished, TooMuchOutput, clean_environment, find_program, run_process
 
 

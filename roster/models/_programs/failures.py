@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 
-from .._errors import KINDS, BadOutput, ModelError, Outage, RateLimited, UsageLimited
+from .._errors import KINDS, BadOutput, ModelError, Outage, RateLimited, UsageLimited, mask
 from .process import Finished
 
 _USUAL_SIGNS: dict[str, list[str | int]] = {
@@ -88,12 +88,7 @@ def _named_wait(text: str) -> float | None:
     """The seconds in "retry after 20" or "try again in 2 hours 5 minutes"."""
     match = _WAIT.search(text)
     parts = re.findall(_SPAN, match[1].lower()) if match else []
-    return (
-        sum(
-            float(number) * _SECONDS[unit[:3] if unit[:3] in _SECONDS else unit[:1]] for number, unit in parts
-        )
-        or None
-    )
+    return sum(float(count) * _SECONDS.get(unit[:3], _SECONDS[unit[:1]]) for count, unit in parts) or None
 
 
 def secrets(env: Mapping[str, str]) -> list[str]:
@@ -102,12 +97,3 @@ def secrets(env: Mapping[str, str]) -> list[str]:
     values = [*env.values(), *inherited]
     # A program may print only the token of "Bearer TOKEN", or one line of a key file.
     return [*values, *(word for value in values for word in value.split() if len(word) >= 8)]
-
-
-def mask(text: str, values: Iterable[str]) -> str:
-    # A value as short as "1" is masked only as a whole word, or nothing would be left to read.
-    patterns = [
-        re.escape(value) if len(value) >= 4 else rf"(?<!\w){re.escape(value)}(?!\w)"
-        for value in sorted({value.strip() for value in values} - {""}, key=len, reverse=True)
-    ]
-    return re.sub("|".join(patterns), "***", text) if patterns else text

@@ -14,6 +14,8 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 import anyio
 import attrs
 
+from .._errors import mask
+
 if TYPE_CHECKING:
     import ssl
 
@@ -68,10 +70,7 @@ class Endpoint:
         self._pools: dict[object, _Pool] = {}
 
     def scrubbed(self, text: str) -> str:
-        for secret in sorted(filter(None, self._secrets), key=len, reverse=True):
-            pattern = re.escape(secret) if len(secret) >= 8 else rf"\b{re.escape(secret)}\b"
-            text = re.sub(pattern, "[hidden]", text)
-        return _KEY_SHAPE.sub("[hidden]", text)
+        return _KEY_SHAPE.sub("[hidden]", mask(text, filter(None, self._secrets), "[hidden]", short=8))
 
     @property
     def pool(self) -> _Pool:

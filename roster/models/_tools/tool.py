@@ -8,7 +8,7 @@ import re
 import typing
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Annotated, Any, Generic, ParamSpec, TypeVar, overload
+from typing import TYPE_CHECKING, Annotated, Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
 import anyio.to_thread
 import attrs
@@ -39,26 +39,18 @@ class Tool(Generic[P, R]):
         return self._function(*args, **kwargs)
 
 
+class _Options(TypedDict, total=False):
+    name: str | None
+    description: str | None
+    approval: bool | Callable[..., bool]
+    repeatable: bool
+    fatal: type[Exception] | tuple[type[Exception], ...]
+
+
 @overload
-def tool(
-    function: Callable[P, R],
-    /,
-    *,
-    name: str | None = None,
-    description: str | None = None,
-    approval: bool | Callable[..., bool] = False,
-    repeatable: bool = False,
-    fatal: type[Exception] | tuple[type[Exception], ...] = (),
-) -> Tool[P, R]: ...
+def tool(function: Callable[P, R], /, **options: Unpack[_Options]) -> Tool[P, R]: ...
 @overload
-def tool(
-    *,
-    name: str | None = None,
-    description: str | None = None,
-    approval: bool | Callable[..., bool] = False,
-    repeatable: bool = False,
-    fatal: type[Exception] | tuple[type[Exception], ...] = (),
-) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
+def tool(**options: Unpack[_Options]) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
 def tool(
     function: Callable[..., Any] | None = None,
     /,

@@ -17,12 +17,13 @@ from roster.models import (
     UsageLimited,
     fallback,
     goal,
+    model_info,
     observe,
     retry,
     stream,
     two_pass,
 )
-from roster.models._internal import identity, model_name, model_names
+from roster.models._internal import identity, made_of
 from roster.testing import ScriptedModel
 from tests.support.clock import anyio_backend  # noqa: F401
 
@@ -214,8 +215,9 @@ def test_names_and_identity_are_seen_through_combinators_without_keys():
         return OpenAIModel(name, base_url="http://me:hunter22@localhost:1/v1/?k=hunter33", **options)
 
     combined = retry(fallback(model("a", api_key="hunter11"), model("b"), ScriptedModel()))
-    assert (model_name(combined), model_names(combined), model_name(stages)) == ("a", ("a", "b"), None)
-    assert "hunter" not in identity(combined, settings=True) + repr(combined.inner[0].inner)
+    assert (model_info(combined).name, model_info(stages)) == ("a", None)
+    assert {info.name for info in map(model_info, made_of(combined)) if info} >= {"a", "b"}
+    assert "hunter" not in model_info(combined).cache_key + repr(combined.inner[0].inner)
     warm = model("a", settings=Settings(temperature=1))
     assert identity(retry(warm)) == identity(model("a")) == "openai:a@http://localhost:1/v1"
-    assert identity(warm, settings=True) != identity(model("a"), settings=True)
+    assert model_info(warm).cache_key != model_info(model("a")).cache_key
