@@ -19,7 +19,7 @@ from .._base.text import printable
 from ._streams import abandon_stdout, prepare_streams
 from ._usage import UsageError
 
-#: Each is a module ``_NAME`` with ``add_arguments(parser)`` and ``run(args)``, imported only when chosen.
+#: Each is a module in ``_commands``, imported only when chosen.
 COMMANDS = {
     "review": "review a change through parallel lenses",
     "fix": "have a coder fix a review's blocking findings",
@@ -64,7 +64,7 @@ def _run(argv: list[str]) -> int:
         if not argv or argv[0] not in COMMANDS:
             return _without_command(argv)
         name = argv[0]
-        command = importlib.import_module(f"._{name}", __package__)
+        command = importlib.import_module(f"._commands.{name}", __package__)
         summary = COMMANDS[name]
         parser = _Parser(
             prog=f"roster {name}", description=f"{summary[0].upper()}{summary[1:]}.", allow_abbrev=False

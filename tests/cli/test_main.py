@@ -68,7 +68,7 @@ def test_no_failure_can_pass_for_a_verdict(project, monkeypatch, error, status, 
         raise error
 
     command = types.SimpleNamespace(add_arguments=lambda parser: None, run=run)
-    monkeypatch.setitem(sys.modules, "roster.cli._review", command)
+    monkeypatch.setitem(sys.modules, "roster.cli._commands.review", command)
     result = project.run("review")
     assert (result.status, said in result.err) == (status, True)
     assert ("Traceback" in result.err) == (status == 70)

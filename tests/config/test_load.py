@@ -7,8 +7,7 @@ import pytest
 
 from roster import ConfigError, current_scope, load_config
 from roster.config._load import load_config_at, load_store
-from roster.models import Settings, ask
-from roster.models import model_info
+from roster.models import Settings, ask, model_info
 from roster.models._internal import identity
 from tests.support.project import project  # noqa: F401
 

@@ -7,7 +7,7 @@ from anyio.from_thread import start_blocking_portal
 
 from roster import Executor, LeaseTimeout, open_roster
 from roster.cli import main
-from roster.cli._serve import _token
+from roster.cli._commands.serve import _token
 from roster.testing import ScriptedModel
 from tests.support.valkey import valkey_server  # noqa: F401
 from tests.web.processes import connect, next_event, running

@@ -7,13 +7,13 @@ import time
 
 import anyio
 
-from .._base.durations import format_duration
-from ..config import Config, load_config
-from ..events import printable
-from ..leasing import ExecutorState, LeaseState, LeaseWaiting, Snapshot, WaiterState
-from ._columns import print_columns
-from ._observer import describe, observe
-from ._usage import add_config_argument, add_model_argument
+from ..._base.durations import format_duration
+from ...config import Config, load_config
+from ...events import printable
+from ...leasing import ExecutorState, LeaseState, LeaseWaiting, Snapshot, WaiterState
+from .._columns import print_columns
+from .._observer import describe, observe
+from .._usage import add_config_argument, add_model_argument
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -11,13 +11,13 @@ from typing import get_args
 import anyio
 import attrs
 
-from .._base.valkey import is_valkey_url
-from ..events import printable
-from ..models import Message
-from ..runs import Pending, RunError, Runs, RunState, RunSummary, open_runs
-from ..runs._internal import Status, sqlite_path
-from ._columns import in_columns
-from ._usage import UsageError, add_config_argument
+from ..._base.valkey import is_valkey_url
+from ...events import printable
+from ...models import Message
+from ...runs import Pending, RunError, Runs, RunState, RunSummary, open_runs
+from ...runs._internal import Status, sqlite_path
+from .._columns import in_columns
+from .._usage import UsageError, add_config_argument
 
 _LONGEST_LINE = 400
 
@@ -65,7 +65,7 @@ def run(args: argparse.Namespace) -> int:
 def _store(args: argparse.Namespace) -> str | None:
     url: str | None = args.store
     if url is None:
-        from ..config._internal import load_store
+        from ...config._internal import load_store
 
         return load_store(args.config)
     # Opening would create a mistyped file, and then show it as having no runs.

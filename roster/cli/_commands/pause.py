@@ -7,10 +7,10 @@ import time
 
 import anyio
 
-from ..config import Config
-from ..events import printable
-from ._observer import describe, find_id, load_for_one, observe
-from ._usage import UsageError, add_config_argument, duration
+from ...config import Config
+from ...events import printable
+from .._observer import describe, find_id, load_for_one, observe
+from .._usage import UsageError, add_config_argument, duration
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -6,11 +6,11 @@ import argparse
 import sys
 from functools import partial
 
-from .._base.text import decode
-from ..review import Fix, fix
-from ..review._internal import MAX_ROUNDS, count, safe_lines, without_commands
-from ._review import on_terminal
-from ._review_setup import Setup, add_review_arguments, as_usage_errors, given, read_change
+from ..._base.text import decode
+from ...review import Fix, fix
+from ...review._internal import MAX_ROUNDS, count, safe_lines, without_commands
+from .._review_setup import Setup, add_review_arguments, as_usage_errors, given, read_change
+from .review import on_terminal
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

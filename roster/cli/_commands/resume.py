@@ -6,10 +6,10 @@ import argparse
 
 import anyio
 
-from ..config import Config
-from ..events import printable
-from ._observer import describe, find_id, load_for_one, observe
-from ._usage import add_config_argument
+from ...config import Config
+from ...events import printable
+from .._observer import describe, find_id, load_for_one, observe
+from .._usage import add_config_argument
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

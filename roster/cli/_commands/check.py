@@ -8,9 +8,9 @@ from functools import partial
 
 import anyio
 
-from .._base.spelling import closest, hint
-from ..config import Config, load_config
-from ..config._internal import (
+from ..._base.spelling import closest, hint
+from ...config import Config, load_config
+from ...config._internal import (
     USUAL_ROLES,
     Mistakes,
     Probe,
@@ -19,10 +19,10 @@ from ..config._internal import (
     project_root,
     working_tree,
 )
-from ..events import printable
-from ._columns import print_columns
-from ._observer import describe, observe
-from ._usage import add_config_argument, add_model_argument, duration
+from ...events import printable
+from .._columns import print_columns
+from .._observer import describe, observe
+from .._usage import add_config_argument, add_model_argument, duration
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -66,7 +66,7 @@ def _load(args: argparse.Namespace) -> Config:
 
 def _check_review_table(config: Config, *, whole: bool) -> None:
     """Raise what a review would: the names of lenses and executors can be wrong only against the rest."""
-    from ..review._internal import lens_names
+    from ...review._internal import lens_names
 
     mistakes = Mistakes()
     ids = [executor.id for executor in config.executors]

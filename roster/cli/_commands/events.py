@@ -10,12 +10,12 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from ..events import Event, JournalError, printable, read_journal
-from ..events._internal import JournalReader
-from ._usage import UsageError
+from ...events import Event, JournalError, printable, read_journal
+from ...events._internal import JournalReader
+from .._usage import UsageError
 
 #: An event reads back as its own class, with its own line, only once that class has been defined.
-_PUBLISHERS = ("actors", "models", "leasing", "review._events")
+_PUBLISHERS = ("actors", "models", "leasing", "review")
 _POLL_SECONDS = 0.1
 
 
@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     for package in _PUBLISHERS:
-        importlib.import_module(f"..{package}", __package__)
+        importlib.import_module(f"...{package}", __package__)
     try:
         if args.html:
             _write_timeline(args.file, args.html)
@@ -71,7 +71,7 @@ def _clock(moment: float) -> str:
 
 
 def _write_timeline(file: Path, out: Path) -> None:
-    from ..web._internal import timeline_html
+    from ...web._internal import timeline_html
 
     if out.exists() and file.exists() and out.samefile(file):
         raise UsageError(f"--html would overwrite the journal {file}: name another file")

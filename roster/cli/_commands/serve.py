@@ -11,13 +11,13 @@ from pathlib import Path
 
 import anyio
 
-from .._base.text import decode
-from ..config import load_config
-from ..config._internal import store_url
-from ..leasing import open_roster
-from ..web import create_app
-from ..web._internal import is_loopback, require
-from ._usage import UsageError, add_config_argument
+from ..._base.text import decode
+from ...config import load_config
+from ...config._internal import store_url
+from ...leasing import open_roster
+from ...web import create_app
+from ...web._internal import is_loopback, require
+from .._usage import UsageError, add_config_argument
 
 LARGEST_TOKEN = 4096
 

@@ -7,8 +7,8 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
-from .._base.valkey import without_password
-from ..config._internal import (
+from ..._base.valkey import without_password
+from ...config._internal import (
     FILE_NAME,
     Document,
     Key,
@@ -22,9 +22,9 @@ from ..config._internal import (
     validate,
     working_tree,
 )
-from ..events import printable
-from ..models._internal import SECRET_NAME
-from ._usage import UsageError
+from ...events import printable
+from ...models._internal import SECRET_NAME
+from .._usage import UsageError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -73,8 +73,8 @@ def _document(root: Path, revision: str | None) -> Document:
 
 def _committed(root: Path, revision: str) -> bytes | None:
     """Read just as a review reads it, so that what is trusted is what will be used."""
-    from ..review import DiffError
-    from ..review._internal import committed_setting
+    from ...review import DiffError
+    from ...review._internal import committed_setting
 
     if not (root / ".git").exists():
         raise UsageError(f"--rev needs a git repository, and {root} is not in one")

@@ -12,12 +12,12 @@ from pathlib import Path
 
 import attrs
 
-from ..events import EventBus, printable
-from ..leasing import Roster
-from ..review import Change, Estimate, Report, estimate, render, review
-from ..review._internal import FORMATS, INTERRUPTED, count, steering_itself, without_commands
-from ._review_setup import Setup, add_review_arguments, as_usage_errors, given, read_change
-from ._usage import UsageError
+from ...events import EventBus, printable
+from ...leasing import Roster
+from ...review import Change, Estimate, Report, estimate, render, review
+from ...review._internal import FORMATS, INTERRUPTED, count, steering_itself, without_commands
+from .._review_setup import Setup, add_review_arguments, as_usage_errors, given, read_change
+from .._usage import UsageError
 
 _LISTED_FILES = 20
 

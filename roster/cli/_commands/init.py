@@ -5,10 +5,10 @@ from __future__ import annotations
 import argparse
 from importlib.resources import files
 
-from .._base.folders import config_dir
-from ..config._internal import FILE_NAME, grant, project_root, repository_document
-from ..events import printable
-from ._usage import UsageError
+from ..._base.folders import config_dir
+from ...config._internal import FILE_NAME, grant, project_root, repository_document
+from ...events import printable
+from .._usage import UsageError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
