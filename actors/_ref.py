@@ -93,7 +93,7 @@ class ActorRef(Generic[M_contra, R_co]):
             raise ActorDeadlock(f"these actors would wait for each other for ever: {names}")
         envelope = Envelope(message)
         envelope.asks = asks
-        envelope.sender = anyio.get_current_task()
+        envelope.sender = backend.task_info()
         envelope.settled = settled = backend.new_event()
         self._mailbox.put(envelope)
         try:
