@@ -30,7 +30,6 @@ _log = logging.getLogger("roster.events")
 # The slots' own setters pass the frozen check, and cost a tenth of what a copy would.
 _set_seq = vars(Event)["seq"].__set__
 _set_time = vars(Event)["time"].__set__
-_new, _set = object.__new__, object.__setattr__
 
 # A subscriber with a backlog lets other tasks run, and notices cancellation, after this many events.
 _TURN = 128
@@ -111,21 +110,6 @@ class EventBus:
             if self._listeners:
                 self._deliver(event)
         return event
-
-    def _publish_fields(self, kind: type[Event], fields: dict[str, Any]) -> None:
-        """``publish(kind(**fields))`` in half the time, given every field of a class that has no slots."""
-        event = _new(kind)
-        _set(event, "__dict__", fields)
-        with self._lock:
-            seq = self._seq + 1
-            _set_seq(event, seq)
-            _set_time(event, wall_clock())
-            self._ring[seq % self._capacity] = event
-            self._seq = seq
-            if self._sleepers:
-                self._wake(event)
-            if self._listeners:
-                self._deliver(event)
 
     @overload
     def subscribe(self, *, since: int | None = None) -> Subscription[Event]: ...

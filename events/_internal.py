@@ -1,5 +1,3 @@
 """What sister packages may use of ``events``, beside its public names."""
 
 from ._journal import JournalReader
-
-__all__ = ["JournalReader"]

@@ -3,5 +3,3 @@
 from ._access import is_loopback
 from ._create import require
 from ._timeline import timeline_html
-
-__all__ = ["is_loopback", "require", "timeline_html"]
