@@ -16,12 +16,13 @@ from typing import Literal
 PATIENCE = 10.0
 
 
-def connect(path: Path, *, patience: float = PATIENCE) -> sqlite3.Connection:
+def connect(path: Path, *, patience: float | None = None) -> sqlite3.Connection:
     """A connection for any one thread at a time, which waits ``patience`` seconds for a lock."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with suppress(FileExistsError):  # transcripts are private, and SQLite would let anyone read them
         os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
-    return sqlite3.connect(path, timeout=patience, isolation_level=None, check_same_thread=False)
+    timeout = PATIENCE if patience is None else patience
+    return sqlite3.connect(path, timeout=timeout, isolation_level=None, check_same_thread=False)
 
 
 def prepare(db: sqlite3.Connection, format_table: str, version: int, schema: Iterable[str]) -> object:

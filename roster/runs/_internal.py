@@ -2,5 +2,3 @@
 
 from ._format import Status
 from ._stores.urls import sqlite_path
-
-__all__ = ["Status", "sqlite_path"]

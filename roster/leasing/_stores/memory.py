@@ -101,6 +101,7 @@ class Store:
 
     async def finish(self) -> None:
         """Store what is left to store, while ``run`` is still running."""
+        await self.flush()
 
     def close(self) -> None:
         self._exits.close()

@@ -62,20 +62,17 @@ class SqliteStore(Store):
         self._saved = anyio.Event()
 
     def ask(self, claim: Claim, clock_time: float) -> list[Decision]:
-        self._take_in()
+        self.refresh()
         return super().ask(claim, clock_time)
 
     def drop(self, lease: str, clock_time: float) -> list[Decision]:
         if self.ledger.lines.in_order:
-            self._take_in()
+            self.refresh()
         return super().drop(lease, clock_time)
-
-    def refresh(self) -> None:
-        self._take_in()
 
     def submit(self, command: Command, *, then: Callable[[], object] | None = None) -> None:
         # Or the command could give a waiter an executor that has been paused elsewhere.
-        self._take_in()
+        self.refresh()
         offer = (
             None if isinstance(command, Join) else self.ledger.directory.offer(self.origin, command.executor)
         )
@@ -105,9 +102,6 @@ class SqliteStore(Store):
     async def flush(self) -> None:
         while self._unsaved and self._is_open and not self.problem:
             await self._saved.wait()
-
-    async def finish(self) -> None:
-        await self.flush()
 
     async def run(self, *, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED) -> None:
         self._file = await anyio.to_thread.run_sync(ExclusionFile, self._path)
@@ -144,10 +138,9 @@ class SqliteStore(Store):
                     self.client.bus.publish(StoreRestored())
             self._saved.set()
             self._saved = anyio.Event()
-        self._take_in(again=True)
+        self.refresh(again=True)
 
-    def _take_in(self, *, again: bool = False) -> None:
-        """Apply what other processes have written."""
+    def refresh(self, *, again: bool = False) -> None:
         if self._unsaved or not self._is_open:
             return
         try:
@@ -186,7 +179,7 @@ class ExclusionFile:
         self.path = Path(path).expanduser().absolute()
         self._seen: int | None = None
         try:
-            with closing(self._connect()) as db:
+            with closing(sqlite.connect(self.path)) as db:
                 _check_version(sqlite.prepare(db, "exclusions_format", VERSION, _SCHEMA))
                 _read(db)
             self._reader = sqlite.connect(self.path, patience=0)
@@ -205,7 +198,7 @@ class ExclusionFile:
 
     def write(self, changes: list[tuple[str, Exclusion | None]]) -> None:
         """Lengthen each key's exclusion, or with ``None`` clear them all."""
-        with closing(self._connect()) as db, sqlite.transaction(db):
+        with closing(sqlite.connect(self.path)) as db, sqlite.transaction(db):
             db.execute("DELETE FROM exclusions WHERE until < ?", (time.time(),))
             for key, out in changes:
                 if out is None:
@@ -215,9 +208,6 @@ class ExclusionFile:
 
     def close(self) -> None:
         self._reader.close()
-
-    def _connect(self) -> sqlite3.Connection:
-        return sqlite.connect(self.path, patience=sqlite.PATIENCE)
 
 
 def _check_version(version: object) -> None:
