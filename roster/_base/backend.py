@@ -9,10 +9,34 @@ from __future__ import annotations
 import sys
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import anyio
 import anyio.lowlevel
+
+
+class Wakeup(Protocol):
+    """An event that one task waits for, once."""
+
+    def set(self) -> None: ...
+
+    def wait(self) -> Awaitable[object]: ...
+
+
+class _FutureWakeup:
+    """On asyncio, anyio's event wraps asyncio's, which wraps a future: a tenth of a lease that waits."""
+
+    __slots__ = ("_future",)
+
+    def __init__(self, loop: Any) -> None:
+        self._future = loop.create_future()
+
+    def set(self) -> None:
+        if not self._future.done():
+            self._future.set_result(None)
+
+    def wait(self) -> Any:
+        return self._future
 
 
 class Backend(NamedTuple):
@@ -24,6 +48,7 @@ class Backend(NamedTuple):
     task_info: Callable[[], anyio.TaskInfo]
     #: Runs a function in the event loop. Any thread may call it, and it does not wait.
     call_soon: Callable[[Callable[[], object]], object]
+    new_wakeup: Callable[[], Wakeup]
 
 
 def running_backend() -> Backend:
@@ -38,6 +63,14 @@ def running_backend() -> Backend:
     )
     if hasattr(loop, "run_sync_soon"):
         trio = sys.modules["trio"]
-        return Backend(trio.current_time, trio.lowlevel.current_task, *portable, loop.run_sync_soon)
+        return Backend(
+            trio.current_time, trio.lowlevel.current_task, *portable, loop.run_sync_soon, trio.Event
+        )
     current_task = sys.modules["asyncio"].current_task
-    return Backend(loop.time, partial(current_task, loop), *portable, loop.call_soon_threadsafe)
+    return Backend(
+        loop.time,
+        partial(current_task, loop),
+        *portable,
+        loop.call_soon_threadsafe,
+        partial(_FutureWakeup, loop),
+    )

@@ -19,7 +19,7 @@ from typing import Literal
 import anyio
 import attrs
 
-from .._base.backend import running_backend
+from .._base.backend import Wakeup, running_backend
 from .._base.errors import RosterError
 from .._base.scope import Scope
 from ..events import Event, EventBus
@@ -68,7 +68,7 @@ class Ticket:
     scope: Scope = attrs.field(init=False)
     since: float = attrs.field(init=False)
     announced: bool = False
-    woken: anyio.Event | None = None
+    woken: Wakeup | None = None
     #: The asker's, while it waits. Listeners, such as a tracer, must not see that of whoever freed the slot.
     context: Context | None = None
 
@@ -141,11 +141,12 @@ class Core:
         try:
             self.act_on(self.store.ask(claim, ticket.since))
             if ticket.state == "asked":
-                ticket.context, ticket.woken = copy_context(), self._backend.new_event()
+                ticket.context = copy_context()
                 if terms.timeout is None:
+                    ticket.woken = self._backend.new_wakeup()
                     await ticket.woken.wait()
                 else:
-                    await self._wait_at_most(ticket, ticket.woken, terms.timeout)
+                    await self._wait_at_most(ticket, terms.timeout)
             elif ticket.error is None and self._quick_leases < _QUICK_LEASES:
                 self._quick_leases += 1
                 await self._backend.checkpoint_if_cancelled()
@@ -164,21 +165,17 @@ class Core:
     def _register(self, ticket: Ticket, want: Want, scope: Scope) -> Claim:
         terms, id = ticket.terms, self.new_id()
         ticket.state, ticket.scope, ticket.since = "asked", scope, self.clock()
+        label, purpose = terms.label or scope.label, terms.purpose or scope.purpose
+        pinned = ticket.hold is not None or (ticket.is_block and rules_of(want.role).writes)
+        prefer = terms.prefer or scope.prefer
         ticket.claim = Claim(
-            id,
-            want,
-            terms.label or scope.label,
-            terms.purpose or scope.purpose,
-            terms.prefer or scope.prefer,
-            ticket.failed,
-            pinned=ticket.hold is not None or (ticket.is_block and rules_of(want.role).writes),
-            hold=ticket.hold,
-            waits=ticket.waits,
+            id, want, label, purpose, prefer, ticket.failed, pinned, ticket.hold, ticket.waits
         )
         self.tickets[id] = ticket
         return ticket.claim
 
-    async def _wait_at_most(self, ticket: Ticket, woken: anyio.Event, timeout: float) -> None:
+    async def _wait_at_most(self, ticket: Ticket, timeout: float) -> None:
+        ticket.woken = woken = anyio.Event()
         with anyio.move_on_after(timeout):
             await woken.wait()
             return
@@ -201,16 +198,17 @@ class Core:
 
     def act_on(self, decisions: list[Decision]) -> None:
         for decision in decisions:
-            if isinstance(decision, (Excluded, Resumed)):
+            if type(decision) is Granted:
+                if ticket := self.tickets.get(decision.claim.id):
+                    self._grant(ticket, decision.claim, decision.offer)
+            elif type(decision) is Waiting:
+                if ticket := self.tickets.get(decision.claim.id):
+                    self._announce_wait(ticket, decision.report)
+            elif type(decision) is Refused:
+                if ticket := self.tickets.get(decision.claim.id):
+                    self._refuse(ticket, decision)
+            elif isinstance(decision, Excluded | Resumed):
                 self._announce(decision)
-            elif (ticket := self.tickets.get(decision.claim.id)) is None:
-                continue
-            elif isinstance(decision, Granted):
-                self._grant(ticket, decision.claim, decision.offer)
-            elif isinstance(decision, Waiting):
-                self._announce_wait(ticket, decision.report)
-            else:
-                self._refuse(ticket, decision)
 
     def changed(self) -> None:
         self.changes.ring()

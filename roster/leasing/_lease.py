@@ -25,14 +25,12 @@ class Handle:
 
     __slots__ = ()
 
-    @property
-    def _ticket(self) -> Ticket:
-        raise NotImplementedError
+    _ticket: Ticket
 
     @property
     def executor(self) -> str:
         """The executor's id."""
-        return self._ticket.executor
+        return self._ticket.runner.spec.id
 
     @property
     def role(self) -> str:
@@ -70,27 +68,27 @@ class Lease(Handle, Askable, Delegating):
 
     def __init__(self, core: Core, ticket: Ticket) -> None:
         self._core = core
-        self._own = ticket
+        self._ticket = ticket
 
     def __repr__(self) -> str:
-        return f"<Lease of {getattr(self, 'executor', 'nobody yet')} as {self._own.terms.role}>"
+        return f"<Lease of {getattr(self, 'executor', 'nobody yet')} as {self._ticket.terms.role}>"
 
     async def __aenter__(self) -> Self:
-        if self._own.state != "new":
+        if self._ticket.state != "new":
             raise RosterError("a lease is entered once: call roster.lease() again, or use roster.seat()")
-        await self._core.acquire(self._own, CURRENT.get(), self._core.blocks.enclosing())
+        await self._core.acquire(self._ticket, CURRENT.get(), self._core.blocks.enclosing())
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
-        self._core.release(self._own)
+        self._core.release(self._ticket)
 
     def release(self) -> None:
         """Give the slot back, now or as soon as the call in flight ends. A second release does nothing."""
-        self._core.release(self._own)
+        self._core.release(self._ticket)
 
     async def __call__(self, request: Request, emit: Emit) -> Reply[Any]:
         """Make one attempt on the executor. Calls on one lease take turns."""
-        return await attempt(self._core, self._own, request, emit)
+        return await attempt(self._core, self._ticket, request, emit)
 
     @property
     def id(self) -> str:
@@ -105,11 +103,7 @@ class Lease(Handle, Askable, Delegating):
     @property
     def model_info(self) -> ModelInfo:
         """What it is as a model: a role, whoever takes it."""
-        return ModelInfo(role=self._own.terms.role, identity="roster.leasing._lease.Lease")
-
-    @property
-    def _ticket(self) -> Ticket:
-        return self._own
+        return ModelInfo(role=self._ticket.terms.role, identity="roster.leasing._lease.Lease")
 
 
 class LeaseIfFree:

@@ -106,7 +106,7 @@ class Hold(Handle, Seat):
             self._tenure.end()
 
     @property
-    def _ticket(self) -> Ticket:
+    def _ticket(self) -> Ticket:  # type: ignore[override]
         return self._entered().ticket
 
     def _entered(self) -> Tenure:

@@ -148,7 +148,9 @@ class FreeList:
             elif not offer.open or not post.has_room(self.role):
                 heappop(heap)
                 post.unlisted.append((self.relist, offer))
-            elif offer.spec.id in failed or not admits(offer, shunned, only):
+            elif offer.spec.id in failed or (
+                (shunned or only is not None) and not admits(offer, shunned, only)
+            ):
                 passed_over.append(heappop(heap))
             else:
                 found = offer

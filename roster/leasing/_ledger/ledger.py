@@ -27,6 +27,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from heapq import heappop
+from itertools import takewhile
 
 from .._snapshot import Exclusion, ExclusionKind
 from .borrowing import borrow, under_holds
@@ -322,15 +323,16 @@ class Ledger:
 
     def _serve_one(self, now: float, decided: list[Decision], freed: Post | None) -> Claim | None:
         first = self._first_for(freed) if freed and len(freed.stacks) < freed.slots else None
-        if freed and not self.lines.borrowing:  # Nobody else could be served.
-            claim = first.first if first else None
-            return claim if claim and self._take(claim, now, decided, first) else None
-        for line in self.lines.in_order:
-            if freed is None or line is first or line.want.borrow is not None:
+        if freed is None or self.lines.borrowing:
+            for line in takewhile(lambda line: line is not first, self.lines.in_order):
                 claim = line.first
-                if self._take(claim, now, decided, line):
+                if (freed is None or line.want.borrow is not None) and self._take(claim, now, decided, line):
                     return claim
-        return None
+        if freed is None or first is None:
+            return None
+        claim = first.first
+        self._grant(claim, freed, None, now, decided, first)  # It could use no other, so there is no pick.
+        return claim
 
     def _settle(self, now: float, decided: list[Decision]) -> list[Decision]:
         self._version += 1
