@@ -18,8 +18,7 @@ from ._events import (
 )
 from ._executor import Executor
 from ._lease import Lease
-from ._open import open_roster
-from ._roster import Roster
+from ._roster import Roster, open_roster
 from ._seat import Hold, Seat
 from ._snapshot import Exclusion, ExecutorState, LeaseState, Snapshot, WaiterState
 

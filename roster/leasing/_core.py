@@ -107,7 +107,6 @@ class Core:
         self._count = 0
         self._quick_leases = 0
         self.store = make_store(self)
-        self.desk = self.store
         self.origin = self.store.origin
 
     def new_id(self) -> str:

@@ -2,5 +2,3 @@
 
 from ._roster import lineup
 from ._view import Lineup
-
-__all__ = ["Lineup", "lineup"]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextvars import copy_context
 
 import anyio
@@ -92,7 +92,7 @@ class Life:
 
     async def add(self, executors: Sequence[Executor]) -> None:
         core = self.core
-        check_executors(executors, taken=lambda id: id in core.runners or id in self._adding)
+        check_executors(executors, taken={*core.runners, *self._adding})
         runners = [self._runner_of(executor) for executor in executors]
         ids = {executor.id for executor in executors}
         self._adding |= ids
@@ -109,7 +109,7 @@ class Life:
             self._adding -= ids
 
     async def replace(self, executor: Executor, look_up: Callable[[str], Executor]) -> None:
-        check_executors([executor], taken=lambda id: False)
+        check_executors([executor])
         look_up(executor.id)
         runner = self._runner_of(executor)
         self._start(runner)
@@ -149,11 +149,11 @@ class Life:
         self._context.copy().run(self._tasks.start_soon, keep)
 
 
-def check_executors(executors: Sequence[object], *, taken: Callable[[str], bool]) -> None:
-    seen = set()
+def check_executors(executors: Sequence[object], *, taken: Iterable[str] = ()) -> None:
+    seen = set(taken)
     for executor in executors:
         if not isinstance(executor, Executor):
             raise ConfigError(f"a roster takes Executor objects, not {type(executor).__name__}")
-        if executor.id in seen or taken(executor.id):
+        if executor.id in seen:
             raise ConfigError(f"two executors have the id {executor.id!r}; replace() swaps one for another")
         seen.add(executor.id)

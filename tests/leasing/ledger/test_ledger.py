@@ -19,7 +19,7 @@ from roster.leasing._ledger.commands import Exclude, Join, Leave, Note, Resume, 
 from roster.leasing._ledger.ledger import Ledger
 from roster.leasing._ledger.records import Claim, Granted, Refused, Spec, Waiting, Want
 from roster.leasing._stores.valkey.wire import dump_ledger, load_ledger
-from tests.leasing.reference import Ask, Listing, Reference
+from tests.leasing.ledger.reference import Ask, Listing, Reference
 
 IDS = ("a", "b", "c")
 ROLES = ("coder", "reviewer", "verifier")
