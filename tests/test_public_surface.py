@@ -27,6 +27,7 @@ HANDED_OUT = {
 SUBJECTS = {
     ("Change.from_git", "revision"),
     ("load_config", "path"),
+    ("ModelInfo", "name"),
     ("open_runs", "store"),
     ("render", "format"),
     ("Reply", "text"),

@@ -10,7 +10,7 @@ from roster._base.scope import Budget, Policy, Scope, Settings, current_scope, s
 from roster.events import EventBus
 
 pytestmark = pytest.mark.anyio
-SAMPLE = Path(__file__).parent / "samples" / "scope-v1.json"
+SAMPLE = Path(__file__).parents[1] / "samples" / "scope-v1.json"
 
 
 def full_scope():
