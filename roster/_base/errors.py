@@ -7,3 +7,7 @@ class RosterError(Exception):
 
 class ConfigError(RosterError, ValueError):
     """An executor, an argument or ``roster.toml`` is wrong."""
+
+
+class Closing(RosterError):
+    """What was to do the work is shutting down. The work itself is sound, and may go on elsewhere."""
