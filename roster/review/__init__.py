@@ -10,7 +10,7 @@ from ._formats import render
 from ._git.change import Change
 from ._lens import Lens
 from ._plan import Estimate, estimate
-from ._report import Call, Finding, Report, ReviewedFile
+from ._report import Call, Finding, Place, Report, ReviewedFile
 from ._review import review
 
 if TYPE_CHECKING:
@@ -29,6 +29,7 @@ __all__ = [
     "LensesPlanned",
     "Opinion",
     "Opinions",
+    "Place",
     "Report",
     "ReviewedFile",
     "RuffModel",

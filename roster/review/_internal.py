@@ -4,7 +4,7 @@ from ._analyzers.jobs import try_analyzer
 from ._diff.reader import read_diff
 from ._draft import INTERRUPTED
 from ._formats import FORMATS
-from ._options import FAIL_ON, MAX_ROUNDS, Keywords
+from ._options import FAIL_ON, MAX_ROUNDS, REACHES, Keywords
 from ._panel.cast import resolve_author
 from ._project import committed_setting, lens_names, read_setting, steering_itself
 from ._prose import count, safe_lines, without_commands

@@ -88,13 +88,15 @@ async def run_lenses(
     fits no context window gets no answer. The other keywords are those of ``review``, and as there, a call
     that fails is recorded and not raised.
     """
-    options = Options(votes=votes, cache=cache, timeout=timeout, max_wait=max_wait, max_cost=max_cost)
+    options = Options(
+        votes=votes, author=author, cache=cache, timeout=timeout, max_wait=max_wait, max_cost=max_cost
+    )
     chosen = choose_lenses(lenses, built_in_lenses())
     if (judge is None) != (judge_schema is None):
         raise ConfigError("a judge needs both its prompt, judge=, and its judge_schema=")
     material = Message("user", fenced("The text", mask(text)), cache=True)
     panel = Panel(roster, cache=options.cache, max_wait=max_wait, max_cost=max_cost)
-    with scope(author=authors_named(roster, author)):
+    with scope(author=authors_named(roster, options.author)):
         reviewers = cast_for(roster, "reviewer", may_borrow=allow_self_review)
         questions = [
             _question(reviewers, _READER, [material], lens_message(lens, ""), schema, answers)

@@ -47,6 +47,7 @@ class Call:
     """One question to an executor. ``error`` is the cause when ``outcome`` is not ``ok``.
 
     ``independent`` is ``None`` when no author was named. A ``cached`` answer was given in an earlier run.
+    ``model`` and ``family`` are the executor's.
     """
 
     role: str
@@ -60,6 +61,19 @@ class Call:
     usage: Usage = attrs.field(factory=Usage)
     cached: bool = False
     error: str | None = None
+    model: str | None = None
+    family: str | None = None
+
+
+@attrs.frozen(kw_only=True)
+class Place:
+    """A line of code that bears on a finding. One that was itself reported has a title and a fingerprint."""
+
+    path: str
+    line: int
+    quote: str
+    title: str = ""
+    fingerprint: str = ""
 
 
 @attrs.frozen(kw_only=True)
@@ -70,6 +84,10 @@ class Finding:
     change removed, and ``line`` is where it stood. ``verification`` is ``None`` for a finding that needed
     none, and ``verification_reason`` is the verifier's reason, or why there was no verifier. ``known`` says
     what stops a finding seen before from blocking, and ``rule`` is an analyzer's name for it.
+
+    ``suggestion`` is the text to put in place of ``quote``. ``also_at`` has the other reports of the same root
+    cause, and ``evidence`` the code that the verifier cited. If the verifier changed ``severity``,
+    ``regraded_from`` is the finder's.
     """
 
     path: str
@@ -89,6 +107,10 @@ class Finding:
     rule: str | None = None
     verifier: str | None = None
     verification_reason: str | None = None
+    suggestion: str | None = None
+    also_at: tuple[Place, ...] = ()
+    evidence: tuple[Place, ...] = ()
+    regraded_from: Severity | None = None
 
 
 @attrs.frozen(kw_only=True)
@@ -97,6 +119,8 @@ class Report:
 
     ``gaps`` has one sentence for each thing that was not reviewed, with the cause. ``notes`` has what else
     a reader must know, such as that only static analysis ran. Both may hold text from a diff or a model.
+    ``base`` and ``head`` are the ids of the commits, where there are any, and ``read`` has the files of which
+    models were shown more than the diff.
     """
 
     description: str = ""
@@ -106,6 +130,9 @@ class Report:
     gaps: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     authors: tuple[str, ...] = ()
+    base: str | None = None
+    head: str | None = None
+    read: tuple[str, ...] = ()
 
     @property
     def complete(self) -> bool:
@@ -140,17 +167,20 @@ class Report:
             "version": VERSION,
             "verdict": self.verdict,
             "complete": self.complete,
-            "files": [_plain(file) for file in self.files],
-            "calls": [_plain(call) for call in self.calls],
-            "findings": [_plain(finding) for finding in self.findings],
-            "usage": _plain(self.usage),
+            "files": [plain(file) for file in self.files],
+            "calls": [plain(call) for call in self.calls],
+            "findings": [plain(finding) for finding in self.findings],
+            "usage": plain(self.usage),
             "description": self.description,
             "gaps": list(self.gaps),
             "notes": list(self.notes),
             "authors": list(self.authors),
+            "base": self.base,
+            "head": self.head,
+            "read": list(self.read),
         }
 
 
-def _plain(value: attrs.AttrsInstance) -> dict[str, Any]:
+def plain(value: attrs.AttrsInstance) -> dict[str, Any]:
     fields = attrs.asdict(value)
     return {name: list(field) if isinstance(field, tuple) else field for name, field in fields.items()}

@@ -14,7 +14,7 @@ from ._analyzers.jobs import run_analyzer
 from ._draft import INTERRUPTED, Draft
 from ._git.change import Change
 from ._lens import Lens
-from ._options import FailOn, Options
+from ._options import FailOn, Options, Reach
 from ._panel.panel import Panel
 from ._plan import convened, plan
 from ._report import Report
@@ -27,8 +27,11 @@ async def review(
     *,
     lenses: Iterable[str | Lens] | None = None,
     votes: int = 1,
+    min_families: int = 1,
     verify: bool = True,
-    author: str | None = None,
+    context: Reach = "repository",
+    message: str = "",
+    author: str | Iterable[str] | None = None,
     allow_self_review: bool = False,
     fail_on: FailOn = "warning",
     ignore: Iterable[str] = (),
@@ -52,7 +55,10 @@ async def review(
     options = Options(
         lenses=lenses,
         votes=votes,
+        min_families=min_families,
         verify=verify,
+        context=context,
+        message=message,
         author=author,
         allow_self_review=allow_self_review,
         fail_on=fail_on,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import attrs
 
@@ -118,11 +118,9 @@ def deal(candidates: Sequence[Candidate], hands: int, led: Counter[str]) -> list
     return dealt
 
 
-def authors_named(roster: Roster, name: str | None) -> tuple[str, ...]:
-    if name is None:
-        return ()
-    executors = lineup(roster, "reviewer").executors
-    return resolve_author(name, {each.id: (each.family, each.model) for each in executors})
+def authors_named(roster: Roster, names: Iterable[str]) -> tuple[str, ...]:
+    known = {each.id: (each.family, each.model) for each in lineup(roster, "reviewer").executors}
+    return tuple(id for name in names for id in resolve_author(name, known))
 
 
 def resolve_author(name: str, known: Mapping[str, tuple[str | None, ...]]) -> tuple[str, ...]:
