@@ -119,6 +119,9 @@ class ExecutorTable(Switch):
     slots: Annotated[Count, Field(le=_MOST_SLOTS)] = 1
     role_slots: dict[Role, Count] | None = None
     priority: Annotated[dict[Role, Integer], BeforeValidator(_by_role)] | None = None
+    rpm: Count | None = None
+    tpm: Count | None = None
+    repeatable: bool | None = None
     family: Name | None = None
     context_window: Count | None = None
     health: WebUrl | None = None

@@ -21,11 +21,13 @@ from ._values import (
     Names,
     Role,
     StoreUrl,
+    Text,
     one_of,
     one_or_more,
 )
 
 _Format = Literal["text", "json", "sarif", "markdown", "github"]
+_Context = Literal["diff", "repository", "deep"]
 _Severity = Literal["critical", "warning", "info", "never"]
 Format = Annotated[_Format, one_of(*get_args(_Format))]
 
@@ -55,7 +57,10 @@ class ReviewSettings(Table):
         tuple[Annotated[str, AfterValidator(_model_flag)], ...], BeforeValidator(one_or_more)
     ] = ()
     author: Name | None = None
+    message: Text = ""
+    context: Annotated[_Context, one_of(*get_args(_Context))] = "repository"
     votes: Count = 1
+    min_families: Count = 1
     verify: bool = True
     cache: bool = True
     baseline: FilePath | None = None

@@ -22,7 +22,7 @@ HARMLESS: dict[str, set[str]] = {
     "": {"effort", "review", "fix"},
     "review": {
         *("lenses", "ignore", "author", "votes", "verify", "cache", "baseline", "fail_on", "format"),
-        *("timeout", "max_wait", "max_cost", "allow_self_review"),
+        *("timeout", "max_wait", "max_cost", "allow_self_review", "context", "message", "min_families"),
     },
     "fix": {"rounds", "check_timeout"},
 }
