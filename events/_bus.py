@@ -5,7 +5,9 @@ from __future__ import annotations
 import copy
 import inspect
 import logging
+import os
 import threading
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
@@ -78,9 +80,10 @@ class EventBus:
         self._seq = 0
         self._lock = threading.RLock()
         self._sleepers: dict[Types, dict[_Sleeper, None]] = {}
-        self._listeners: tuple[_Listener, ...] = ()
+        self._listeners: dict[_Listener, None] = {}
         self._delivering = False
         self._deferred: deque[tuple[Event, tuple[_Listener, ...], Context]] = deque()
+        _buses.add(self)
 
     @property
     def seq(self) -> int:
@@ -126,12 +129,15 @@ class EventBus:
     def subscribe(self, *types: type[Event], since: int | None = None) -> Subscription[Event]:
         """Follow events of ``types`` and their subclasses (none given: all), from now on.
 
-        ``since`` first replays the retained events whose ``seq`` is greater; 0 replays them all.
+        ``since`` first replays the retained events whose ``seq`` is greater; 0 replays them all. One that
+        this bus has not reached is from before a restart: it gives a ``Lagged``, and then all of them.
         """
         if since is not None and (not isinstance(since, int) or since < 0):
             raise ValueError(f"since must be an event's seq or 0, not {since!r}")
-        last_seen = self._seq if since is None else min(since, self._seq)
-        return Subscription(self, _checked(types), last_seen + 1)
+        types = (*checked_types(types), Lagged)
+        if since is not None and since > self._seq:
+            return Subscription(self, types, 1, Lagged(time=wall_clock(), missed=0, reason="restarted"))
+        return Subscription(self, types, (self._seq if since is None else since) + 1)
 
     @overload
     def listen(self, callback: Callable[[Event], object], /) -> AbstractContextManager[None]: ...
@@ -145,25 +151,27 @@ class EventBus:
         """
         if not callable(callback) or inspect.iscoroutinefunction(callback) or _is_event_class(callback):
             raise TypeError(f"listen() takes a plain function, not {callback!r}; async code uses subscribe()")
-        return self._listening(_Listener(callback, _checked(types)))
+        return self._listening(_Listener(callback, checked_types(types)))
 
     @contextmanager
     def _listening(self, listener: _Listener) -> Iterator[None]:
         with self._lock:
-            self._listeners += (listener,)
+            self._listeners[listener] = None
         try:
             yield
         finally:
             with self._lock:
                 listener.active = False
-                self._listeners = tuple(other for other in self._listeners if other is not listener)
+                del self._listeners[listener]
 
     @contextmanager
     def _listen_from_start(self, callback: Callable[[Event], object]) -> Iterator[None]:
-        """Like ``listen``, after calling ``callback`` with every retained event: no gap, and no repeat."""
+        """Like ``listen``, after calling ``callback`` with every retained event, and a ``Lagged`` before."""
         listener = _Listener(callback, (Event,))
         with ExitStack() as stack:
             with self._lock:
+                if (lost := self._seq - self._capacity) > 0:
+                    _call((listener,), Lagged(seq=lost, time=wall_clock(), missed=lost))
                 seq = 1
                 while (seq := max(seq, self._seq - self._capacity + 1)) <= self._seq:
                     _call((listener,), self._ring[seq % self._capacity])
@@ -172,16 +180,17 @@ class EventBus:
             yield
 
     def _deliver(self, event: Event) -> None:
+        listeners = tuple(self._listeners)
         if self._delivering:
             # A listener is publishing. The listeners after it must first see the event that it answers.
-            self._deferred.append((event, self._listeners, copy_context()))
+            self._deferred.append((event, listeners, copy_context()))
             return
         self._delivering = True
         try:
             if self._deferred:  # left over from a KeyboardInterrupt in a listener
-                self._deferred.append((event, self._listeners, copy_context()))
+                self._deferred.append((event, listeners, copy_context()))
             else:
-                _call(self._listeners, event)
+                _call(listeners, event)
             while self._deferred:
                 event, listeners, context = self._deferred.popleft()
                 context.run(_call, listeners, event)
@@ -203,6 +212,20 @@ class EventBus:
             sleeper.wake(self._seq + 1)
 
 
+_buses: weakref.WeakSet[EventBus] = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    """A thread that was publishing does not exist in the child, and would never let go."""
+    for bus in _buses:
+        bus._lock, bus._delivering = threading.RLock(), False
+        bus._deferred.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
 class Subscription(Generic[E_co]):
     """A cursor into a bus, from ``EventBus.subscribe``. Enter it with ``with``, read it with ``async for``.
 
@@ -210,14 +233,15 @@ class Subscription(Generic[E_co]):
     until then, and its loop ends.
     """
 
-    __slots__ = ("_bus", "_end", "_next", "_sleepers", "_turn", "_types")
+    __slots__ = ("_bus", "_end", "_next", "_notice", "_sleepers", "_turn", "_types")
 
-    def __init__(self, bus: EventBus, types: Types, first: int) -> None:
+    def __init__(self, bus: EventBus, types: Types, first: int, notice: Lagged | None = None) -> None:
         self._bus = bus
         self._types = types
         self._next = first
         self._end: int | None = None
-        self._turn = _TURN
+        self._notice = notice
+        self._turn = 0 if notice else _TURN
         self._sleepers: set[_Sleeper] = set()
 
     def __enter__(self) -> Self:
@@ -241,6 +265,9 @@ class Subscription(Generic[E_co]):
             if self._turn < 0:
                 await anyio.lowlevel.checkpoint()
                 self._turn = _TURN
+                if notice := self._notice:
+                    self._notice = None
+                    return cast(E_co, notice)
             seq = self._next
             if self._end is not None and seq > self._end:
                 raise StopAsyncIteration
@@ -286,7 +313,13 @@ def _call(listeners: tuple[_Listener, ...], event: Event) -> None:
     for listener in listeners:
         if listener.active and isinstance(event, listener.types):
             try:
-                listener.callback(event)
+                result = listener.callback(event)
+                if result is not None and (inspect.iscoroutine(result) or inspect.isasyncgen(result)):
+                    if inspect.iscoroutine(result):
+                        result.close()  # or Python would warn of it too
+                    raise TypeError(
+                        "it gave back a coroutine, which nothing runs; async code uses subscribe()"
+                    )
             except Exception:
                 # Its name only: the repr of a partial or a bound method may hold a key.
                 name = getattr(listener.callback, "__qualname__", type(listener.callback).__name__)
@@ -304,7 +337,7 @@ def _is_event_class(value: object) -> bool:
     return isinstance(value, type) and issubclass(value, Event)
 
 
-def _checked(types: Types) -> Types:
+def checked_types(types: Types) -> Types:
     for kind in types:
         if not _is_event_class(kind):
             raise TypeError(f"expected a subclass of Event, not {kind!r}")

@@ -68,19 +68,37 @@ def classes_of(kind: str) -> list[type[Event]]:
     return [Event] if kind == Event.type else list(_classes.get(kind, {}).values())[::-1]
 
 
+_CAUSES = {
+    "restarted": "the cursor is from before a restart",
+    "retention": "the store no longer keeps them",
+    "buffer": "their producer's buffer was full",
+    "unwritable": "they had no JSON form",
+    "died": "their producer ended without closing",
+    "emptied": "the store lost what it held",
+    "damaged": "the store's copy cannot be read",
+}
+
+
 @attrs.frozen(kw_only=True)
 class Lagged(Event):
-    """A subscriber fell off the bus's ring, and ``missed`` events of any type went by unseen.
+    """A gap: ``missed`` events of any type went by unseen, or with 0 an unknown number.
 
-    Only that subscriber gets it. Its ``seq`` is that of the last event missed.
+    Subscribers and followers get it whatever types they asked for. With the ``reason`` ``slow``, the
+    subscriber fell off the bus's ring, and ``seq`` is that of the last event missed. The other reasons are
+    ``restarted``, ``retention``, ``buffer``, ``unwritable``, ``died``, ``emptied`` and ``damaged``.
     """
 
     type: ClassVar[str] = "lagged"
 
     missed: int
+    reason: str = "slow"
 
     def __str__(self) -> str:
-        return f"missed {self.missed} event{'' if self.missed == 1 else 's'}"
+        line = f"missed {self.missed} event{'' if self.missed == 1 else 's'}"
+        line = line if self.missed else "events may be missing"
+        return (
+            line if self.reason == "slow" else printable(f"{line}: {_CAUSES.get(self.reason, self.reason)}")
+        )
 
 
 @attrs.frozen(kw_only=True)

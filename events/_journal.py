@@ -14,7 +14,7 @@ import os
 import stat
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from io import FileIO, IncrementalNewlineDecoder
 from pathlib import Path
 from typing import Any, Self
@@ -45,19 +45,12 @@ def journal(bus: EventBus, path: str | os.PathLike[str]) -> Iterator[None]:
     """Append each event of ``bus`` to the file at ``path``, as it is published, for the block.
 
     A file that is no journal, or is of a newer version, is refused and left untouched. A write that fails
-    does not disturb the publisher: it is logged, and leaving the block raises ``JournalError``.
+    does not disturb the publisher: it is logged, and leaving the block raises ``JournalError``. If the file
+    is moved or removed, as by logrotate, a new one is begun at ``path``.
     """
     path = Path(path)
-    with _os_errors(path, "write"):
-        torn = path.is_file() and _check_appendable(path)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        file = FileIO(path, "a")
-    with file:
-        writer = _Writer(file, path)
-        with _os_errors(path, "write"):
-            writer.begin(torn)
-        with bus.listen(writer.write):
-            yield
+    with closing(_Writer(path)) as writer, bus.listen(writer.write):
+        yield
     if writer.lost:
         raise _error(path, f"{writer.lost} of its events could not be written: {writer.cause}")
 
@@ -69,22 +62,47 @@ def read_journal(path: str | os.PathLike[str]) -> Iterator[Event]:
 
 
 class _Writer:
-    def __init__(self, file: FileIO, path: Path) -> None:
-        self._file = file
+    def __init__(self, path: Path) -> None:
         self._path = path
+        self._absolute = str(path.absolute())  # the process may change its folder
         self._torn = False
         self.lost = 0
         self.cause = ""
+        with _os_errors(path, "write"):
+            self._open(path)
 
-    def begin(self, torn: bool) -> None:
+    def close(self) -> None:
+        self._file.close()
+
+    def _open(self, path: Path) -> None:
+        torn = path.is_file() and _check_appendable(path)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        self._file = FileIO(path, "a")
+        try:
+            self._begin(torn)
+        except OSError:
+            self.close()
+            raise
+        self._opened = os.fstat(self._file.fileno())
+
+    def _was_moved(self) -> bool:
+        try:
+            return self._file.closed or not os.path.samestat(self._opened, os.stat(self._absolute))
+        except OSError as error:
+            return isinstance(error, FileNotFoundError)  # a folder that we may no longer enter is no move
+
+    def _begin(self, torn: bool) -> None:
         header = {"type": _HEADER_TYPE, "seq": 0, "time": time.time(), "version": VERSION}
         self._send(("\n" if torn else "") + json.dumps(header))
 
     def write(self, event: Event) -> None:
         try:
             line = json.dumps(to_json(event))
-            if self._torn:
-                self.begin(torn=True)
+            if self._was_moved():
+                self.close()
+                self._open(Path(self._absolute))
+            elif self._torn:
+                self._begin(torn=True)
             self._send(line)
         except Exception as error:
             self.lost += 1
@@ -119,8 +137,9 @@ class JournalReader:
         A half-written line waits for its rest. A file that was emptied or replaced is read from its start.
         """
         with _os_errors(self._path, "read"):
+            replaced = self._was_replaced()  # asked first, or the old file's last lines could be missed
             yield from self._events()
-            if self._was_replaced():
+            if replaced:
                 self._file.close()
                 self._open()
                 yield from self._events()

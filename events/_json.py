@@ -42,6 +42,8 @@ def from_json(data: Mapping[str, Any]) -> Event:
     for cls in by_fit(classes_of(data["type"]), data):
         try:
             event: Event = _codec.decode_fields(dict(data), cls)
+        except OverflowError:
+            raise ValueError("it has a number that is too large") from None
         except Exception:  # the class's own validators may raise anything
             continue
         if to_json(event) != data:

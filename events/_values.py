@@ -17,7 +17,6 @@ import sys
 import types
 import typing
 from collections import abc
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import attrs
@@ -26,12 +25,15 @@ if TYPE_CHECKING:
     import cattrs
 
 _NON_FINITE = ("inf", "-inf", "nan")
+_AS_IS = frozenset({str, int, bool, type(None)})
 
 
 class Field(NamedTuple):
     name: str
     argument: str | None  # its name in __init__, if it is one
     hint: Any
+    #: The types of JSON data that are its value as they stand.
+    plain: frozenset[type]
 
 
 class Codec:
@@ -43,10 +45,13 @@ class Codec:
         self._tagged, self._write, self._read = tagged, write, read
 
     def encode_fields(self, record: Any) -> dict[str, Any]:
-        return {field.name: self.encode(getattr(record, field.name)) for field in fields_of(record.__class__)}
+        return {
+            name: value if type(value := getattr(record, name)) in _AS_IS else self.encode(value)
+            for name in names_of(record.__class__)
+        }
 
     def encode(self, value: Any) -> Any:
-        if value is None or type(value) in (str, int, bool):
+        if type(value) in _AS_IS or (type(value) is float and math.isfinite(value)):
             return value
         if isinstance(value, enum.Enum):
             return self.encode(value.value)
@@ -70,8 +75,12 @@ class Codec:
 
     def decode_fields(self, data: Any, hint: Any) -> Any:
         cls, data = _class_of(hint), _expect(data, dict)
-        given = (field for field in fields_of(cls) if field.name in data)
-        return cls(**{f.argument: self._decode(data[f.name], f.hint) for f in given if f.argument})
+        arguments = {
+            argument: value if type(value := data[name]) in plain else self._decode(value, hint)
+            for name, argument, hint, plain in fields_of(cls)
+            if argument and name in data
+        }
+        return cls(**arguments)
 
     def _decode(self, data: Any, hint: Any) -> Any:
         """Raises when ``data`` is not what ``hint`` describes."""
@@ -102,8 +111,12 @@ class Codec:
         if type(data) in choices:
             return data
         for choice in by_fit(choices, data):
-            with suppress(Exception):
+            try:
                 return self._decode(data, choice)
+            except OverflowError:
+                raise
+            except Exception:  # a class's own validators may raise anything
+                continue
         raise TypeError("fits no member of the union")
 
     def _decode_items(self, data: Any, hint: Any) -> Any:
@@ -123,7 +136,8 @@ class Codec:
 
 def _scalar(data: Any, hint: Any) -> Any:
     if hint in (int, float):
-        return float(data) if data in _NON_FINITE else _expect(data, int, float)
+        number = float(data) if data in _NON_FINITE else _expect(data, int, float)
+        return float(number) if hint is float and abs(number) > sys.float_info.max else number  # it overflows
     return _expect(data, hint) if hint in (str, bool) else hint(data)  # an enum
 
 
@@ -133,7 +147,7 @@ def by_fit(choices: abc.Sequence[Any], data: object) -> abc.Sequence[Any]:
         return choices
 
     def misfit(choice: Any) -> float:
-        return len({f.name for f in fields_of(choice)} ^ set(data)) if _is_record(choice) else math.inf
+        return len(set(names_of(choice)) ^ set(data)) if _is_record(choice) else math.inf
 
     return sorted(choices, key=misfit)
 
@@ -144,7 +158,19 @@ def fields_of(cls: type) -> tuple[Field, ...]:
         names = {field.name: field.alias if field.init else None for field in attrs.fields(cls)}
     else:
         names = {field.name: field.name if field.init else None for field in dataclasses.fields(cls)}
-    return tuple(Field(name, argument, _hint(cls, name)) for name, argument in names.items())
+    hints = {name: _hint(cls, name) for name in names}
+    return tuple(Field(name, names[name], hint, _plain(hint)) for name, hint in hints.items())
+
+
+@functools.lru_cache(maxsize=1024)
+def names_of(cls: type) -> tuple[str, ...]:
+    """Apart from ``fields_of``, as a writer needs no hints, and they may not resolve yet."""
+    return tuple(field.name for field in (attrs.fields if attrs.has(cls) else dataclasses.fields)(cls))
+
+
+def _plain(hint: Any) -> frozenset[type]:
+    choices = typing.get_args(hint) if _class_of(hint) in (typing.Union, types.UnionType) else (hint,)
+    return frozenset(kind for kind in (*_AS_IS, float) if kind in choices)
 
 
 def _hint(cls: type, name: str) -> Any:

@@ -56,7 +56,7 @@ async def test_subscribers_and_listeners_take_several_types_and_their_subclasses
     assert await collect(events) == heard == [sent[0], *sent[2:]]
 
 
-@pytest.mark.parametrize(("since", "seqs"), [(None, [4]), (0, [1, 2, 3, 4]), (2, [3, 4]), (99, [4])])
+@pytest.mark.parametrize(("since", "seqs"), [(None, [4]), (0, [1, 2, 3, 4]), (2, [3, 4]), (3, [4])])
 async def test_since_replays_what_came_after_it(since, seqs):
     bus = EventBus()
     for _ in range(3):
@@ -178,14 +178,15 @@ def test_an_interrupt_in_a_listener_leaves_the_bus_working_and_in_order():
     assert [event.seq for event in heard] == [1, 2, 3]
 
 
-def test_listening_from_the_start_has_no_gap_and_no_repeat():
+def test_listening_from_the_start_has_no_silent_gap_and_no_repeat():
     bus, heard = EventBus(capacity=3), []
     for _ in range(5):
         bus.publish(Knock())
     with bus._listen_from_start(heard.append):
         bus.publish(Knock())
     bus.publish(Knock())
-    assert [event.seq for event in heard] == [3, 4, 5, 6]
+    assert [event.seq for event in heard] == [2, 3, 4, 5, 6]
+    assert heard[0].missed == 2
 
 
 async def test_threads_may_publish_and_everyone_sees_one_order():
