@@ -1,0 +1,182 @@
+"""``open_feed``, and the two things that a feed offers."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, asynccontextmanager, closing
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeAlias, TypeVar, final, overload
+
+import anyio.to_thread
+
+from ..._base.errors import ConfigError
+from ..._base.text import printable
+from ..._base.valkey import is_valkey_url, without_password
+from .._bus import EventBus, checked_types
+from .._event import Event, Lagged
+from .follower import Delivery, Follower
+from .recorder import Recorder
+from .store import TIMEOUT, Away, FeedError, Limits, Memory, Store
+from .worker import log
+
+E = TypeVar("E", bound=Event)
+Following: TypeAlias = AbstractAsyncContextManager[AsyncIterator[Delivery[E]]]
+
+
+@asynccontextmanager
+async def open_feed(
+    url: str,
+    *,
+    keep: float | None = None,
+    max_bytes: int | None = None,
+    buffer: int = 64 << 20,
+    ttl: float = 5.0,
+) -> AsyncIterator[Feed]:
+    """Open the feed at ``sqlite:///FILE`` or ``valkey://HOST:PORT/0``, or make it. Raises ``ConfigError``.
+
+    The oldest events go once they are ``keep`` seconds old, or the feed is over ``max_bytes``. The store
+    remembers both, so a process that gives neither changes neither. A new feed keeps 7 days, and 1 GiB on
+    SQLite or 64 MiB on Valkey.
+
+    While the store is away, up to ``buffer`` bytes of events wait for it, and closing waits ``ttl`` seconds.
+    A follower that is silent for ``ttl`` is taken for dead, and a recorder after three times that.
+    """
+    limits = Limits(
+        None if keep is None else _amount("keep", keep),
+        None if max_bytes is None else math.ceil(_amount("max_bytes", max_bytes)),
+    )
+    buffer, ttl = math.ceil(_amount("buffer", buffer)), min(_amount("ttl", ttl), 86_400)
+    connect = connector(url, limits)
+    await anyio.to_thread.run_sync(_prepare, connect, abandon_on_cancel=True)
+    feed = Feed(printable(without_password(url)), connect, buffer, ttl)
+    try:
+        yield feed
+    finally:
+        feed._closed = True
+
+
+@final
+class Feed:
+    """Events kept in a store, from ``open_feed``."""
+
+    def __init__(self, shown: str, connect: Callable[[], Store], buffer: int, ttl: float) -> None:
+        self._shown = shown
+        self._connect = connect
+        self._buffer = buffer
+        self._ttl = ttl
+        self._closed = False
+        self._recorders: dict[EventBus, tuple[Recorder, AbstractContextManager[None]]] = {}
+        self._blocks: Counter[EventBus] = Counter()
+
+    def __repr__(self) -> str:
+        return f"<Feed {self._shown}>"
+
+    @asynccontextmanager
+    async def record(self, bus: EventBus) -> AsyncIterator[None]:
+        """For an ``async with`` block, write each event of ``bus`` to the feed. Publishing never waits.
+
+        Leaving the block writes what is left, or raises ``FeedError`` with the count of events lost. Blocks
+        that overlap on one bus record each event once, and the last to end does that.
+        """
+        self._check_open()
+        if not isinstance(bus, EventBus):
+            raise TypeError(f"record() takes an EventBus, such as roster.bus, not {type(bus).__name__}")
+        self._blocks[bus] += 1
+        try:
+            if bus not in self._recorders:
+                recorder = Recorder(self._connect(), self._ttl, self._buffer)
+                listening = bus.listen(recorder.hear)
+                listening.__enter__()
+                self._recorders[bus] = recorder, listening
+                await recorder.start()
+            yield
+        finally:
+            if loss := await self._stop_recording(bus):
+                log.error("%s", loss)  # here, since an error that is already leaving must not be replaced
+        if loss:
+            raise FeedError(loss)
+
+    async def _stop_recording(self, bus: EventBus) -> str | None:
+        self._blocks[bus] -= 1
+        if self._blocks[bus]:
+            return None
+        del self._blocks[bus]
+        recorder, listening = self._recorders.pop(bus)
+        listening.__exit__(None, None, None)
+        await recorder.stop()
+        if not recorder.lost:
+            return None
+        return f"{recorder.lost} of its events could not be written to {self._shown}: {recorder.cause}"
+
+    @overload
+    def follow(self, name: str, /) -> Following[Event]: ...
+    @overload
+    def follow(self, name: str, /, *types: type[E]) -> Following[E | Lagged]: ...
+    def follow(self, name: str, /, *types: Any) -> Following[Any]:
+        """For an ``async with`` block, the events of ``types`` (none given: all) that ``name`` has not had.
+
+        A new name starts at the oldest event kept. Each event comes until it is acknowledged, to one of the
+        processes that follow under that name. Each gap comes as a ``Lagged``.
+        """
+        return following(self, name, types)
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise FeedError(f"the feed {self._shown} is closed")
+
+
+@asynccontextmanager
+async def following(
+    feed: Feed, name: str, types: tuple[type[Event], ...] = (), *, until_caught_up: bool = False
+) -> AsyncIterator[Follower]:
+    feed._check_open()
+    if not (isinstance(name, str) and 0 < len(name) <= 200 and name.isprintable()):
+        raise ConfigError(f"a follower's name is 1 to 200 printable characters, not {name!r:.220}")
+    types = checked_types(types)
+    follower = Follower(feed._connect(), feed._ttl, name, types)
+    follower.until_caught_up = until_caught_up
+    try:
+        await follower.start()
+        yield follower
+    finally:
+        await follower.stop()
+
+
+def connector(url: str, limits: Limits) -> Callable[[], Store]:
+    """What makes a store for ``url``. Making one does no I/O."""
+    if isinstance(url, str) and is_valkey_url(url):
+        from .valkey import ValkeyStore
+
+        return partial(ValkeyStore, url, limits, Memory())
+    if isinstance(url, str) and url.lower().startswith("sqlite:///"):
+        from .sqlite import SqliteStore
+
+        if (file := url[len("sqlite:///") :]) not in ("", ":memory:") and "\0" not in file:
+            return partial(SqliteStore, Path(file).expanduser().absolute(), limits, Memory())
+    shown = printable(without_password(str(url)))
+    raise ConfigError(f"a feed is sqlite:///FILE or valkey://HOST:PORT/0, not {shown}")
+
+
+def _amount(name: str, value: float) -> float:
+    if type(value) not in (int, float) or not value > 0:
+        raise ConfigError(f"a feed's {name} must be a number above 0, not {value!r}")
+    return min(value, 1e14)  # as good as infinity, and a store can hold it
+
+
+def _prepare(connect: Callable[[], Store]) -> None:
+    deadline = time.monotonic() + TIMEOUT
+    try:
+        with closing(connect()) as store:
+            while True:
+                try:
+                    return store.prepare()
+                except Away:
+                    if time.monotonic() > deadline:
+                        raise
+                    time.sleep(0.1)
+    except (FeedError, ValueError) as error:
+        raise ConfigError(str(error)) from None
