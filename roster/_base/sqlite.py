@@ -38,6 +38,13 @@ def prepare(db: sqlite3.Connection, format_table: str, version: int, schema: Ite
     return db.execute(f"SELECT max(version) FROM {format_table}").fetchone()[0]
 
 
+def check_version(found: object, known: int) -> None:
+    if not isinstance(found, int):
+        raise sqlite3.DatabaseError("it names no format")
+    if found != known:
+        raise ValueError(f"it has format {found}, and this roster reads {known}; upgrade roster")
+
+
 def use_write_ahead_log(db: sqlite3.Connection) -> None:
     """Let readers go on beside a writer. The file remembers it."""
     deadline = time.monotonic() + PATIENCE
@@ -62,6 +69,11 @@ def transaction(
 
 def has_table(db: sqlite3.Connection, name: str) -> bool:
     return db.execute("SELECT 1 FROM sqlite_master WHERE name = ?", (name,)).fetchone() is not None
+
+
+def text(value: str) -> str:
+    """SQLite refuses a lone surrogate."""
+    return value.encode(errors="backslashreplace").decode()
 
 
 def is_busy(error: sqlite3.Error) -> bool:

@@ -6,7 +6,7 @@ import os
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import anyio
 from anyio.abc import TaskStatus
@@ -17,6 +17,9 @@ from .._events import Relayed
 from .._ledger.commands import Command
 from .._ledger.ledger import Ledger
 from .._ledger.records import Claim, Decision
+from .book import Book, MemoryBook
+
+T = TypeVar("T")
 
 
 class Client(Protocol):
@@ -39,6 +42,8 @@ class Store:
 
     #: What a request is allowed beyond its ``timeout`` to learn whether it has to wait at all.
     answer_time = 0.0
+    #: False while processes of an earlier release share the store, so that only their rules are in force.
+    is_current = True
 
     def __init__(self, client: Client) -> None:
         self.client = client
@@ -47,6 +52,7 @@ class Store:
         self.origin = f"{os.getpid()}.{os.urandom(4).hex()}"
         #: What is wrong with the store, if anything.
         self.problem: str | None = None
+        self.book: Book = MemoryBook()
         self.clock = running_backend().clock
         self._alarm = anyio.CancelScope()
         self._shared_bus: EventBus | None = None
@@ -123,3 +129,8 @@ class Store:
         self._alarm.deadline = self.ledger.due
         self.client.act_on(decisions)
         self.client.changed()
+
+
+async def in_thread(function: Callable[[], T]) -> T:
+    """Not in the host's pool, which may be full. A cancellation does not wait for the store."""
+    return await anyio.to_thread.run_sync(function, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1))

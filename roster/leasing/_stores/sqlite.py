@@ -11,6 +11,7 @@ import sqlite3
 import time
 from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -24,7 +25,8 @@ from .._ledger.commands import Command, Exclude, Join, Note, Resume
 from .._ledger.records import Claim, Decision
 from .._ledger.standing import LASTING, end_of
 from .._snapshot import Exclusion
-from .memory import Client, Store
+from .memory import Client, Store, in_thread
+from .sqlite_book import SqliteBook
 
 VERSION = 1
 _POLL = 1.0
@@ -54,6 +56,7 @@ class SqliteStore(Store):
         if path in ("", ":memory:"):
             raise ConfigError("a SQLite store needs a file, as in sqlite:///roster.db")
         self._path = path
+        self.book = SqliteBook(Path(path).expanduser().absolute(), self.origin)
         self._unsaved: list[tuple[str, Exclusion | None]] = []
         self._rows: Rows = {}
         self._is_open = False
@@ -104,7 +107,7 @@ class SqliteStore(Store):
             await self._saved.wait()
 
     async def run(self, *, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED) -> None:
-        self._file = await anyio.to_thread.run_sync(ExclusionFile, self._path)
+        self._file = await in_thread(partial(ExclusionFile, self._path))
         self._exits.callback(self._file.close)
         self._is_open = True
         try:
@@ -124,7 +127,7 @@ class SqliteStore(Store):
         self._wake = anyio.Event()
         if changes := list(self._unsaved):
             try:
-                await anyio.to_thread.run_sync(self._file.write, changes)
+                await in_thread(partial(self._file.write, changes))
             except (OSError, sqlite3.Error) as error:
                 if not self.problem:
                     self.client.bus.publish(StoreUnavailable(reason=f"cannot write to {self._path}: {error}"))
@@ -180,7 +183,7 @@ class ExclusionFile:
         self._seen: int | None = None
         try:
             with closing(sqlite.connect(self.path)) as db:
-                _check_version(sqlite.prepare(db, "exclusions_format", VERSION, _SCHEMA))
+                sqlite.check_version(sqlite.prepare(db, "exclusions_format", VERSION, _SCHEMA), VERSION)
                 _read(db)
             self._reader = sqlite.connect(self.path, patience=0)
         except (OSError, ValueError, sqlite3.Error) as error:
@@ -202,19 +205,12 @@ class ExclusionFile:
             db.execute("DELETE FROM exclusions WHERE until < ?", (time.time(),))
             for key, out in changes:
                 if out is None:
-                    db.execute("DELETE FROM exclusions WHERE key = ?", (_text(key),))
+                    db.execute("DELETE FROM exclusions WHERE key = ?", (sqlite.text(key),))
                 else:
-                    db.execute(_LENGTHEN, (_text(key), out.kind, _text(out.reason), out.until))
+                    db.execute(_LENGTHEN, (sqlite.text(key), out.kind, sqlite.text(out.reason), out.until))
 
     def close(self) -> None:
         self._reader.close()
-
-
-def _check_version(version: object) -> None:
-    if not isinstance(version, int):
-        raise sqlite3.DatabaseError("it names no format")
-    if version != VERSION:
-        raise ValueError(f"it has format {version}, and this roster reads {VERSION}; upgrade roster")
 
 
 def _read(db: sqlite3.Connection) -> Rows:
@@ -230,7 +226,3 @@ def _read(db: sqlite3.Connection) -> Rows:
 def _is_damage(error: Exception) -> bool:
     """As opposed to a file that is locked, read-only or out of reach. A missing table is a plain error."""
     return type(error) is sqlite3.DatabaseError or getattr(error, "sqlite_errorname", "") == "SQLITE_ERROR"
-
-
-def _text(value: str) -> str:
-    return value.encode(errors="replace").decode()

@@ -25,7 +25,6 @@ import threading
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from functools import partial
-from typing import TypeVar
 
 import anyio
 import attrs
@@ -39,14 +38,13 @@ from ....events import Event, EventBus
 from ..._events import StoreRestored, StoreUnavailable
 from ..._ledger.commands import Command
 from ..._ledger.records import Claim, Decision, Excluded, Refused, Resumed, Waiting
-from ..memory import Client, Store
+from ..memory import Client, Store, in_thread
 from . import wire
 from .account import Account, Item, Outbox
+from .book import ValkeyBook
 from .log import Entry, Link, Log, OutOfStep
 from .relay import Relay, encode
 from .replica import Replica
-
-T = TypeVar("T")
 
 _RECONNECT = 0.1
 #: Each attempt reads the stream again, which would keep a core busy while a server refuses our writes.
@@ -79,6 +77,8 @@ class ValkeyStore(Store):
     def __init__(self, client: Client, url: str, ttl: float) -> None:
         super().__init__(client)
         self._url = url
+        self.book = book = ValkeyBook(url, self.origin, ttl)
+        self._exits.callback(book.close)
         self._account = Account(self.origin, ttl)
         self._relay = Relay()
         self._replica = Replica()
@@ -189,7 +189,7 @@ class ValkeyStore(Store):
 
     async def _hold_session(self) -> None:
         async with AsyncExitStack() as stack:
-            log = await _in_thread(partial(Log, self._url))
+            log = await in_thread(partial(Log, self._url))
             stack.callback(log.close)
             session = await self._attach(log)
             link = Link(log, after=session.last.id)
@@ -207,7 +207,7 @@ class ValkeyStore(Store):
     async def _attach(self, log: Log) -> _Session:
         restart = json.dumps([["restart", _RESTART_WINDOW]])
         quick = json.dumps([["restart", 0]]) if self._epoch is None else None
-        epoch, checkpoint, tail, time = await _in_thread(
+        epoch, checkpoint, tail, time = await in_thread(
             partial(log.attach, restart=restart, quick_restart=quick)
         )
         began = self.clock()
@@ -397,8 +397,3 @@ class ValkeyStore(Store):
     def _lose(self, lease: str, reason: str) -> None:
         self._account.forget(lease)
         self.client.lose(lease, reason)
-
-
-async def _in_thread(function: Callable[[], T]) -> T:
-    """Not in the host's pool, which may be full."""
-    return await anyio.to_thread.run_sync(function, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1))
