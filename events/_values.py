@@ -170,7 +170,7 @@ def names_of(cls: type) -> tuple[str, ...]:
 
 def _plain(hint: Any) -> frozenset[type]:
     choices = typing.get_args(hint) if _class_of(hint) in (typing.Union, types.UnionType) else (hint,)
-    return frozenset(kind for kind in (*_AS_IS, float) if kind in choices)
+    return frozenset(choice for choice in choices if isinstance(choice, type) and choice in _AS_IS | {float})
 
 
 def _hint(cls: type, name: str) -> Any:
