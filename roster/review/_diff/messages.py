@@ -16,6 +16,12 @@ _START = re.compile(rb"\n(?:(commit) [0-9a-f]{7}|From [0-9a-f]{40})")
 _MAIL_HEADER = re.compile(rb"[A-Za-z][\w-]*: ")
 _END = re.compile(rb"\n(?:---\n|--- |-- ?\n|diff --|commit [0-9a-f]{7}|From [0-9a-f]{40})")
 _SUBJECT_TAG = re.compile(r"\A\[[^\]]*\b(?:PATCH|RFC)\b[^\]]*\]\s*")
+_CO_AUTHOR = re.compile(r"^co-authored-by:[ \t]*(\S.*)", re.IGNORECASE | re.MULTILINE)
+
+
+def co_authors_in(messages: str) -> tuple[str, ...]:
+    """Anywhere in a message, because squashing commits leaves their trailers in the middle of one."""
+    return tuple(dict.fromkeys(name.strip() for name in _CO_AUTHOR.findall(messages)))
 
 
 def messages_in(diff: bytes) -> str:

@@ -8,7 +8,8 @@ from typing import IO
 import attrs
 
 from .messages import messages_in
-from .paths import NULL_DEVICE, file_path, path_text, side, split_names, unquote
+from .notices import OPENINGS, binary, notice
+from .paths import file_path, path_text, side, split_names, unquote
 from .text import decode_lines, narrow
 from .values import SUBMODULE_MODE, DiffError, FileDiff, Hunk, Status
 
@@ -26,7 +27,8 @@ _SUBMODULE_LOG = re.compile(rb"Submodule (.+) [0-9a-f]{7,64}\.{2,3}[0-9a-f]{7,64
 _COLOUR = re.compile(rb"\x1b\[[0-9;]*[mK]")
 # Inside a plain diff every line starts with a marker, so escape codes that a file holds are kept.
 _COLOURED_LINE = re.compile(rb"^\x1b\[[0-9;]*m", re.MULTILINE)
-_OPENINGS = (b"diff --", b"--- ", b"@@ -", b"* Unmerged", b"Submodule ", b"Binary files ", b"Only in ")
+_OPENINGS = (b"diff --", b"--- ", b"@@ -", b"* Unmerged", b"Submodule ", b"Index: ", *OPENINGS)
+_INDEX = re.compile(rb"Index: (.+?)(?:[ \t]\((added|deleted)\))?")
 _MAIL_SIGNATURE = (b"-- ", b"--")
 
 
@@ -108,6 +110,8 @@ class _Reader:
         return DiffError(f"line {min(self._at + 1, len(self._lines))} of the diff: {problem}")
 
     def _add(self, file: FileDiff) -> None:
+        if self._files and self._files[-1].path == file.path and _is_repeated(self._files[-1], file):
+            return
         if self._files and _changes_type(self._files[-1], file):
             file = _joined(self._files.pop(), file)
         self._files.append(file)
@@ -126,7 +130,19 @@ class _Reader:
         self._at += 1
         if submodule := _SUBMODULE_LOG.fullmatch(line):
             return FileDiff(path=unquote(submodule[1]), new_mode=SUBMODULE_MODE, added=1, removed=1)
-        return None if self._from_git else _notice(line)
+        if (index := _INDEX.fullmatch(line)) and self._peek().startswith(b"===="):
+            return self._indexed_file(unquote(index[1]), deleted=index[2] == b"deleted")
+        # Between the files of git there are commit messages, which can say anything.
+        return None if self._from_git else notice(line)
+
+    def _indexed_file(self, path: str, *, deleted: bool) -> FileDiff | None:
+        """The file under a heading of Subversion, if no diff of it follows."""
+        self._at += 1
+        if self._peek().startswith(b"Cannot display: "):
+            return binary(path)
+        if self._peek().strip() and not self._peek().startswith(b"Index: "):
+            return None
+        return FileDiff(path=path, status="deleted" if deleted else "modified", omitted=True)
 
     def _at_names(self) -> bool:
         return self._peek().startswith(b"--- ") and self._peek(1).startswith(b"+++ ")
@@ -140,7 +156,10 @@ class _Reader:
 
     def _plain_file(self) -> FileDiff:
         old, new, status = self._names()
-        return self._with_hunks(FileDiff(path=file_path(old, new), status=status))
+        file = FileDiff(path=file_path(old, new), status=status)
+        if not self._peek() and self._peek(1).startswith(b"Property changes on: "):
+            return file
+        return self._with_hunks(file)
 
     def _git_file(self) -> FileDiff:
         names = split_names(self._peek().removeprefix(b"diff --git "))
@@ -253,16 +272,9 @@ def _described(path: str, status: Status, headers: dict[str, bytes]) -> FileDiff
     )
 
 
-def _notice(line: bytes) -> FileDiff | None:
-    """The file in one of the sentences that ``diff -r`` prints in place of hunks."""
-    if line.startswith(b"Binary files ") and line.endswith(b" differ"):
-        names = split_names(line.removeprefix(b"Binary files ").removesuffix(b" differ"), b" and ")
-        if names and names != (NULL_DEVICE, NULL_DEVICE):
-            return FileDiff(path=file_path(*names), added=None, removed=None)
-    if line.startswith(b"Only in ") and b": " in line:
-        folder, _, name = line.removeprefix(b"Only in ").partition(b": ")
-        return FileDiff(path=f"{unquote(folder).rstrip('/')}/{unquote(name)}", omitted=True)
-    return None
+def _is_repeated(first: FileDiff, second: FileDiff) -> bool:
+    """Subversion names a binary file once more, for its properties."""
+    return first.binary and not (second.hunks or second.binary or second.new_mode or second.old_mode)
 
 
 def _changes_type(first: FileDiff, second: FileDiff) -> bool:

@@ -1,11 +1,13 @@
-"""A file's new text, worked out from a diff when there is no revision to read it from."""
+"""A file's text on one side of a diff, worked out from the other."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from .text import split_lines
-from .values import FileDiff, Hunk
+import attrs
+
+from .text import SNIFF_BYTES, is_text, split_lines
+from .values import FileDiff, Hunk, Line
 
 _BOM = "\ufeff"
 
@@ -20,12 +22,40 @@ def rebuild(steps: Sequence[FileDiff], new_copy: str | None, old_copy: str | Non
         return None
     if first.status == "added":
         return _patched("", steps)
-    as_new = -1 if new_copy is None else _agreement(split_lines(new_copy), last.hunks, skip="-")
-    as_old = -1 if old_copy is None else _agreement(split_lines(old_copy), first.hunks, skip="+")
+    fits_new = -1 if new_copy is None else _agreement(split_lines(new_copy), last.hunks, skip="-")
+    fits_old = -1 if old_copy is None else _agreement(split_lines(old_copy), first.hunks, skip="+")
     # A hunk at the end of a file can fit both ways. The side that shows more of the file is the true one.
-    if old_copy is not None and as_old > max(as_new, 0):
+    if old_copy is not None and fits_old > max(fits_new, 0):
         return _patched(old_copy, steps)
-    return new_copy if as_new > 0 else None
+    return new_copy if fits_new > 0 else None
+
+
+def lines_before(rows: Iterable[Line], after: Sequence[str]) -> list[str] | None:
+    """The file as it was, or ``None`` if the rows cannot have led to the lines ``after``."""
+    before: list[str] = []
+    position = 0
+    for row in rows:
+        before += after[position : row.new - 1]
+        position = max(position, row.new - (row.kind == "-"))
+        if row.kind != "+":
+            before.append(row.text)
+        if position > len(after) or (row.kind != "+" and row.old != len(before)):
+            return None
+    return [*before, *after[position:]]
+
+
+def as_new(file: FileDiff, text: str | None) -> FileDiff:
+    """A renamed or copied file with all its lines as added. ``text`` is ``None`` if they are not known."""
+    if text is None:
+        return attrs.evolve(file, hunks=(), omitted=True)
+    if file.binary or not is_text(text[:SNIFF_BYTES].encode(errors="replace")):
+        return attrs.evolve(file, hunks=(), added=None, removed=None)
+    lines = tuple(f"+{line}" for line in split_lines(text))
+    return (
+        attrs.evolve(file, hunks=(Hunk(0, 0, 1, len(lines), lines),), added=len(lines), removed=0)
+        if lines
+        else file
+    )
 
 
 def _start(hunk: Hunk, skip: str) -> int:

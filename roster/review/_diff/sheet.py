@@ -9,6 +9,7 @@ import attrs
 
 from ...events import printable
 from .._secrets import mask
+from .notebooks import is_notebook, source_rows
 from .text import split_lines
 from .values import FileDiff, Hunk, Line
 
@@ -47,6 +48,8 @@ class Sheet:
                 rows += stretch.numbered()
             else:
                 rows += [Line(AROUND, text, 0, number) for number, text in enumerate(stretch, first)]
+        if is_notebook(self.file.path):
+            rows = source_rows(rows, self.source)
         text = "\n".join([row.text for row in rows])
         if (safe := shown(text)) == text:
             return rows
@@ -54,6 +57,8 @@ class Sheet:
 
     def whole_page(self) -> str:
         """The page of all the rows. A large change has a million, so they are made only if any is altered."""
+        if is_notebook(self.file.path):
+            return page(self.heading, runs_of(self.rows()))
         texts: list[str] = []
         lines = [self.heading]
         expected = None
