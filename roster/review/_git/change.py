@@ -10,6 +10,7 @@ from pathlib import Path
 
 import attrs
 
+from .._diff.messages import co_authors_in
 from .._diff.paths import path_text
 from .._diff.reader import parse_with_message
 from .._diff.rebuild import rebuild
@@ -38,7 +39,12 @@ class Change:
     #: ``None`` for a bare diff, whose files have to be rebuilt.
     _new: Files | None = attrs.field(default=None, repr=False, eq=False)
     _settings: Files | None = attrs.field(default=None, repr=False, eq=False)
-    _attributes: StoredFiles | None = attrs.field(default=None, repr=False, eq=False)
+    #: The base, or the commit that uncommitted work is compared with. For a bare diff it is ``HEAD``.
+    _before: StoredFiles | None = attrs.field(default=None, repr=False, eq=False)
+    #: Who the commits name in ``Co-Authored-By`` lines.
+    _trailers: tuple[str, ...] = attrs.field(default=(), repr=False, eq=False)
+    #: Whether the review takes settings from the repository's ``roster.toml``.
+    _reads_toml: bool = attrs.field(default=True, repr=False, eq=False)
     _cwd: Path | None = attrs.field(default=None, repr=False, eq=False)
     #: The change that this one is a fix of. Its settings count, so that a coder cannot choose them.
     _original: Change | None = attrs.field(default=None, repr=False, eq=False)
@@ -69,12 +75,13 @@ class Change:
             files=diff_commits(git, span.start, span.head, new),
             description=span.description,
             message=span.message,
+            trailers=span.co_authors,
             root=git.root,
             base=span.base,
             head=span.head,
             new=new,
             settings=base,
-            attributes=base,
+            before=base,
         )
 
     @classmethod
@@ -87,14 +94,14 @@ class Change:
             root=git.root,
             new=new,
             settings=disk,
-            attributes=StoredFiles(git, start),
+            before=StoredFiles(git, start),
         )
 
     @classmethod
     def from_diff(cls, diff: bytes | str, *, cwd: str | os.PathLike[str] | None = None) -> Change:
         """A unified diff. With ``cwd``, files there that the diff fits give the code around its hunks."""
         files, message = parse_with_message(diff)
-        bare = cls(files=files, description="the diff", message=message)
+        bare = cls(files=files, description="the diff", message=message, trailers=co_authors_in(message))
         if cwd is None:
             return bare
         folder = Path(cwd).absolute()
@@ -102,13 +109,11 @@ class Change:
             git = Git.find(folder)
         except DiffError:
             return attrs.evolve(bare, settings=FolderFiles(folder), cwd=folder)
-        # HEAD may already hold the diff, and with it attributes that the change gave itself.
-        sets_attributes = any(posixpath.basename(file.path) == ".gitattributes" for file in files)
         return attrs.evolve(
             bare,
             root=git.root,
             settings=FolderFiles(git.root),
-            attributes=None if sets_attributes else StoredFiles(git, head_or_empty(git)),
+            before=StoredFiles(git, head_or_empty(git)),
             cwd=folder,
         )
 
@@ -145,9 +150,23 @@ class Change:
 
     def _generated(self) -> frozenset[str]:
         """The changed paths that were marked ``linguist-generated`` before the change."""
-        if self._attributes is None:
+        # HEAD may already hold a bare diff, and with it attributes that the change gave itself.
+        sets_attributes = any(posixpath.basename(file.path) == ".gitattributes" for file in self.files)
+        if self._before is None or (self._new is None and sets_attributes):
             return frozenset()
-        return generated_paths(self._attributes, (file.path for file in self.files))
+        paths = (path for file in self.files for path in (file.path, file.old_path) if path)
+        return generated_paths(self._before, paths)
+
+    @property
+    def _is_staged(self) -> bool:
+        return isinstance(self._new, StoredFiles) and self._new.tree is None
+
+    @property
+    def _commits(self) -> tuple[str | None, str | None]:
+        """The base and the head, for the record. Uncommitted work has no head, and a bare diff neither."""
+        if self.head or self._new is None or self._before is None:
+            return self.base, self.head
+        return self._before.tree, None
 
     @cached_property
     def _steps(self) -> dict[str, list[FileDiff]]:
@@ -160,9 +179,10 @@ class Change:
 
     def _not_ignored(self, folder: Path, paths: set[str]) -> set[str]:
         """Anyone can write a diff, so it must not draw an ignored file such as ``.env`` into a prompt."""
-        if self.root is None or not paths:
+        if self._before is None or not paths:
             return paths
-        listed = Git(folder).records("ls-files", "--cached", "--others", "--exclude-standard", "-z")
+        git = attrs.evolve(self._before.git, root=folder)
+        listed = git.records("ls-files", "--cached", "--others", "--exclude-standard", "-z")
         return paths.intersection(map(path_text, listed))
 
 

@@ -14,6 +14,7 @@ from typing import IO
 import attrs
 
 from .._diff.values import DiffError
+from .stopping import watched
 
 # The user's config is still read: it says which folders are safe, what is ignored and how line ends
 # are stored. What it could change in a diff is overridden here and by the diff's own flags.
@@ -48,27 +49,46 @@ class GitFailed(DiffError):
 
 @attrs.frozen
 class Git:
-    """Git in one folder. ``index`` replaces the repository's own index file."""
+    """Git in one folder. ``index`` replaces the repository's own index file.
+
+    ``named`` has ``GIT_DIR`` and ``GIT_WORK_TREE``, for a repository that cannot be found from the folder.
+    """
 
     root: Path
     index: Path | None = None
+    named: tuple[tuple[str, str], ...] = ()
 
     @classmethod
     def find(cls, folder: Path) -> Git:
         """Git at the top of the repository that holds ``folder``."""
         if not folder.is_dir():
             raise DiffError(f"{folder} is not a folder")
-        here = cls(folder)
+        here = cls._named_for(folder) or cls(folder)
         try:
             git_dir = Path(here.text("rev-parse", "--absolute-git-dir"))
         except GitFailed as error:
-            if "not a git repository" not in str(error):
+            if "not a git repository" not in str(error) or here.named:
                 raise
             raise DiffError(f"{folder} is not in a git repository: run there, or pass --diff FILE") from None
         root = Path(here.answer("rev-parse", "--show-toplevel") or git_dir)
         # `git commit -a` gives its hooks a temporary index, and that is what is about to be committed.
         index = (root / os.environ.get("GIT_INDEX_FILE", "")).resolve()
-        return cls(root, index if index.parent == git_dir.resolve() and index.is_file() else None)
+        return cls(root, index if index.parent == git_dir.resolve() and index.is_file() else None, here.named)
+
+    @classmethod
+    def _named_for(cls, folder: Path) -> Git | None:
+        """Git as the environment names it. Hooks inherit those variables, so they may be about elsewhere."""
+        values = ((name, os.environ.get(name)) for name in ("GIT_DIR", "GIT_WORK_TREE"))
+        if not (named := tuple((name, os.path.abspath(value)) for name, value in values if value)):
+            return None
+        git, folder = cls(Path.cwd(), named=named), folder.resolve()
+        own, git_dir = (each.answer("rev-parse", "--absolute-git-dir") for each in (cls(folder), git))
+        if own == git_dir and "GIT_WORK_TREE" not in dict(named):
+            return None  # git would take a subfolder for the top
+        if folder == git.root:
+            return git
+        top = git.answer("rev-parse", "--show-toplevel") or git_dir
+        return git if top and (folder == Path(top) or (own is None and folder.is_relative_to(top))) else None
 
     def run(self, *arguments: str, input: bytes = b"", env: Mapping[str, str] | None = None) -> bytes:
         """What the command prints."""
@@ -96,9 +116,9 @@ class Git:
 
     @contextmanager
     def output(
-        self, *arguments: str, input: bytes = b"", env: Mapping[str, str] | None = None
+        self, *arguments: str, input: bytes = b"", env: Mapping[str, str] | None = None, also_fine: int = 0
     ) -> Iterator[IO[bytes]]:
-        """The command's output as it comes. Git is stopped if the block raises."""
+        """The command's output as it comes. ``also_fine`` is an exit status that is no failure."""
         command = ["git", *(part for setting in _SETTINGS for part in ("-c", setting)), *arguments]
         # Files, because a second or third pipe could fill while this one is being read.
         with tempfile.TemporaryFile() as stdin, tempfile.TemporaryFile() as stderr:
@@ -117,14 +137,10 @@ class Git:
                 raise DiffError(
                     f"git cannot be run ({error.strerror}): install it, or pass --diff FILE"
                 ) from None
-            with process:
+            with process, watched(process):
                 assert process.stdout is not None
-                try:
-                    yield process.stdout
-                except BaseException:
-                    process.kill()
-                    raise
-            if process.returncode:
+                yield process.stdout
+            if process.returncode not in (0, also_fine):
                 stderr.seek(0)
                 said = " ".join(stderr.read(2000).decode(errors="replace").split())
                 raise GitFailed(f"git {arguments[0]} failed: {said or f'exit status {process.returncode}'}")
@@ -146,4 +162,6 @@ class Git:
             for name, value in os.environ.items()
             if not name.startswith("GIT_") or name.startswith(_KEPT_VARIABLES)
         }
-        return kept | _VARIABLES | ({"GIT_INDEX_FILE": str(self.index)} if self.index else {})
+        return (
+            kept | _VARIABLES | dict(self.named) | ({"GIT_INDEX_FILE": str(self.index)} if self.index else {})
+        )

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import attrs
@@ -14,7 +14,7 @@ from .._diff.paths import os_path, path_text
 from .._diff.reader import parse_diff, read_diff
 from .._diff.text import SNIFF_BYTES, is_text, is_wide_text, narrow
 from .._diff.values import SUBMODULE_MODE, DiffError, FileDiff
-from .command import Git, GitFailed
+from .command import Git
 from .files import MAX_FILE_BYTES, Files, StoredFiles
 
 PLAIN_PATCH = (
@@ -49,15 +49,21 @@ def diff_staged(git: Git, start: str, new: Files) -> tuple[FileDiff, ...]:
 
 def diff_working_tree(git: Git, start: str, new: Files) -> tuple[FileDiff, ...]:
     """The change from a commit to the files on disk, with new files that git does not ignore."""
+    with with_untracked(git) as (scratch, nested):
+        files = _diff(scratch, ("diff-index", start), StoredFiles(git, start), new)
+    return (*files, *(FileDiff(path=path, status="added", new_mode=SUBMODULE_MODE) for path in nested))
+
+
+@contextmanager
+def with_untracked(git: Git) -> Iterator[tuple[Git, list[str]]]:
+    """A git that tracks the new files too, and the new folders that are repositories of their own."""
     untracked = git.records("ls-files", "--others", "--exclude-standard", "-z")
     with git.with_scratch_index(copied=True) as scratch:
         # An entry with no time looks changed, so git reads the file from disk and stores no object.
         placeholder = f"100644 {git.empty_id('blob')}\t".encode()
         entries = b"".join(placeholder + path + b"\0" for path in untracked if not path.endswith(b"/"))
         scratch.run("update-index", "-z", "--index-info", input=entries)
-        files = _diff(scratch, ("diff-index", start), StoredFiles(git, start), new)
-    nested = (path_text(path[:-1]) for path in untracked if path.endswith(b"/"))
-    return (*files, *(FileDiff(path=path, status="added", new_mode=SUBMODULE_MODE) for path in nested))
+        yield scratch, [path_text(path[:-1]) for path in untracked if path.endswith(b"/")]
 
 
 def _diff(git: Git, command: Sequence[str], old: Files, new: Files) -> tuple[FileDiff, ...]:
@@ -118,7 +124,7 @@ def _compared(texts: Mapping[int, tuple[bytes, bytes]]) -> dict[str, FileDiff]:
                 Path(folder, side, str(number)).write_bytes(pair[index])
         command = ("diff", "--no-index", *_FLAGS, "--text", f"-O{os.devnull}", "old", "new")
         # Its status is 1 when the folders differ.
-        with suppress(GitFailed), Git(Path(folder)).output(*command) as output:
+        with Git(Path(folder)).output(*command, also_fine=1) as output:
             diff = read_diff(output)
     return {file.path.rpartition("/")[2]: file for file in parse_diff(diff)}
 
