@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
-import anyio.to_thread
+from collections.abc import Callable
 
-from ._diff.sheet import Sheet
-from ._diff.skips import skip_reason
+from ._context.context import Context
+from ._diff.notebooks import is_notebook
+from ._diff.rebuild import as_new
+from ._diff.sheet import Sheet, is_changed
+from ._diff.skips import comes_into_view, skip_reason, why_unseen
+from ._diff.values import FileDiff
 from ._git.change import Change
+from ._git.stopping import stoppable
 from ._lens import choose_lenses, matcher
 from ._options import Options
 from ._project import baseline_fingerprints, notes_on_settings, read_project
@@ -29,17 +34,42 @@ class Subject:
         self.notes = notes_on_settings(steering, self.project)
 
         ignored, generated = matcher(options.ignore), steering._generated()
-        reasons = [skip_reason(file, ignored, generated) for file in change.files]
-        shown = [file for file, why in zip(change.files, reasons, strict=True) if not why]
+        files = _files_of(change, ignored, generated)
+        reasons = [skip_reason(file, ignored, generated) for file in files]
+        shown = [file for file, why in zip(files, reasons, strict=True) if not why]
         size = sum(sum(map(len, hunk.lines)) for file in shown for hunk in file.hunks)
         self.hunks_only = size > MOST_WITH_CONTEXT
-        sources = {} if self.hunks_only else change.read(file.path for file in shown)
-        self.sheets = [Sheet(file, sources.get(file.path)) for file in change.files]
-        self.skipped = {sheet: why for sheet, why in zip(self.sheets, reasons, strict=True) if why}
-        self.wanted = [sheet for sheet in self.sheets if sheet not in self.skipped and sheet.file.hunks]
+        paths = (file.path for file in shown if not self.hunks_only or is_notebook(file.path))
+        sources = change.read(paths)
+        self.sheets = [Sheet(file, sources.get(file.path)) for file in files]
+        self.skipped = {
+            sheet: why
+            for sheet, reason in zip(self.sheets, reasons, strict=True)
+            if (why := reason or _outputs_only(sheet))
+        }
+        self.wanted = [
+            sheet for sheet in self.sheets if sheet not in self.skipped and not why_unseen(sheet.file)
+        ]
+        self.context = None if options.context == "diff" else Context(change, self.wanted, ignored)
+
+
+def _files_of(change: Change, ignored: Callable[[str], bool], generated: frozenset[str]) -> list[FileDiff]:
+    """The change's files, with all the lines of those that a rename brings into view."""
+    paths = {file.path for file in change.files if comes_into_view(file, ignored, generated)}
+    texts = change.read(paths)
+    return [
+        as_new(file, texts.get(file.path)) if file.old_path and file.path in paths else file
+        for file in change.files
+    ]
+
+
+def _outputs_only(sheet: Sheet) -> str | None:
+    if is_notebook(sheet.file.path) and sheet.file.hunks and not any(map(is_changed, sheet.rows(0))):
+        return "notebook outputs only"
+    return None
 
 
 async def read_subject(diff: Change | str | bytes, options: Options) -> Subject:
     if not isinstance(diff, Change | str | bytes):
         raise TypeError(f"a diff is a Change, text or bytes, not {type(diff).__name__}")
-    return await anyio.to_thread.run_sync(Subject, diff, options, abandon_on_cancel=True)
+    return await stoppable(Subject, diff, options)

@@ -1,0 +1,1 @@
+"""What models see of the repository beyond the diff: gathered code, guidance, and tools to read more."""
