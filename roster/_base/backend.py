@@ -6,6 +6,7 @@ would cost a lease more than the ledger does.
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -49,6 +50,41 @@ class Backend(NamedTuple):
     #: Runs a function in the event loop. Any thread may call it, and it does not wait.
     call_soon: Callable[[Callable[[], object]], object]
     new_wakeup: Callable[[], Wakeup]
+    #: Raises ``RuntimeError``, naming the thing given, unless it is called in this event loop.
+    require_own_loop: Callable[[str], None]
+
+
+_forks = 0  # counted, since asking for the process id is a system call
+
+
+def _count_fork() -> None:
+    global _forks
+    _forks += 1
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_count_fork)
+
+
+def _loop_guard(loop: object, running_loop: Callable[[], object]) -> Callable[[str], None]:
+    forks = _forks
+
+    def require_own_loop(what: str) -> None:
+        if forks != _forks:
+            raise RuntimeError(
+                f"{what} cannot be used after a fork: open one in each process, after the fork"
+            )
+        try:
+            if running_loop() is loop:
+                return
+        except RuntimeError:  # this thread runs none
+            pass
+        raise RuntimeError(
+            f"{what} can be used only in the event loop that opened it: from another thread or loop, "
+            "call it through an anyio portal (anyio.from_thread), or open one there"
+        )
+
+    return require_own_loop
 
 
 def running_backend() -> Backend:
@@ -63,8 +99,9 @@ def running_backend() -> Backend:
     )
     if hasattr(loop, "run_sync_soon"):
         trio = sys.modules["trio"]
+        guard = _loop_guard(loop, trio.lowlevel.current_trio_token)
         return Backend(
-            trio.current_time, trio.lowlevel.current_task, *portable, loop.run_sync_soon, trio.Event
+            trio.current_time, trio.lowlevel.current_task, *portable, loop.run_sync_soon, trio.Event, guard
         )
     current_task = sys.modules["asyncio"].current_task
     return Backend(
@@ -73,4 +110,5 @@ def running_backend() -> Backend:
         *portable,
         loop.call_soon_threadsafe,
         partial(_FutureWakeup, loop),
+        _loop_guard(loop, sys.modules["asyncio"].get_running_loop),
     )
