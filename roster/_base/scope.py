@@ -5,11 +5,13 @@ from __future__ import annotations
 import inspect
 import json
 import math
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from pathlib import Path
 from types import MappingProxyType
-from typing import Any, Literal, Protocol, TypeAlias, get_args
+from typing import Any, Literal, Protocol, TypeAlias, get_args, runtime_checkable
 
 import attrs
 
@@ -17,6 +19,7 @@ Effort: TypeAlias = Literal["economy", "standard", "high", "max"]
 Reasoning: TypeAlias = Literal["low", "medium", "high", "max"]
 
 _VERSION = 1
+_LONGEST_TENANT = 200
 
 
 class Held(Protocol):
@@ -25,6 +28,31 @@ class Held(Protocol):
     @property
     def authors(self) -> tuple[str, ...]:
         """The ids of its present and past holders."""
+
+
+@runtime_checkable
+class Authored(Protocol):
+    """A ``Reply``, as far as the scope needs to know it."""
+
+    @property
+    def executor(self) -> str | None:
+        """Who wrote it."""
+
+
+Authors: TypeAlias = str | Authored | Iterable[str | Authored]
+
+
+def author_names(given: Authors) -> tuple[str, ...]:
+    """The names of one author or several. A reply stands for the executor that wrote it."""
+    names = []
+    for each in (given,) if isinstance(given, str) or not isinstance(given, Iterable) else given:
+        name = each if isinstance(each, str) or not isinstance(each, Authored) else each.executor
+        if name is None and each is not None:
+            raise ValueError("this reply did not come from a roster, so it names no author")
+        if not isinstance(name, str):
+            raise TypeError(f"an author is a name or a Reply, not {type(each).__name__}")
+        names.append(name)
+    return tuple(names)
 
 
 class Publisher(Protocol):
@@ -148,6 +176,8 @@ class Scope:
 
     label: str | None = None
     purpose: str | None = None
+    tenant: str | None = None
+    folder: Path | None = None
     authors: tuple[str, ...] = ()
     prefer: str | None = None
     effort: Effort | None = None
@@ -195,6 +225,10 @@ class Scope:
             "settings": _given(self.settings),
             "budgets": [attrs.asdict(budget) for budget in self.budgets],
         }
+        if self.tenant is not None:
+            fields["tenant"] = self.tenant
+        if self.folder is not None:
+            fields["folder"] = str(self.folder)
         plain: dict[str, Any] = json.loads(json.dumps(fields, default=dict))
         return plain
 
@@ -212,6 +246,8 @@ class Scope:
             _check_effort(plain.get("effort"))
             return cls(
                 **plain,
+                tenant=_checked_tenant(saved.get("tenant")),
+                folder=Path(saved["folder"]) if "folder" in saved else None,
                 policy=policy
                 and Policy(
                     roles=policy["roles"],
@@ -245,7 +281,9 @@ def scope(
     *,
     label: str | None = None,
     purpose: str | None = None,
-    author: str | Iterable[str] | None = None,
+    tenant: str | None = None,
+    folder: str | os.PathLike[str] | None = None,
+    author: Authors | None = None,
     prefer: str | None = None,
     effort: Effort | None = None,
     policy: Policy | None = None,
@@ -263,7 +301,8 @@ def scope(
     """Change the scope for a block. What is not given is inherited.
 
     Authors, budgets, names and completed steps add up; policies, settings and data merge. ``bus`` also gets
-    the block's call events. ``base`` restores a saved scope, on top of the present one.
+    the block's call events. ``base`` restores a saved scope, on top of the present one. Calls are charged
+    to ``tenant``, and programs work in ``folder``.
     """
     _check_effort(effort)
     for value, kind in ((policy, Policy), (settings, Settings), (budget, Budget), (base, Scope)):
@@ -273,11 +312,13 @@ def scope(
     given = {
         "label": label,
         "purpose": purpose,
+        "tenant": _checked_tenant(tenant),
+        "folder": None if folder is None else Path(folder).absolute(),
         "prefer": prefer,
         "effort": effort,
         "bus": bus,
         "on_checkpoint": on_checkpoint,
-        "authors": None if author is None else _joined(outer.authors, author),
+        "authors": None if author is None else _joined(outer.authors, author_names(author)),
         "policy": outer.policy | policy if outer.policy and policy else policy,
         "settings": settings and outer.settings | settings,
         "budgets": budget and _all_budgets(outer.budgets, (budget,)),
@@ -295,6 +336,14 @@ def scope(
 def _check_effort(effort: object) -> None:
     if effort is not None and effort not in get_args(Effort):
         raise ValueError(f"effort must be one of {', '.join(get_args(Effort))}, not {effort!r}")
+
+
+def _checked_tenant(tenant: object) -> str | None:
+    if tenant is not None and not isinstance(tenant, str):
+        raise TypeError(f"a tenant is named by a string, not {type(tenant).__name__}")
+    if tenant is not None and not (tenant.strip() and len(tenant) <= _LONGEST_TENANT):
+        raise ValueError(f"a tenant's name has 1 to {_LONGEST_TENANT} characters, and is not blank")
+    return tenant
 
 
 def _joined(old: tuple[str, ...], new: str | Iterable[str]) -> tuple[str, ...]:
@@ -323,7 +372,7 @@ def _progress(
 
 def _restored(saved: Scope, live: Scope) -> Scope:
     """A saved scope cannot lift the limits of the block that restores it, nor forget its authors."""
-    inherited = ("label", "purpose", "prefer", "effort", "policy", "bus", "on_checkpoint")
+    inherited = ("label", "purpose", "tenant", "folder", "prefer", "effort", "policy", "bus", "on_checkpoint")
     return attrs.evolve(
         saved,
         **{name: getattr(live, name) for name in inherited if getattr(saved, name) is None},

@@ -11,12 +11,15 @@ import attrs
 from ._errors import BadOutput, CutShort, ModelError, Refused, Rejected
 from ._typed import Unreadable, read_value, validated
 from ._types import Reply, Request
+from ._verbatim import VerbatimReply
 
 
 def accepted(reply: Reply[Any], request: Request, *, limit: int, cap: int) -> Reply[Any]:
     """The reply with its typed value, or the error that says why it is no answer."""
     if not isinstance(reply, Reply):
         raise TypeError(f"a model must return a Reply, not {type(reply).__name__}")
+    if isinstance(reply, VerbatimReply):
+        return reply
     if reply.stop_reason == "length":
         raise _cut_short(reply, limit, cap)
     if reply.stop_reason == "refusal":

@@ -14,7 +14,7 @@ import attrs
 from .._base.backoff import backoff
 from .._base.scope import CURRENT, Settings
 from ._accept import Check
-from ._call import TALLY, Tally, call_once, check_budgets, delegate
+from ._call import TALLY, Tally, call_once, delegate
 from ._emit import Output, discard, new_caller, staged
 from ._errors import (
     BadOutput,
@@ -26,7 +26,9 @@ from ._errors import (
     Rejected,
     Transient,
 )
+from ._spending import check_budgets
 from ._types import Chunk, Emit, Message, Model, Reply, Request, Usage
+from ._verbatim import VerbatimReply
 
 ATTEMPTS = 8
 ESCALATE_AFTER = 3
@@ -95,7 +97,7 @@ async def run_attempts(
                     raise
                 asked = _corrected(asked, request, error)
             await anyio.sleep(delay)
-    if reply.text and not output.had_text and emit is not discard:
+    if reply.text and not output.had_text and emit is not discard and not isinstance(reply, VerbatimReply):
         await onward(Chunk(reply.text))  # a model need not stream, but a reader must see its answer
     return reply if spent is None else attrs.evolve(reply, usage=spent + reply.usage)
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import logging
 import math
-from collections.abc import Awaitable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -20,9 +20,11 @@ from .._base.backend import running_backend
 from .._base.scope import CURRENT, NO_SETTINGS, Publisher, Scope, Settings
 from ._accept import accepted
 from ._emit import HEARD, Immediate, discard, may_wait
-from ._errors import BudgetExceeded, ModelError, Outage, outcome_of
+from ._errors import ModelError, Outage, outcome_of
 from ._events import CallFinished
-from ._info import info_of
+from ._info import ModelInfo, info_of, pricing_of
+from ._server_errors import as_model_error
+from ._spending import CHARACTERS_A_TOKEN, METERS, check_budgets, input_tokens_of
 from ._types import Chunk, Emit, Model, Reply, Request, Usage
 
 _DEFAULTS = Settings(max_tokens=4096, max_tokens_cap=32768, idle_timeout=300.0, cache=True)
@@ -60,21 +62,45 @@ class Tally:
             tally = tally.outer
 
 
-@attrs.define(eq=False)
-class _Frame:
+@attrs.frozen
+class Leased:
+    """The executor that a call runs on, and on what terms."""
+
     executor: str | None = None
     role: str | None = None
     bus: Publisher | None = None
+    lease: str | None = None
+    independent: bool | None = None
+    context_window: int | None = None
+    #: Told the seconds until the reset, when a response's headers say that nothing remains of a rate.
+    on_rate_spent: Callable[[float], None] | None = None
+
+
+@attrs.define(eq=False)
+class Attempt:
+    """The running call, in which a provider notes what only it knows."""
+
+    leased: Leased = attrs.field(default=Leased())
     #: The idle deadline, until the call turns out to be made of other calls.
     idle: anyio.CancelScope | None = None
     timeout: float = math.inf
     first_chunk: float | None = None
-    #: What a provider knows to be spent so far, for a call that is cut off.
+    characters: int = 0
+    #: The server has begun to answer, and so will bill the call even if it is cut off.
+    begun: bool = False
     spent: Usage = attrs.field(default=Usage())
+    cache_writes: int = 0
+    #: The token limit that was sent and the most that could be, if they are not those of the settings.
+    limits: tuple[int, int] | None = None
+
+    def stay_alive(self) -> None:
+        """Re-arm the idle deadline, for a sign of work that is no chunk."""
+        if self.idle is not None:
+            self.idle.deadline = anyio.current_time() + self.timeout
 
 
 TALLY: ContextVar[Tally | None] = ContextVar("roster.tally", default=None)
-_FRAME: ContextVar[_Frame] = ContextVar("roster.call", default=_Frame())  # noqa: B039 - never changed
+ATTEMPT: ContextVar[Attempt] = ContextVar("roster.call", default=Attempt())  # noqa: B039 - never changed
 
 
 class Delegating:
@@ -85,42 +111,31 @@ class Delegating:
 
 def effective_settings(request: Request, *, own: Settings | None = None) -> Settings:
     """The settings for a call: the model's ``own``, then the scope's effort and policy, then the call's."""
-    scope, role = CURRENT.get(), _FRAME.get().role
+    return _DEFAULTS | own | _TIERS[CURRENT.get().effort] | chosen_settings(request)
+
+
+def chosen_settings(request: Request) -> Settings:
+    """Those that the policy, the scope and the call name outright."""
+    scope, role = CURRENT.get(), ATTEMPT.get().leased.role
     by_role = scope.policy.settings.get(role) if scope.policy and role else None
-    return _DEFAULTS | own | _TIERS[scope.effort] | by_role | scope.settings | request.settings
+    return NO_SETTINGS | by_role | scope.settings | request.settings
 
 
 def delegate() -> None:
     """Say that the enclosing call is made of other calls, which speak for it from now on."""
-    frame = _FRAME.get()
-    if frame.idle is not None:
-        frame.idle.deadline = math.inf
-        frame.idle = None
-
-
-def note_spent(usage: Usage) -> None:
-    """Record the running call's usage so far, which counts even if it is cancelled or falls silent."""
-    if (frame := _FRAME.get()).idle is not None:
-        frame.spent = usage
+    attempt = ATTEMPT.get()
+    if attempt.idle is not None:
+        attempt.idle.deadline = math.inf
+        attempt.idle = None
 
 
 def note_effect() -> None:
-    """Say that a tool is about to run, so that no enclosing loop starts its work again."""
+    """Say that something with effects is about to run, so that no enclosing loop starts its work again."""
     tally = TALLY.get()
     while tally is not None and not tally.checking:
         # A loop that will make no further attempt has no reason to limit those of later turns.
         tally.acted, tally.limit = True, math.inf
         tally = tally.outer
-
-
-def check_budgets(scope: Scope) -> None:
-    for budget in scope.budgets:
-        if budget.tokens is not None and budget.spent_tokens >= budget.tokens:
-            raise BudgetExceeded(
-                f"the budget of {budget.tokens:,} tokens is spent ({budget.spent_tokens:,} used)"
-            )
-        if budget.cost is not None and budget.spent_cost >= budget.cost:
-            raise BudgetExceeded(f"the budget of ${budget.cost:g} is spent (${budget.spent_cost:.4g} used)")
 
 
 async def call_once(
@@ -129,118 +144,146 @@ async def call_once(
     emit: Emit,
     *,
     executor: str | None = None,
-    role: str | None = None,
-    bus: Publisher | None = None,
+    **terms: Any,
 ) -> Reply[Any]:
-    """Make one attempt, and return a whole, typed reply or raise."""
+    """Make one attempt, and return a whole, typed reply or raise. The keywords are those of ``Leased``."""
     delegate()
-    outer = _FRAME.get()
-    frame = _Frame(executor or outer.executor, role or outer.role, outer.bus if bus is None else bus)
+    attempt = Attempt(ATTEMPT.get().leased if executor is None else Leased(executor, **terms))
     if executor is not None and request.check is not None:
         # A check may ask other models, so the loop outside runs it, once the slot is free.
         request = attrs.evolve(request, check=None)
-    token = _FRAME.set(frame)
+    token = ATTEMPT.set(attempt)
     unheard = HEARD.set(False) if emit is discard else None
     try:
         if isinstance(model, Delegating):
             return await model(request, emit)
-        return await _watched(model, request, emit, frame)
+        return await _watched(model, request, emit, attempt)
     except ModelError as error:
         error.executor = executor or error.executor
         raise
     finally:
-        _FRAME.reset(token)
+        ATTEMPT.reset(token)
         if unheard is not None:
             HEARD.reset(unheard)
 
 
-async def _watched(model: Model, request: Request, emit: Emit, frame: _Frame) -> Reply[Any]:
+async def _watched(model: Model, request: Request, emit: Emit, attempt: Attempt) -> Reply[Any]:
     scope = CURRENT.get()
     check_budgets(scope)
     info = info_of(model)
     settings = effective_settings(request, own=info.settings)
     assert settings.idle_timeout and settings.max_tokens and settings.max_tokens_cap
-    frame.timeout = settings.idle_timeout
+    attempt.timeout = settings.idle_timeout
     started, outcome = anyio.current_time(), "ok"
     try:
-        with anyio.CancelScope(deadline=started + settings.idle_timeout) as frame.idle:
-            reply = await model(request, _rearming(emit, frame))
-            reply = accepted(reply, request, limit=settings.max_tokens, cap=settings.max_tokens_cap)
-            frame.spent = reply.usage
+        with anyio.CancelScope(deadline=started + settings.idle_timeout) as attempt.idle:
+            try:
+                reply = await model(request, _rearming(emit, attempt))
+            except Exception as error:
+                if (known := as_model_error(error)) is None:
+                    raise
+                raise known from error
+            limit, cap = attempt.limits or (settings.max_tokens, settings.max_tokens_cap)
+            reply = accepted(reply, request, limit=limit, cap=cap)
+            if reply.usage.cost is None and info.price and (pricing := pricing_of(info)):
+                reply = attrs.evolve(reply, usage=pricing.priced(reply.usage))
+            attempt.spent = reply.usage
             return reply
-        raise Outage(f"the model sent nothing for {settings.idle_timeout:g} s", usage=frame.spent)
+        raise Outage(f"the model sent nothing for {settings.idle_timeout:g} s", usage=attempt.spent)
     except BaseException as error:
         outcome = outcome_of(error)
         if isinstance(error, ModelError):
-            frame.spent = error.usage
+            attempt.spent = error.usage
         raise
     finally:
-        if frame.idle is not None:
-            frame.idle = None
-            _record(info.name, frame, scope, started, outcome)
+        if attempt.idle is not None:
+            attempt.idle = None
+            _record(info, request, attempt, scope, started, outcome)
 
 
-def _rearming(emit: Emit, frame: _Frame) -> Emit:
-    timeout = frame.timeout
+def _rearming(emit: Emit, attempt: Attempt) -> Emit:
+    timeout = attempt.timeout
     now = running_backend().clock  # finding the clock anew for each chunk would cost a system call
     stale_at = -math.inf
 
     def quick(chunk: Chunk) -> Awaitable[None]:
         nonlocal stale_at
+        attempt.characters += len(chunk.text)
         # Moving a timer costs more than reading a chunk, so a burst of chunks moves it once.
-        if (time := now()) >= stale_at and frame.idle is not None:
-            if frame.first_chunk is None:
-                frame.first_chunk = time
-            frame.idle.deadline = time + timeout
+        if (time := now()) >= stale_at and attempt.idle is not None:
+            if attempt.first_chunk is None:
+                attempt.first_chunk = time
+            attempt.idle.deadline = time + timeout
             stale_at = time + min(timeout / 1000, 0.1)
         return emit(chunk)
 
     async def patient(chunk: Chunk) -> None:
-        if frame.first_chunk is None:
-            frame.first_chunk = now()
-        with waiting_for_reader(frame):
+        attempt.characters += len(chunk.text)
+        if attempt.first_chunk is None:
+            attempt.first_chunk = now()
+        with waiting_for_reader(attempt):
             await emit(chunk)
 
     return patient if may_wait(emit) else Immediate(quick)
 
 
 @contextmanager
-def waiting_for_reader(frame: _Frame | None = None) -> Iterator[None]:
+def waiting_for_reader(attempt: Attempt | None = None) -> Iterator[None]:
     """Hold off the running call's idle deadline: a slow reader is not a silent model."""
-    frame = frame or _FRAME.get()
-    if frame.idle is not None:
-        frame.idle.deadline = math.inf
+    attempt = attempt or ATTEMPT.get()
+    if attempt.idle is not None:
+        attempt.idle.deadline = math.inf
     try:
         yield
     finally:
-        if frame.idle is not None:
-            frame.idle.deadline = anyio.current_time() + frame.timeout
+        attempt.stay_alive()
 
 
-def _record(name: str | None, frame: _Frame, scope: Scope, started: float, outcome: str) -> None:
-    usage = frame.spent
+def _record(
+    info: ModelInfo, request: Request, attempt: Attempt, scope: Scope, started: float, outcome: str
+) -> None:
+    usage, pricing, leased = attempt.spent, pricing_of(info), attempt.leased
+    # Anthropic reports the input and one output token at the start, and others nothing until the end.
+    is_cut = outcome not in ("ok", "bad_output", "refusal") and usage.output_tokens <= 1
+    if estimated := is_cut and (attempt.begun or attempt.first_chunk is not None):
+        usage = Usage(
+            input_tokens=usage.input_tokens or input_tokens_of(request),
+            output_tokens=max(usage.output_tokens, -(-attempt.characters // CHARACTERS_A_TOKEN)),
+            cached_tokens=usage.cached_tokens,
+        )
+    if pricing is not None:
+        usage = pricing.priced(usage, attempt.cache_writes)
     for budget in scope.budgets:
         budget.spent_tokens += usage.input_tokens + usage.output_tokens
-        budget.spent_cost += usage.cost or 0.0
-    buses = {id(bus): bus for bus in (frame.bus, scope.bus) if bus is not None}
+        budget.spent_cost += (usage.cost if pricing is None else pricing.at_most(usage)) or 0.0
+    buses = {id(bus): bus for bus in (leased.bus, scope.bus) if bus is not None}
+    listeners = [meter.charge for meter in METERS.get()] + [bus.publish for bus in buses.values()]
+    if not listeners:
+        return
     tally = TALLY.get()
-    for bus in buses.values():
-        event = CallFinished(
-            executor=frame.executor,
-            model=name,
-            role=frame.role,
-            label=scope.label,
-            purpose=scope.purpose,
-            attempt=tally.attempt if tally else 1,
-            seconds=anyio.current_time() - started,
-            first_token=None if frame.first_chunk is None else frame.first_chunk - started,
-            input_tokens=usage.input_tokens,
-            output_tokens=usage.output_tokens,
-            cached_tokens=usage.cached_tokens,
-            cost=usage.cost,
-            outcome=outcome,
-        )
+    event = CallFinished(
+        executor=leased.executor,
+        lease=leased.lease,
+        role=leased.role,
+        independent=leased.independent,
+        model=info.name,
+        provider=info.provider,
+        tenant=scope.tenant,
+        label=scope.label,
+        purpose=scope.purpose,
+        attempt=tally.attempt if tally else 1,
+        seconds=anyio.current_time() - started,
+        first_token=None if attempt.first_chunk is None else attempt.first_chunk - started,
+        input_tokens=usage.input_tokens,
+        output_tokens=usage.output_tokens,
+        cached_tokens=usage.cached_tokens,
+        cache_write_tokens=attempt.cache_writes,
+        cost=usage.cost,
+        estimated=estimated,
+        outcome=outcome,
+    )
+    for listener in listeners:
         try:
-            bus.publish(event)
+            listener(event)
         except Exception:
             logging.getLogger("roster.models").exception("could not publish a call event")

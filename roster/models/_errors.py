@@ -16,6 +16,8 @@ class ModelError(Exception):
         super().__init__(message)
         self.usage = usage or Usage()
         self.executor: str | None = None
+        #: The HTTP status that a server gave it, or that its type in a stream stands for.
+        self.status: int | None = None
 
 
 class NoModel(Exception):

@@ -14,7 +14,8 @@ class CallFinished(Event):
     """One attempt at a call ended. ``seconds`` and ``first_token`` count from its start.
 
     ``outcome`` is ``ok``, ``rate_limit``, ``usage_limit``, ``outage``, ``authentication``, ``bad_request``,
-    ``bad_output``, ``refusal``, ``cancelled`` or ``error``.
+    ``bad_output``, ``refusal``, ``cancelled`` or ``error``. ``estimated`` says that the call was cut off
+    before its usage was reported, so that its tokens were counted from its text.
     """
 
     type: ClassVar[str] = "call.finished"
@@ -32,6 +33,12 @@ class CallFinished(Event):
     cached_tokens: int = 0
     cost: float | None = None
     outcome: str = "ok"
+    cache_write_tokens: int = 0
+    estimated: bool = False
+    provider: str | None = None
+    tenant: str | None = None
+    lease: str | None = None
+    independent: bool | None = None
 
     def __str__(self) -> str:
         line = f"{self.executor or self.model or 'a model'} ends a call"
@@ -40,7 +47,9 @@ class CallFinished(Event):
         if self.attempt > 1:
             line += f", attempt {self.attempt}"
         if self.input_tokens or self.output_tokens:
-            line += f", {self.input_tokens:,} tokens in and {self.output_tokens:,} out"
+            line += (
+                f", {'about ' * self.estimated}{self.input_tokens:,} tokens in and {self.output_tokens:,} out"
+            )
         if self.cost is not None:
             line += f", ${self.cost:.4f}"
         return printable(line)

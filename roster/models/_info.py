@@ -70,6 +70,8 @@ class ModelInfo:
     maker: str | None = attrs.field(
         default=attrs.Factory(lambda info: maker_of(info.name), takes_self=True), kw_only=True
     )
+    #: The API that serves it, such as ``openai``, ``anthropic`` or ``ollama``.
+    provider: str | None = attrs.field(default=None, kw_only=True, repr=False)
     context_window: int | None = attrs.field(default=None, kw_only=True)
     #: Dollars for a million input and output tokens. Without it, a provider looks in the price list.
     price: tuple[float, float] | None = attrs.field(default=None, kw_only=True)
@@ -89,6 +91,8 @@ class ModelInfo:
     role: str | None = attrs.field(default=None, kw_only=True, repr=False)
     #: The globs of the files that it reads, if it is an analyzer that does not read all.
     files: tuple[str, ...] = attrs.field(default=(), kw_only=True, repr=False)
+    #: Whether a prompt's marked prefix is cached once a response to it has begun.
+    caches_prefix: bool = attrs.field(default=False, kw_only=True, repr=False)
     _pricing: Pricing | None = attrs.field(default=None, kw_only=True, repr=False, eq=False)
     _wrapped: Model | None = attrs.field(default=None, kw_only=True, repr=False, eq=False)
 
@@ -145,6 +149,8 @@ def combined(wire_name: str, inner: tuple[Model, ...]) -> ModelInfo:
         family=first.family,
         maker=first.maker,
         context_window=min((info.context_window for info in infos if info.context_window), default=None),
+        provider=first.provider,
+        caches_prefix=infos[0].caches_prefix,
         price=infos[0].price,
         pricing=infos[0]._pricing,
         cache_key=f"{wire_name}({', '.join(keys)})" if len(keys) == len(infos) else None,
@@ -180,14 +186,20 @@ def lifetime_of(model: Model) -> AbstractAsyncContextManager[Any]:
     return nullcontext() if (said := info_of(model).lifetime) is None else said
 
 
-def estimate(model: Model, input_tokens: int, output_tokens: int) -> float | None:
-    """The dollars that these tokens would cost, if the price is known. The first use loads the price list."""
-    info = info_of(model)
-    pricing = info._pricing if info.price is None else Pricing("", "", None, info.price)
-    if pricing is None:
+def pricing_of(info: ModelInfo) -> Pricing | None:
+    return info._pricing if info.price is None else Pricing("", "", None, info.price)
+
+
+def estimate(model: Model, input_tokens: int, output_tokens: int, *, at_most: bool = False) -> float | None:
+    """The dollars that these tokens would cost, if the price is known. The first use loads the price list.
+
+    With ``at_most`` it is what a budget counts: a maker's model that is not listed costs as its dearest.
+    """
+    if (pricing := pricing_of(info_of(model))) is None:
         return None
     pricing.load()
-    return pricing.priced(Usage(input_tokens=input_tokens, output_tokens=output_tokens)).cost
+    usage = pricing.priced(Usage(input_tokens=input_tokens, output_tokens=output_tokens))
+    return pricing.at_most(usage) if at_most else usage.cost
 
 
 def _class_path(model: Any) -> str:

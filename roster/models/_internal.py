@@ -2,7 +2,7 @@
 
 from ._ask import Askable
 from ._attempts import ATTEMPTS, ESCALATE_AFTER, answer, counting, run_attempts
-from ._call import Delegating, Tally, call_once
+from ._call import Delegating, Tally, call_once, note_effect
 from ._combinators.combinator import resolved
 from ._emit import discard, may_wait, standing_for
 from ._errand import ERRAND, errand
@@ -11,7 +11,10 @@ from ._info import estimate, from_attributes, identity, info_of, lifetime_of, ma
 from ._programs.command import CommandTask
 from ._programs.failures import SECRET_NAME
 from ._programs.process import find_program, run_process
+from ._server_errors import as_model_error
+from ._spending import METERS, Meter, input_tokens_of
 from ._tools import transcript
 from ._tools.steps import ReadyCall, describe_error, prepare, run_in_parallel, run_turns
 from ._tools.tool import by_name
 from ._typed import Unreadable, read_value
+from ._verbatim import Api, Frame, Verbatim, VerbatimReply, schema_of

@@ -113,6 +113,8 @@ class Reply(Generic[T]):
     #: Set by ``goal``: false when it ran out of rounds, and the last review.
     satisfied: bool | None = attrs.field(default=None, kw_only=True)
     review: Reply[Any] | None = attrs.field(default=None, kw_only=True, repr=False)
+    #: Set by ``tool_loop``: the whole exchange, this reply included, ready for the next turn.
+    messages: tuple[Message, ...] = attrs.field(default=(), kw_only=True, repr=False, eq=False)
 
 
 Emit: TypeAlias = Callable[[Chunk], Awaitable[None]]

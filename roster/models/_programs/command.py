@@ -13,7 +13,7 @@ from typing import Any
 
 import attrs
 
-from ..._base.scope import NO_SETTINGS, Settings
+from ..._base.scope import NO_SETTINGS, Settings, current_scope
 from .._errors import AuthenticationFailed, BadOutput, BadRequest, ModelError, Outage, mask
 from .._info import ModelInfo
 from .._types import Chunk, Emit, Reply, Request
@@ -128,10 +128,10 @@ class CommandModel:
         env = {**inherited, **self._env}
         if task.clean_env and not {"-m", "-c"}.isdisjoint(self._argv):
             env.setdefault("PYTHONSAFEPATH", "1")  # or Python would import the folder's files as modules
-        cwd = task.cwd or self._cwd
+        cwd = task.cwd or current_scope().folder or self._cwd
         if cwd is not None:
             if not os.path.isdir(cwd):
-                raise (BadRequest if task.cwd else AuthenticationFailed)(
+                raise (BadRequest if cwd is not self._cwd else AuthenticationFailed)(
                     f"there is no folder {cwd} to run in"
                 )
             env["PWD"] = os.path.abspath(cwd)  # some programs believe this over the real one

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Mapping
 
 from .._errors import KINDS, BadOutput, ModelError, Outage, RateLimited, UsageLimited, mask
+from .._server_errors import named_wait
 from .process import Finished
 
 _USUAL_SIGNS: dict[str, list[str | int]] = {
@@ -17,9 +18,6 @@ _USUAL_SIGNS: dict[str, list[str | int]] = {
     "outage": [r"\boverloaded"],
 }
 _CANNOT_RUN = (126, 127)  # what a shell or a wrapper script answers for a missing program
-_SPAN = r"([0-9]{1,9}(?:\.[0-9]+)?) ?(ms|(?:mil|[smhd])[a-z]*|)"
-_WAIT = re.compile(rf"(?:retry.after|(?:again|retry|resets?) in):? ?((?:{_SPAN} ?){{1,4}})", re.I)
-_SECONDS = {"ms": 0.001, "mil": 0.001, "": 1.0, "s": 1.0, "m": 60.0, "h": 3600.0, "d": 86400.0}
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL|AUTH|COOKIE", re.I)
 _SHOWN = 500
@@ -61,7 +59,7 @@ class FailureRules:
         shown = " ".join(mask(words, hide).split())
         message = f"{what}: {'…' * (len(shown) > _SHOWN)}{shown[-_SHOWN:]}" if shown else what
         if issubclass(kind, RateLimited | UsageLimited):
-            return kind(message, retry_after=_named_wait(words))
+            return kind(message, retry_after=named_wait(words))
         return kind(message)
 
 
@@ -82,13 +80,6 @@ def _compile(signs: Signs) -> Iterable[tuple[type[ModelError], re.Pattern[str] |
 
 def _plain(output: bytes) -> str:
     return _COLOUR.sub("", output.decode(errors="replace")).strip()
-
-
-def _named_wait(text: str) -> float | None:
-    """The seconds in "retry after 20" or "try again in 2 hours 5 minutes"."""
-    match = _WAIT.search(text)
-    parts = re.findall(_SPAN, match[1].lower()) if match else []
-    return sum(float(count) * _SECONDS.get(unit[:3], _SECONDS[unit[:1]]) for count, unit in parts) or None
 
 
 def secrets(env: Mapping[str, str]) -> list[str]:

@@ -6,8 +6,8 @@ import json
 import re
 from typing import TYPE_CHECKING
 
+from .._server_errors import ServerError
 from .._types import Chunk, Message, StopReason, Usage
-from .failures import ServerError
 from .provider import Provider
 from .wire import ANSWER_TOOL, Answer, Json, PartialCall, Plan, arguments_of
 

@@ -15,12 +15,12 @@ import anyio
 import attrs
 
 from .._errors import mask
+from .._server_errors import KEY_SHAPE
 
 if TYPE_CHECKING:
     import ssl
 
 _LOOPBACK = re.compile(r"localhost|127(\.\d+){3}|::1")
-_KEY_SHAPE = re.compile(r"\bsk-[\w*.-]{8,}|(?<=Bearer )[\w.~+/=-]{8,}")
 _FIT_FOR_HEADER = re.compile(r"[ -~]*")
 _CONNECT_TIMEOUT = 15.0
 _NO_KEY = "none"  # the SDKs insist on one, even for a server that needs none
@@ -70,7 +70,7 @@ class Endpoint:
         self._pools: dict[object, _Pool] = {}
 
     def scrubbed(self, text: str) -> str:
-        return _KEY_SHAPE.sub("[hidden]", mask(text, filter(None, self._secrets), "[hidden]", short=8))
+        return KEY_SHAPE.sub("[hidden]", mask(text, filter(None, self._secrets), "[hidden]", short=8))
 
     @property
     def pool(self) -> _Pool:

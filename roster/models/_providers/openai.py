@@ -8,8 +8,8 @@ import re
 import secrets
 from typing import TYPE_CHECKING, Any
 
+from .._server_errors import ServerError
 from .._types import Chunk, Message, StopReason, Usage
-from .failures import ServerError
 from .provider import Provider
 from .wire import ANSWER_TOOL, Answer, Json, PartialCall, Plan, arguments_of
 

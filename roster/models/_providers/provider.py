@@ -16,13 +16,13 @@ from ..._base.scope import NO_SETTINGS, Settings
 from ..._base.tasks import task_group
 from ...events import printable
 from .._ask import Askable
-from .._call import Delegating, call_once, effective_settings, note_spent
+from .._call import ATTEMPT, Delegating, call_once, effective_settings
 from .._errors import AuthenticationFailed, BadRequest, Outage
 from .._info import ModelInfo
 from .._prices import Pricing
+from .._server_errors import Broken, ServerError
 from .._types import Emit, Reply, Request, Usage
 from .endpoint import Endpoint
-from .failures import Broken, ServerError
 from .wire import Answer, Json, OutputMode, Plan, SchemaForms
 
 if TYPE_CHECKING:
@@ -95,6 +95,8 @@ class Provider(Askable, Delegating):
         details = json.dumps([shaping, self._output, self._extra_body], sort_keys=True, default=str)
         return ModelInfo(
             self.model_name,
+            provider=self._SDK,
+            caches_prefix=self._SDK == "anthropic" or self._endpoint.is_official,
             price=self._pricing.given,
             pricing=self._pricing,
             settings=self.settings,
@@ -113,7 +115,10 @@ class Provider(Askable, Delegating):
 
     async def __call__(self, request: Request, emit: Emit) -> Reply[Any]:
         """Make one attempt."""
-        attempt = _Attempt(self, ModelInfo(self.model_name, settings=self.settings))
+        attempt = _Attempt(
+            self,
+            ModelInfo(self.model_name, provider=self._SDK, settings=self.settings, pricing=self._pricing),
+        )
         async with self:
             return await call_once(attempt, request, emit)
 
@@ -144,6 +149,7 @@ class Provider(Askable, Delegating):
         answer = None
         try:
             plan, response = await self._send(client, request)
+            ATTEMPT.get().begun = True
             answer = self._ANSWER(plan, self.model_name)
             await read_response(response, answer, emit)
             return answer.reply(await self._usage(answer))
@@ -153,7 +159,7 @@ class Provider(Askable, Delegating):
             failure = Outage(self._worded(str(error)))
         except BaseException:
             if answer is not None:
-                note_spent(self._pricing.priced(answer.usage, answer.cache_writes))
+                ATTEMPT.get().spent = self._pricing.priced(answer.usage, answer.cache_writes)
             raise
         if answer is not None:
             failure.usage = await self._usage(answer)

@@ -10,8 +10,8 @@ import anyio
 import httpx2
 from pydantic_core import from_json
 
+from .._server_errors import Broken, without_markup
 from .._types import Emit
-from .failures import Broken, without_markup
 from .sse import EventReader
 from .wire import Answer
 

@@ -47,7 +47,8 @@ class _Conversation:
     async def _run(self, call: ToolCall) -> None:
         ready = prepare(self.tools, call)
         if isinstance(ready, ReadyCall):
-            note_effect()
+            if not ready.tool.repeatable:
+                note_effect()
             ready = await ready.run(uuid.uuid4().hex)
         add_message(self.messages, ready)
 
@@ -67,7 +68,7 @@ class _ToolLoop(Combinator):
                 error = TooManyTurns(f"the model was still calling tools after {self.max_turns} turns")
                 error.messages = tuple(talk.messages)
                 raise error
-        return attrs.evolve(talk.reply, usage=bill.usage)
+        return attrs.evolve(talk.reply, usage=bill.usage, messages=tuple(talk.messages))
 
 
 def tool_loop(model: Model, tools: Iterable[Callable[..., Any]], *, max_turns: int = 25) -> Combinator:

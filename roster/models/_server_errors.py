@@ -5,13 +5,15 @@ from __future__ import annotations
 import json
 import math
 import re
+import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Any
 
-from .._errors import (
+from .._base.text import printable
+from ._errors import (
     AuthenticationFailed,
     BadRequest,
     ModelError,
@@ -34,6 +36,9 @@ _STATUS_OF_TYPE = {
     "not_found_error": 404,
     "rate_limit_error": 429,
     "rate_limit_exceeded": 429,
+    "invalid_prompt": 400,
+    "validationException": 400,
+    "throttlingException": 429,
 }
 # Providers put these under 400, 403 or 429, so the status alone would mislead. The first match decides.
 _BY_WORDING: list[tuple[re.Pattern[str], type[ModelError]]] = [
@@ -48,6 +53,23 @@ _BY_WORDING: list[tuple[re.Pattern[str], type[ModelError]]] = [
 ]
 _TOO_LONG = re.compile(r"context.(length|size|window)|too long|too large", re.IGNORECASE)
 _LACKS_SUPPORT = re.compile(r"support|requires|not implemented|grammar", re.IGNORECASE)
+_SPAN = re.compile(r"(\d{1,9}(?:\.\d+)?) ?(ms|mil|[smhd]|)[a-z]*", re.I)
+_SECONDS = {"ms": 0.001, "mil": 0.001, "": 1.0, "s": 1.0, "m": 60.0, "h": 3600.0, "d": 86400.0}
+_WAIT = re.compile(
+    r"(?:retry.after|(?:again|retry|resets?) (?:in|after)):? ?"
+    r"((?:\d{1,9}(?:\.\d+)? ?(?:ms|(?:mil|[smhd])[a-z]*|) ?){1,4})",
+    re.I,
+)
+_WAIT_FIELD = re.compile(r"retry_?(?:delay|after)(?:_?(ms|s)[a-z]*)?", re.I)
+_RATE_HEADERS = (
+    ("x-ratelimit-remaining-requests", "x-ratelimit-reset-requests"),
+    ("x-ratelimit-remaining-tokens", "x-ratelimit-reset-tokens"),
+    *(
+        (f"anthropic-ratelimit-{rate}-remaining", f"anthropic-ratelimit-{rate}-reset")
+        for rate in ("requests", "tokens", "input-tokens", "output-tokens")
+    ),
+)
+KEY_SHAPE = re.compile(r"\bsk-[\w*.-]{8,}|(?<=Bearer )[\w.~+/=-]{8,}")
 _REGAIN_ACCESS = re.compile(r"regain access on (\d{4}-\d\d-\d\d) at (\d\d:\d\d) UTC")
 
 
@@ -70,9 +92,11 @@ class ServerError(Exception):
         self.message = said if isinstance(said, str) else json.dumps(said)
         details = fields.get("details")
         codes = [fields.get(name) for name in ("code", "type", "error_code", "param")]
+        codes.append(body.get("status") if isinstance(body, dict) and status < 300 else None)
         codes.append(details.get("error_code") if isinstance(details, dict) else None)
         self.codes = [str(code) for code in codes if code]
         self.status = status if status >= 300 else _implied_status(self.codes)
+        self._body = body
         self.text = " ".join((*self.codes, self.message))
 
     def may_concern_an_option(self) -> bool:
@@ -92,10 +116,17 @@ class ServerError(Exception):
         )
 
     def as_model_error(self, message: str) -> ModelError:
-        kind = self._kind()
-        if issubclass(kind, Transient):
-            return kind(message, retry_after=retry_after(self.headers) or _named_reset(self.message))
-        return kind(message)
+        error = self._kind()(message)
+        error.status = self.status
+        if isinstance(error, Transient):
+            error.retry_after = (
+                retry_after(self.headers)
+                or next(_waits_in(self._body), None)
+                or _named_reset(self.message)
+                or named_wait(self.message)
+                or (spent_until(self.headers) if self.status == 429 else None)
+            )
+        return error
 
     def _kind(self) -> type[ModelError]:
         if self.status < 500 or self.sent_status < 300:
@@ -107,6 +138,21 @@ class ServerError(Exception):
         if self.status in (408, 409, 425, 499) or self.status >= 500:
             return Outage
         return {402: UsageLimited, 429: RateLimited}.get(self.status, BadRequest)
+
+
+def as_model_error(error: BaseException) -> ModelError | None:
+    """What a provider would make of an error of the openai or anthropic SDK. ``None`` for any other."""
+    for sdk in filter(None, map(sys.modules.get, ("openai", "anthropic"))):
+        if not isinstance(error, getattr(sdk, "APIError", ())):  # another thread may still be importing it
+            continue
+        if isinstance(error, sdk.APIConnectionError):
+            return Outage(f"cannot reach the server: {type(error.__cause__ or error).__name__}")
+        if isinstance(error, sdk.APIStatusError):
+            sent = ServerError(error.status_code, error.body or error.message, error.response.headers)
+        else:
+            sent = ServerError(200, vars(error).get("body") or str(error))
+        return sent.as_model_error(printable(KEY_SHAPE.sub("[hidden]", sent.describe())[:600]))
+    return None
 
 
 def without_markup(page: str) -> str:
@@ -149,3 +195,39 @@ def _named_reset(message: str) -> float | None:
     except ValueError:
         return None
     return seconds if seconds > 0 else None
+
+
+def named_wait(text: str) -> float | None:
+    """The seconds in "retry after 20" or "try again in 2 hours 5 minutes"."""
+    found = _WAIT.search(text)
+    return (_seconds(found[1]) or None) if found else None
+
+
+def _seconds(span: str) -> float:
+    return sum(float(count) * _SECONDS[unit.lower()] for count, unit in _SPAN.findall(span))
+
+
+def _waits_in(node: object, depth: int = 6) -> Iterator[float]:
+    """The waits that an error's fields name, such as Google's ``retryDelay``."""
+    if depth and isinstance(node, dict | list):
+        for key, value in node.items() if isinstance(node, dict) else enumerate(node):
+            field = _WAIT_FIELD.fullmatch(str(key))
+            if isinstance(value, dict) and field:
+                value = value.get("seconds")
+            if not field:
+                yield from _waits_in(value, depth - 1)
+            elif not str(value).startswith("-") and (seconds := _seconds(f"{value}{field[1] or ''}")):
+                yield seconds
+
+
+def spent_until(headers: Mapping[str, str]) -> float | None:
+    """The seconds until the last reset among the rates of which the headers say that nothing remains."""
+    waits = []
+    for remaining, reset in _RATE_HEADERS:
+        if headers.get(remaining) == "0":
+            when = headers.get(reset, "")
+            try:
+                waits.append(datetime.fromisoformat(when).timestamp() - time.time())
+            except ValueError:
+                waits.append(_seconds(when))
+    return max((wait for wait in waits if 0 < wait <= 86400), default=None)

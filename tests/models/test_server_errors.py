@@ -4,7 +4,7 @@ from email.utils import formatdate
 import pytest
 
 from roster.models import AuthenticationFailed, BadRequest, Outage, RateLimited, Refused, UsageLimited
-from roster.models._providers.failures import ServerError, retry_after
+from roster.models._server_errors import ServerError, retry_after
 
 
 @pytest.mark.parametrize(
