@@ -1,3 +1,6 @@
 """What sister packages may use of ``events``, beside its public names."""
 
+from ._feed.feed import file_of, following, history, progress
+from ._feed.reader import Kept
+from ._feed.store import Progress
 from ._journal import JournalReader

@@ -16,5 +16,7 @@ nothing until each holder has been heard from or has lapsed, so a restart keeps 
 Every gap is itself stored, as a batch of one ``Lagged``, so it has an id and is delivered until it is
 acknowledged. What all have lost goes into the log; what retention took from one name is a claim of its own.
 
-Each recorder and follower has a thread and a connection, so a busy event loop is not taken for a death.
+A *history* reads the log under no name, and leaves no trace in it.
+
+Each of these three has a thread and a connection, so a busy event loop is not taken for a death.
 """

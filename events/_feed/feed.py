@@ -1,8 +1,9 @@
-"""``open_feed``, and the two things that a feed offers."""
+"""``open_feed``, and the ways to write to a feed and read it."""
 
 from __future__ import annotations
 
 import math
+import os
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
@@ -19,11 +20,13 @@ from ..._base.valkey import is_valkey_url, without_password
 from .._bus import EventBus, checked_types
 from .._event import Event, Lagged
 from .follower import Delivery, Follower
+from .reader import History, Reader
 from .recorder import Recorder
-from .store import TIMEOUT, Away, FeedError, Limits, Memory, Store
+from .store import TIMEOUT, Away, FeedError, Limits, Memory, Progress, Store
 from .worker import log
 
 E = TypeVar("E", bound=Event)
+R = TypeVar("R", bound=Reader[Any])
 Following: TypeAlias = AbstractAsyncContextManager[AsyncIterator[Delivery[E]]]
 
 
@@ -50,7 +53,7 @@ async def open_feed(
         None if max_bytes is None else math.ceil(_amount("max_bytes", max_bytes)),
     )
     buffer, ttl = math.ceil(_amount("buffer", buffer)), min(_amount("ttl", ttl), 86_400)
-    connect = connector(url, limits)
+    connect = _connector(url, limits)
     await anyio.to_thread.run_sync(_prepare, connect, abandon_on_cancel=True)
     feed = Feed(printable(without_password(url)), connect, buffer, ttl)
     try:
@@ -129,34 +132,65 @@ class Feed:
             raise FeedError(f"the feed {self._shown} is closed")
 
 
-@asynccontextmanager
-async def following(
-    feed: Feed, name: str, types: tuple[type[Event], ...] = (), *, until_caught_up: bool = False
-) -> AsyncIterator[Follower]:
-    feed._check_open()
+def following(
+    feed: Feed, name: str, types: tuple[type[Event], ...] = (), *, waits: bool = True
+) -> AbstractAsyncContextManager[Follower]:
+    """``Feed.follow``. Unless it ``waits``, the loop ends once the name has had all there is."""
     if not (isinstance(name, str) and 0 < len(name) <= 200 and name.isprintable()):
         raise ConfigError(f"a follower's name is 1 to 200 printable characters, not {name!r:.220}")
-    types = checked_types(types)
-    follower = Follower(feed._connect(), feed._ttl, name, types)
-    follower.until_caught_up = until_caught_up
+    return _reading(feed, partial(Follower, types=checked_types(types), waits=waits, name=name))
+
+
+def history(
+    feed: Feed, *types: type[Event], last: int | None = None, waits: bool = False
+) -> AbstractAsyncContextManager[History]:
+    """For an ``async with`` block, the kept events of ``types``, oldest first, with nothing to acknowledge.
+
+    ``last`` starts that many events, of any type, before the end. If it ``waits``, new events follow.
+    """
+    return _reading(feed, partial(History, types=checked_types(types), waits=waits, last=last))
+
+
+async def progress(feed: Feed) -> list[Progress]:
+    """How far behind each name is, in the order of the names. Raises ``FeedError`` if the store is away."""
+
+    def ask() -> list[Progress]:
+        with closing(feed._connect()) as store:
+            return sorted(store.progress())
+
+    feed._check_open()
+    return await anyio.to_thread.run_sync(ask, abandon_on_cancel=True)
+
+
+@asynccontextmanager
+async def _reading(feed: Feed, make: Callable[[Store, float], R]) -> AsyncIterator[R]:
+    feed._check_open()
+    reader = make(feed._connect(), feed._ttl)
     try:
-        await follower.start()
-        yield follower
+        await reader.start()
+        yield reader
     finally:
-        await follower.stop()
+        await reader.stop()
 
 
-def connector(url: str, limits: Limits) -> Callable[[], Store]:
+def file_of(url: str) -> Path | None:
+    """The file that ``url`` names, if it is ``sqlite:///FILE``."""
+    scheme, _, file = url.partition(":///")
+    if scheme.lower() != "sqlite" or file in ("", ":memory:") or "\0" in file:
+        return None
+    return Path(os.path.expanduser(file)).absolute()
+
+
+def _connector(url: str, limits: Limits) -> Callable[[], Store]:
     """What makes a store for ``url``. Making one does no I/O."""
     if isinstance(url, str) and is_valkey_url(url):
         from .valkey import ValkeyStore
 
         return partial(ValkeyStore, url, limits, Memory())
-    if isinstance(url, str) and url.lower().startswith("sqlite:///"):
+    if isinstance(url, str) and (file := file_of(url)):
         from .sqlite import SqliteStore
 
-        if (file := url[len("sqlite:///") :]) not in ("", ":memory:") and "\0" not in file:
-            return partial(SqliteStore, Path(file).expanduser().absolute(), limits, Memory())
+        return partial(SqliteStore, file, limits, Memory())
     shown = printable(without_password(str(url)))
     raise ConfigError(f"a feed is sqlite:///FILE or valkey://HOST:PORT/0, not {shown}")
 

@@ -1,31 +1,21 @@
-"""From the store to a reader, and its acknowledgements back."""
+"""A reader with a name: its claims, and its acknowledgements."""
 
 from __future__ import annotations
 
-import json
 import secrets
 import time
 from collections import deque
 from collections.abc import Iterator
-from typing import Any, Generic, Self, TypeVar, final
+from typing import Any, Generic, TypeVar, final
 
-import anyio
-import anyio.lowlevel
-
-from .._event import Event, Lagged, UnknownEvent, classes_of
-from .._json import from_json
-from .store import Away, Batch, Claim, FeedError, Member, Store
-from .worker import Worker
+from .._event import Event
+from .reader import POLL, Reader, unpack
+from .store import MOST_BATCHES, Claim, FeedError, Member, Store
 
 E_co = TypeVar("E_co", bound=Event, covariant=True)
 
 #: A follower claims about as much as it reads in this many seconds, so that a slow one hoards nothing.
 _AHEAD = 0.05
-_MOST_BATCHES = 64
-#: An idle follower looks for news this often.
-POLL = 0.025
-#: A reader with a backlog lets other tasks run, and notices cancellation, after this many events.
-_TURN = 128
 
 
 @final
@@ -62,22 +52,16 @@ class _Held:
         self.whole = (1 << claim.batch.length) - 1
 
 
-class Follower(Worker):
-    """What ``Feed.follow`` gives to ``async for``. Cancelling a read loses nothing."""
+class Follower(Reader[Delivery[Any]]):
+    """What ``Feed.follow`` gives to ``async for``."""
 
-    def __init__(self, store: Store, ttl: float, name: str, types: tuple[type[Event], ...]) -> None:
-        super().__init__(store, ttl)
+    def __init__(
+        self, store: Store, ttl: float, types: tuple[type[Event], ...], *, waits: bool, name: str
+    ) -> None:
+        super().__init__(store, ttl, types, waits=waits)
         self._member = Member(name, secrets.token_hex(8), 0)
-        self._types = types
-        #: Whether reading ends when the feed has no more for now.
-        self.until_caught_up = False
-        # Between the readers and the worker:
-        self._ready: deque[Delivery[Any]] = deque()
+        # From the tasks to the worker:
         self._acks: deque[Delivery[Any]] = deque()
-        self._hungry = self._caught_up = False
-        # The readers':
-        self._news = anyio.Event()
-        self._reads = 0
         # The worker's:
         self._held: dict[str, _Held] = {}
         self._changed: dict[str, _Held] = {}
@@ -86,25 +70,6 @@ class Follower(Worker):
         self._exchanged_at = -ttl
         self._found_nothing_at: tuple[str, int] | None = None
 
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> Delivery[Any]:
-        self._reads += 1
-        if not self._reads % _TURN:
-            await anyio.lowlevel.checkpoint()
-        while not self._closing:
-            if self._ready:
-                return self._ready.popleft()
-            if self._caught_up:
-                break
-            if (trouble := self.trouble) and (self.until_caught_up or not isinstance(trouble, Away)):
-                raise FeedError(str(trouble))
-            self._hungry = True
-            self._ring()
-            await self._news.wait()
-        raise StopAsyncIteration
-
     def acknowledge(self, delivery: Delivery[Any]) -> None:
         if self._closing:
             raise FeedError(f"{delivery.id} was acknowledged after its follow() block, so it will come again")
@@ -112,22 +77,14 @@ class Follower(Worker):
         if len(self._acks) == 1:
             self._ring()
 
-    async def stop(self) -> None:
-        self._wake_readers()
-        await super().stop()
-
-    def _wake_readers(self) -> None:
-        self._news.set()
-        self._news = anyio.Event()
-
-    def _failed(self, error: Exception) -> None:
+    def _failed(self) -> None:
         self._member = self._member._replace(generation=self._member.generation + 1)
         self._found_nothing_at = None
-        self._in_loop(self._wake_readers)
+        super()._failed()
 
     def _turn(self, closing: bool) -> float | None:
         self._gather_acks()
-        hungry = self._hungry and not self._ready and not closing
+        hungry = self._hungry and not (self._ready or self._ended or closing)
         newest = self._store.newest() if hungry else None
         has_news = hungry and newest != self._found_nothing_at
         until_beat = self._exchanged_at + self._beat - time.monotonic()
@@ -148,15 +105,10 @@ class Follower(Worker):
             if answer.held_back:
                 return POLL
             self._found_nothing_at = newest
-            if self.until_caught_up:
-                self._caught_up = True
-                self._in_loop(self._wake_readers)
+            self._caught_up()
         elif hungry:
             self._found_nothing_at, self._fed_at = None, self._exchanged_at
-            if deliveries := [delivery for claim in answer.claims for delivery in self._hold(claim)]:
-                self._hungry = False
-                self._ready.extend(deliveries)
-                self._in_loop(self._wake_readers)
+            self._serve([delivery for claim in answer.claims for delivery in self._hold(claim)])
         return 0
 
     def _gather_acks(self) -> None:
@@ -170,7 +122,7 @@ class Follower(Worker):
     def _pace(self) -> None:
         if self._fed_at is not None:
             took = max(time.monotonic() - self._fed_at, 1e-6)
-            self._want = max(1, min(int(self._want * _AHEAD / took), 2 * self._want, _MOST_BATCHES))
+            self._want = max(1, min(int(self._want * _AHEAD / took), 2 * self._want, MOST_BATCHES))
             self._fed_at = None
 
     def _hold(self, claim: Claim) -> Iterator[Delivery[Any]]:
@@ -187,33 +139,3 @@ class Follower(Worker):
                 self._changed[claim.key] = held
             elif not claim.acked >> index & 1:
                 yield Delivery(f"{series}-{first + index}", origin, event, held, 1 << index)
-
-
-def unpack(batch: Batch, types: tuple[type[Event], ...]) -> list[Event | None]:
-    """A batch's events, with ``None`` for each that is neither of ``types`` nor a gap."""
-    types = (*types, Lagged)
-    try:
-        items = json.loads(batch.events)
-        kinds = {item["type"] for item in items}
-        # By name, so that what is not wanted is not built, and what does not fit its class still comes.
-        wanted = {kind for kind in kinds if any(issubclass(cls, types) for cls in _classes(kind))}
-        if len(items) == batch.length:
-            return [_read(item) if item["type"] in wanted else None for item in items]
-    except (ValueError, TypeError, KeyError, RecursionError):
-        pass
-    return [_damaged() for _ in range(batch.length)]
-
-
-def _classes(kind: str) -> list[type[Event]]:
-    return classes_of(kind) or [UnknownEvent]
-
-
-def _read(item: Any) -> Event:
-    try:
-        return from_json(item)
-    except (ValueError, RecursionError):
-        return _damaged()
-
-
-def _damaged() -> Lagged:
-    return Lagged(time=time.time(), missed=1, reason="damaged")

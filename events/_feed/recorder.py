@@ -84,7 +84,7 @@ class Recorder(Worker):
         self._sending, self._sending_events, self._sending_bytes = [], 0, 0
         return None if last else 0 if self._buffer or closing else self._beat
 
-    def _failed(self, error: Exception) -> None:
+    def _failed(self) -> None:
         """The events wait."""
 
     def _pack(self) -> None:

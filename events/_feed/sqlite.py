@@ -29,6 +29,7 @@ from .store import (
     Limits,
     Member,
     Memory,
+    Progress,
     gap,
     newer,
 )
@@ -51,7 +52,8 @@ _SCHEMA = (
     "CREATE INDEX roster_feed_origins_due ON roster_feed_origins (due)",
     "CREATE TABLE roster_feed_names (name TEXT PRIMARY KEY, cursor INTEGER NOT NULL)",
     """CREATE TABLE roster_feed_members (
-        id TEXT PRIMARY KEY, joined REAL NOT NULL, seen REAL NOT NULL, due REAL NOT NULL)""",
+        id TEXT PRIMARY KEY, name TEXT NOT NULL, joined REAL NOT NULL, seen REAL NOT NULL,
+        due REAL NOT NULL)""",
     """CREATE TABLE roster_feed_claims (
         name TEXT, position INTEGER, member TEXT NOT NULL, generation INTEGER NOT NULL,
         length INTEGER NOT NULL, acked INTEGER NOT NULL, gap_series TEXT, gap_events TEXT,
@@ -95,9 +97,10 @@ class SqliteStore:
             )
             _trim(db)
 
-    def tidy(self, *, bury: bool) -> None:
+    def tidy(self, *, trim: bool, bury: bool) -> None:
         with self._transaction() as db:
-            _trim(db)
+            if trim:
+                _trim(db)
             if bury:
                 now = time.time()
                 silent = "alive AND due < ?"
@@ -125,6 +128,11 @@ class SqliteStore:
     def read(self, after: int, limit: int) -> list[tuple[int, Batch]]:
         with self._transaction("DEFERRED") as db:
             return _read(db, after, limit)
+
+    def progress(self) -> list[Progress]:
+        with self._transaction("DEFERRED") as db:
+            names = db.execute("SELECT name, cursor FROM roster_feed_names").fetchall()
+            return [_progress(db, name, cursor) for name, cursor in names]
 
     @contextmanager
     def _transaction(
@@ -217,7 +225,7 @@ class _Turn:
 
     def beat(self, alive_for: float | None) -> None:
         self._db.execute(
-            "INSERT INTO roster_feed_members VALUES (:id, :now, :now, :now + :alive_for)"
+            "INSERT INTO roster_feed_members VALUES (:id, :name, :now, :now, :now + :alive_for)"
             " ON CONFLICT (id) DO UPDATE SET seen = excluded.seen, due = excluded.due",
             {**self._me, "alive_for": alive_for or 0},
         )
@@ -292,6 +300,21 @@ def _state(db: sqlite3.Connection) -> tuple[str, int]:
 def _read(db: sqlite3.Connection, after: int, limit: int) -> list[tuple[int, Batch]]:
     rows = db.execute(f"{_BATCHES} WHERE position > ? ORDER BY position LIMIT ?", (after, limit))
     return [(row[0], Batch(*row[1:])) for row in rows]
+
+
+def _progress(db: sqlite3.Connection, name: str, cursor: int) -> Progress:
+    (members,) = db.execute(
+        "SELECT count(*) FROM roster_feed_members WHERE name = ? AND due > ?", (name, time.time())
+    ).fetchone()
+    claims = db.execute("SELECT length, acked FROM roster_feed_claims WHERE name = ?", (name,))
+    behind = _state(db)[1] - cursor + sum(length - acked.bit_count() for length, acked in claims)
+    (since,) = db.execute(
+        """SELECT coalesce(
+            (SELECT min(time) FROM roster_feed_claims JOIN roster_feed_log USING (position) WHERE name = ?),
+            (SELECT time FROM roster_feed_log WHERE position > ? ORDER BY position LIMIT 1))""",
+        (name, cursor),
+    ).fetchone()
+    return Progress(name, members, behind, since)
 
 
 def _add(db: sqlite3.Connection, batches: Sequence[Batch]) -> None:

@@ -23,6 +23,8 @@ OVERHEAD = 200
 AFTER_CLOSING, AFTER_DEATH = 60.0, 86_400.0
 #: The seconds that one operation may wait for a lock or an answer.
 TIMEOUT = 2.0
+#: The most that a reader takes at once.
+MOST_BATCHES = 64
 
 
 class FeedError(RosterError):
@@ -81,6 +83,18 @@ class Answer(NamedTuple):
     held_back: bool
 
 
+class Progress(NamedTuple):
+    """How far a name has come."""
+
+    name: str
+    #: The processes that follow under it at present.
+    members: int
+    #: The events of any type that it has not acknowledged. What retention took counts until it is told.
+    behind: int
+    #: When the oldest of those that are still kept was stored, in seconds since the epoch.
+    since: float | None
+
+
 class Store(Protocol):
     """One connection, for one thread."""
 
@@ -90,8 +104,8 @@ class Store(Protocol):
     def append(self, origin: str, written: int, batches: Sequence[Batch], alive_for: float | None) -> None:
         """Add what follows the event numbered ``written``. ``alive_for`` is ``None`` when it closes."""
 
-    def tidy(self, *, bury: bool) -> None:
-        """Apply retention; with ``bury``, also tell of each recorder that has fallen silent."""
+    def tidy(self, *, trim: bool, bury: bool) -> None:
+        """With ``trim``, apply retention. With ``bury``, tell of each recorder that has fallen silent."""
 
     def exchange(self, member: Member, acks: Mapping[str, int], want: int, alive_for: float | None) -> Answer:
         """Take in acknowledgements, and claim up to ``want`` batches. ``alive_for`` is ``None`` to leave."""
@@ -101,6 +115,9 @@ class Store(Protocol):
 
     def read(self, after: int, limit: int) -> list[tuple[int, Batch]]:
         """The batches after a position, with their own. It claims nothing."""
+
+    def progress(self) -> list[Progress]:
+        """Of every name that has ever followed."""
 
     def close(self) -> None: ...
 

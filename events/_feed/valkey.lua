@@ -23,6 +23,11 @@ local function place(id)
   return tonumber(position), tonumber(length)
 end
 
+local function unacked(bits, length)
+  for _ = 1, length do length, bits = length - bits % 2, math.floor(bits / 2) end
+  return length
+end
+
 local function oldest() return call('XRANGE', log, '-', '+', 'COUNT', 1)[1] end
 
 local function add(batch, length)
@@ -79,7 +84,7 @@ function operations.append()
 end
 
 function operations.tidy()
-  trim()
+  if given.trim then trim() end
   for _, origin in ipairs(given.bury and call('ZRANGEBYSCORE', alive, '-inf', now) or {}) do
     call('ZREM', alive, origin)
     add(gap('died', origin, 0), 1)
@@ -96,6 +101,30 @@ function operations.read()
   return batches
 end
 
+local function progress(group)
+  local name, members, since = prefix .. 'name:' .. group, 0, nil
+  for _, member in ipairs(call('HVALS', prefix .. 'members:' .. group)) do
+    if tonumber(member:match('%S+$')) > now then members = members + 1 end
+  end
+  local cursor = tonumber(call('HGET', name, 'cursor')) or 0
+  local behind = setting('newest') - cursor + call('XLEN', prefix .. 'gaps:' .. group)
+  for _, pending in ipairs(call('XPENDING', log, group, '-', '+', call('XPENDING', log, group)[1])) do
+    local id = pending[1]
+    behind = behind + unacked(tonumber(call('HGET', name, id)) or 0, select(2, place(id)))
+    since = since or call('XRANGE', log, id, id)[1]
+  end
+  since = since or call('XRANGE', log, whole(cursor + 1), '+', 'COUNT', 1)[1]
+  return {group, members, behind, since and tonumber(since[2][4]) or 0}
+end
+
+function operations.progress()
+  local names = {}
+  for index, about in ipairs(call('EXISTS', log) == 1 and call('XINFO', 'GROUPS', log) or {}) do
+    names[index] = progress(about[2])
+  end
+  return names
+end
+
 -- One member's exchange. A consumer is MEMBER.GENERATION. A claim's key is its entry's id, after "gap:" for a gap.
 
 local group = given.name or ''
@@ -105,11 +134,6 @@ local claims = {}
 
 local function member_of(consumer) return consumer:match('^[^.]*') end
 local function acked_bits(key) return tonumber(call('HGET', name, key)) or 0 end
-
-local function unacked(bits, length)
-  for _ = 1, length do length, bits = length - bits % 2, math.floor(bits / 2) end
-  return length
-end
 
 local function hand_out(stream, entry)
   local key = (stream == gaps and 'gap:' or '') .. entry[1]

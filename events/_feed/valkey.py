@@ -25,6 +25,7 @@ from .store import (
     Limits,
     Member,
     Memory,
+    Progress,
     newer,
 )
 
@@ -60,8 +61,8 @@ class ValkeyStore:
             remember_for=AFTER_DEATH if alive_for else AFTER_CLOSING,
         )
 
-    def tidy(self, *, bury: bool) -> None:
-        self._call("tidy", bury=bury)
+    def tidy(self, *, trim: bool, bury: bool) -> None:
+        self._call("tidy", trim=trim, bury=bury)
 
     def exchange(self, member: Member, acks: Mapping[str, int], want: int, alive_for: float | None) -> Answer:
         held_back, *claims = self._call(
@@ -77,6 +78,12 @@ class ValkeyStore:
     def read(self, after: int, limit: int) -> list[tuple[int, Batch]]:
         rows = [entry.split(" ", 1) for entry in self._call("read", after=after, limit=limit)]
         return [(int(position), _batch(text)) for position, text in rows]
+
+    def progress(self) -> list[Progress]:
+        return [
+            Progress(name, members, behind, milliseconds / 1000 or None)
+            for name, members, behind, milliseconds in self._call("progress")
+        ]
 
     def _call(self, operation: str, *bodies: str, **arguments: Any) -> Any:
         from valkey import exceptions

@@ -25,6 +25,8 @@ _BEATS_IN_TTL = 5
 class Worker(ABC):
     """Takes turns with the store: when it is rung, and often enough to be known to be alive."""
 
+    _applies_retention = True
+
     def __init__(self, store: Store, ttl: float) -> None:
         self._store = store
         self._ttl = ttl
@@ -44,7 +46,7 @@ class Worker(ABC):
         """Do what is due. Return the seconds until the next turn, or ``None`` when closing is complete."""
 
     @abstractmethod
-    def _failed(self, error: Exception) -> None:
+    def _failed(self) -> None:
         """Take note that a turn failed. There will be another."""
 
     async def start(self) -> None:
@@ -80,7 +82,7 @@ class Worker(ABC):
                         log.warning("%s", error)
                     self.trouble, failures = error, failures + 1
                     self._unsettled_until = time.time() + self._ttl
-                    self._failed(error)
+                    self._failed()
                     if last:
                         give_up_at = give_up_at or time.monotonic() + self._ttl
                         if time.monotonic() >= give_up_at or not isinstance(error, Away):
@@ -107,5 +109,5 @@ class Worker(ABC):
             if since > self._ttl:
                 self._unsettled_until = now + self._ttl
         # After an outage, or a night with the lid shut, everyone seems dead until they have had their turn.
-        self._store.tidy(bury=now >= self._unsettled_until)
+        self._store.tidy(trim=self._applies_retention, bury=now >= self._unsettled_until)
         self._tidied_at = now
