@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 if TYPE_CHECKING:
@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 
 SCHEMES = ("valkey", "valkeys", "redis", "rediss")
 DEFAULT_NAMESPACE = "roster"
+# As other libraries write them. They are recognised only to be refused by name.
+_SEVERAL_SERVERS = re.compile(r"(?:(?:valkey|redis)s?[+_.-]?)?(sentinel|cluster)s?(?:\+\w+)?")
 
 # `retry_on_timeout` is left out on purpose: a script that timed out may still have run.
 _CLIENT_OPTIONS = (
@@ -33,7 +35,8 @@ _TLS_OPTIONS = (
 
 def is_valkey_url(url: str) -> bool:
     """Whether the URL names a Valkey or Redis server."""
-    return url.partition("://")[0].lower() in SCHEMES
+    scheme = url.partition("://")[0].lower()
+    return scheme in SCHEMES or bool(_SEVERAL_SERVERS.fullmatch(scheme))
 
 
 def without_password(url: str) -> str:
@@ -74,8 +77,34 @@ def connect(url: str, *, timeout: float = 5.0) -> tuple[Valkey, str]:
     return client, namespace
 
 
+def server_info(client: Valkey, url: str) -> dict[str, Any]:
+    """What the server says of itself, or nothing if an ACL forbids that. ``ValueError`` if it will not do."""
+    from valkey.exceptions import ResponseError
+
+    try:
+        info: dict[str, Any] = client.info()
+        mode = info.get("server_mode") or info.get("redis_mode")
+    except ResponseError as error:  # Neither kind lets the URL choose a database.
+        info, said = {}, str(error).lower()
+        mode = "cluster" if "cluster" in said else "sentinel" if "unknown command 'select'" in said else None
+    if mode in ("sentinel", "cluster"):
+        raise _not_one_server(without_password(url), f"a {mode.title()}")
+    return info
+
+
+def _not_one_server(shown: str, what: str) -> ValueError:
+    return ValueError(
+        f"the store {shown} is the address of {what}, and roster supports neither Sentinel nor Cluster: "
+        "give one address that leads to a single primary, as in valkey://HOST:PORT/0"
+    )
+
+
 def _split(url: str, shown: str) -> tuple[str, str]:
     """Check the URL, and take the namespace out of it."""
+    if several := _SEVERAL_SERVERS.fullmatch(url.partition("://")[0].lower()):
+        raise _not_one_server(shown, f"a {several[1].title()}")
+    if re.match(r"[^/?]*[,;]", shown.partition("://")[2]):
+        raise _not_one_server(shown, "several servers")
     try:
         parts = urlsplit(url)
         valid = parts.scheme in SCHEMES and parts.hostname and parts.port != 0 and not parts.fragment

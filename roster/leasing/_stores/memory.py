@@ -12,7 +12,7 @@ import anyio
 from anyio.abc import TaskStatus
 
 from ..._base.backend import running_backend
-from ...events import Event, EventBus
+from ...events import Event, EventBus, Lagged
 from .._events import Relayed
 from .._ledger.commands import Command
 from .._ledger.ledger import Ledger
@@ -121,7 +121,10 @@ class Store:
 
     def _start_relaying(self, shared: EventBus) -> None:
         def relay(event: Event) -> None:
-            shared.publish(Relayed(origin=self.origin, event=event, time=event.time))
+            if isinstance(event, Lagged):
+                shared.publish(Lagged(missed=event.missed, reason=event.reason))
+            else:
+                shared.publish(Relayed(origin=self.origin, event=event, time=event.time))
 
         self._exits.enter_context(self.client.bus._listen_from_start(relay))
 

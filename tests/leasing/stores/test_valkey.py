@@ -27,6 +27,7 @@ from roster import (
     StoreUnavailable,
     open_roster,
 )
+from roster.leasing._stores.valkey import log as valkey_log
 from roster.leasing._stores.valkey import store as valkey_store
 from roster.models import AuthenticationFailed, UsageLimited
 from roster.testing import EventRecorder, ScriptedModel
@@ -299,7 +300,7 @@ async def test_broken_connections_lose_no_lease_and_no_event(valkey_server):
 
 
 async def test_the_stream_is_cut_and_a_newcomer_starts_from_the_checkpoint(valkey_server, monkeypatch):
-    monkeypatch.setattr(valkey_store, "_CHECKPOINT_EVERY", 10)
+    monkeypatch.setattr(valkey_log, "CHECKPOINT_ENTRIES", 10)
     team = [executor(slots=2), executor("b")]
     async with process(valkey_server.url, *team) as one, one.hold("reviewer", label="long") as held:
         await one.exclude("b", reason="old news")
@@ -329,11 +330,11 @@ async def test_the_format_of_version_1_opens(valkey_server):
 
 async def test_a_newer_format_is_refused_and_left_alone(shared_valkey):
     with shared_valkey.client() as client:
-        client.hset("{newer}:meta", "version", "2")
-        with pytest.raises(ConfigError, match=r"format 2.*upgrade"):
+        client.hset("{newer}:meta", "version", "3")
+        with pytest.raises(ConfigError, match=r"format 3.*upgrade"):
             async with process(shared_valkey.url + "?namespace=newer"):
                 pass
-        assert client.hgetall("{newer}:meta") == {"version": "2"}
+        assert client.hgetall("{newer}:meta") == {"version": "3"}
 
 
 async def test_a_wrong_password_is_named_but_never_shown(tmp_path, monkeypatch):

@@ -142,7 +142,7 @@ async def test_a_newcomer_stores_the_checkpoint_that_others_missed(valkey_server
     async with process(valkey_server.url) as roster:
         for _ in range(25):
             await roster.resume("a")
-    monkeypatch.setattr(valkey_store, "_CHECKPOINT_EVERY", 15)
+    monkeypatch.setattr(valkey_log, "CHECKPOINT_ENTRIES", 15)
     with valkey_server.client() as client:
         missed = client.hget("{roster}:meta", "number")
         async with process(valkey_server.url):
@@ -150,7 +150,7 @@ async def test_a_newcomer_stores_the_checkpoint_that_others_missed(valkey_server
 
 
 async def test_a_resume_that_a_checkpoint_took_in_is_not_sent_again(valkey_url, monkeypatch):
-    monkeypatch.setattr(valkey_store, "_CHECKPOINT_EVERY", 2)
+    monkeypatch.setattr(valkey_log, "CHECKPOINT_ENTRIES", 2)
     async with process(valkey_url) as slow, process(valkey_url) as quick, anyio.create_task_group() as tasks:
         await quick.exclude("a", reason="first")
         with monkeypatch.context() as deafness:

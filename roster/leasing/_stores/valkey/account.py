@@ -26,6 +26,11 @@ class Account:
         self.held: dict[str, Claim] = {}
         self.waiting: dict[str, Claim] = {}
 
+    @property
+    def leases(self) -> bool:
+        """Whether it has executors of its own, unlike an observer."""
+        return any(status != "watching" for _, status in self.offers.values())
+
     def covers(self, command: Command) -> bool:
         """Take in a command, and say whether a ``hello`` would stand for it."""
         if isinstance(command, Join):
@@ -51,7 +56,7 @@ class Account:
     def hello(self, last_known: Replica, *, restarted: bool, now: float, away: float) -> dict[str, Any]:
         """``now`` is the time on the clock of ``last_known``, which was last in step ``away`` seconds ago."""
         directory = last_known.ledger.directory
-        hello: dict[str, Any] = {"ttl": self.ttl, "offers": [], "exclusions": [], "awaited": {}}
+        hello: dict[str, Any] = {"ttl": self.ttl, "now": now, "offers": [], "exclusions": [], "awaited": {}}
         for spec, status in self.offers.values():
             offer = directory.offer(self.origin, spec.id)
             unusable = offer.unusable if offer and offer.spec == spec else None

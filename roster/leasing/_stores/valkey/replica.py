@@ -121,7 +121,8 @@ class Replica:
         places = {claim.id: claim.order for claim in stale}
         for claim, _ in map(wire.load_claim, hello["waiting"]):
             # Its own word comes first, since a grant that it never heard of has moved it back.
-            claim.order, claim.since = claim.order or places.get(claim.id, 0), now
+            claim.order = claim.order or places.get(claim.id, 0)
+            claim.since = now - max(hello["now"] - claim.since, 0) if "now" in hello else now
             self.deferred[claim.id] = claim
         self.awaited.pop(origin, None)
         return self._settle(now)

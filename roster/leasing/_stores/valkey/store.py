@@ -13,6 +13,10 @@ away        the server has failed it (``problem`` says how)              request
 Any error, or any gap in the entries' numbers, ends the session, and the next begins by attaching. Leases in
 force go on through all of this, until ``lease_ttl`` has nearly passed since the last entry that came back.
 
+A namespace has format 1 for as long as a process of the first release may be there (see ``released``). The
+first process that leases and sees none changes it, which ends every session: each ``hello`` that follows
+states its process's executors and waiters in full.
+
 The client is the synchronous one, on threads, because it works alike under asyncio and trio and no
 cancellation can leave a connection half used.
 """
@@ -20,8 +24,10 @@ cancellation can leave a connection half used.
 from __future__ import annotations
 
 import json
+import logging
 import math
 import threading
+import time
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from functools import partial
@@ -39,11 +45,13 @@ from ..._events import StoreRestored, StoreUnavailable
 from ..._ledger.commands import Command
 from ..._ledger.records import Claim, Decision, Excluded, Refused, Resumed, Waiting
 from ..memory import Client, Store, in_thread
-from . import wire
+from . import log as limits
+from . import released, wire
 from .account import Account, Item, Outbox
 from .book import ValkeyBook
-from .log import Entry, Link, Log, OutOfStep
-from .relay import Relay, encode
+from .link import Link
+from .log import CURRENT, RELEASED, Entry, Log, OutOfStep, ServerFull, has_restarted
+from .relay import Incoming, Outgoing, encode, in_parcels
 from .replica import Replica
 
 _RECONNECT = 0.1
@@ -53,7 +61,10 @@ _LONGEST_REST = 0.4
 _OPEN_PATIENCE = 2.0
 #: How long a new server keeps its gate closed for processes that it knows nothing of.
 _RESTART_WINDOW = 0.5
-_CHECKPOINT_EVERY = 1000
+#: Events gather for this long, so that a busy process makes few writes of them.
+_GATHER = 0.01
+#: With this many on their way to a slow server, further events wait in a buffer that has a limit.
+_WRITES_OF_EVENTS = 64
 #: A process gives up its leases this much before the others would take them, so that its calls have ended.
 _SAFE_PART = 0.9
 
@@ -64,11 +75,17 @@ class _Session:
 
     log: Log
     replica: Replica
+    version: str
     epoch: str
     last: Entry
     #: Decisions about our claims count from our ``hello`` on. Earlier ones are about what it replaces.
     greeted: bool = False
-    checkpoint: tuple[Entry, str] | None = None
+    link: Link = attrs.field(init=False)
+
+    def checkpoint(self, *, cut_all: bool = False) -> Callable[[], None]:
+        """The write that stores the copy as it is now."""
+        state = self.replica.dump() if self.version == CURRENT else released.checkpoint(self.replica.dump())
+        return partial(self.log.checkpoint, self.last, json.dumps(state), cut_all=cut_all)
 
 
 class ValkeyStore(Store):
@@ -76,22 +93,27 @@ class ValkeyStore(Store):
 
     def __init__(self, client: Client, url: str, ttl: float) -> None:
         super().__init__(client)
+        self.origin += released.KNOWS_CURRENT
+        self.is_current = False
         self._url = url
         self.book = book = ValkeyBook(url, self.origin, ttl)
         self._exits.callback(book.close)
         self._account = Account(self.origin, ttl)
-        self._relay = Relay()
+        self._outgoing, self._incoming = Outgoing(), Incoming(self.epoch_time)
         self._replica = Replica()
         self._epoch: str | None = None
         self._session: _Session | None = None
         self._session_scope = anyio.CancelScope()
         self._outbox = Outbox()
         self._replay_time = 0.0
-        self._offset = 0.0
+        #: How far the ledger's clock is ahead of the event loop's, and of the one that threads can read.
+        self._offset = self._thread_offset = 0.0
         self._heard_at = self._wrote_at = self.clock()
         self._safe_until = math.inf
         self._has_left = False
+        self._was_full = self._has_said_what_waits = False
         self._work = anyio.Event()
+        self._has_events = anyio.Event()
         self._progress = anyio.Event()
         self._thread = threading.get_ident()
         self._backend = running_backend()
@@ -136,17 +158,23 @@ class ValkeyStore(Store):
         done = anyio.Event()
         self._send(Item(["mark", None], [done.set], resend=True))
         # While it reconnects, the ledger that the roster sees is still the old one.
-        while not ((done.is_set() and self._is_in_step()) or self._is_away() or self._has_left):
+        while not (self._is_away() or self._has_left):
+            if done.is_set() and self._is_in_step() and not self._is_upgrade_due():
+                return
             await self._progress.wait()
 
     async def finish(self) -> None:
         if not self.problem:
+            self._publish()
             self._send(Item(["bye", None], [self._leave], resend=True))
         while not (self.problem or self._has_left):
             await self._progress.wait()
 
     def _start_relaying(self, shared: EventBus) -> None:
-        self._relay.attach(shared)
+        self._incoming.follow(shared, self.now(), in_own_stream=self.is_current)
+        if self._session:
+            self._session.link.events_after = self._incoming.after
+            self._send(Item(["mark", None], []))  # which ends the read that is waiting for the log alone
 
     # Staying connected
 
@@ -176,6 +204,9 @@ class ValkeyStore(Store):
             except Exception as error:
                 cause = error.exceptions[0] if isinstance(error, ExceptionGroup) else error
                 problem = f"the store {without_password(self._url)} is unavailable: {cause}"
+                was_full, self._was_full = self._was_full, isinstance(cause, ServerFull)
+                if self._was_full and not was_full:  # Cutting the log may be all that it takes.
+                    continue
                 if self._epoch is not None:
                     self._on_trouble(problem, str(cause))
                 elif isinstance(cause, ValueError) or self.clock() > give_up_at:
@@ -183,45 +214,53 @@ class ValkeyStore(Store):
                     raise ConfigError(str(cause) if is_about_url else problem) from None
                 rest = min(self._replay_time * _REST_PER_WORK, _LONGEST_REST)
                 next_attempt = self.clock() + max(rest, _RECONNECT)
-            if not self._has_left:
-                self._replay_time = 0.0
+            self._replay_time = 0.0
+            if not self._has_left and (self.problem or not self._is_upgrade_due()):
                 await anyio.sleep_until(next_attempt)
 
     async def _hold_session(self) -> None:
         async with AsyncExitStack() as stack:
-            log = await in_thread(partial(Log, self._url))
+            log = await in_thread(partial(Log, self._url, lambda: time.monotonic() + self._thread_offset))
             stack.callback(log.close)
             session = await self._attach(log)
-            link = Link(log, after=session.last.id)
+            link = session.link = Link(log, after=session.last.id, is_expecting=self._is_expecting)
+            link.events_after = self._incoming.after
             stack.push_async_callback(link.close)
             stack.callback(setattr, self, "_session", None)
             self._say_hello(session)
+            self._publish()  # before any `bye` that is waiting
             async with task_group() as tasks:
-                tasks.start_soon(self._keep_writing, session, link)
+                tasks.start_soon(self._keep_writing, session)
+                tasks.start_soon(self._keep_publishing)
                 while not self._has_left:
-                    for entry in await link.receive():
+                    entries, parcels = await link.receive()
+                    self._incoming.take_parcels(parcels)
+                    for entry in entries:
                         self._follow(session, entry)
-                    self._heard_at = self.clock()
+                    self._attend(session)
                 tasks.cancel_scope.cancel()
 
     async def _attach(self, log: Log) -> _Session:
         restart = json.dumps([["restart", _RESTART_WINDOW]])
         quick = json.dumps([["restart", 0]]) if self._epoch is None else None
-        epoch, checkpoint, tail, time = await in_thread(
-            partial(log.attach, restart=restart, quick_restart=quick)
-        )
-        began = self.clock()
+        version = CURRENT if self.is_current else RELEASED
+        found = await in_thread(partial(log.attach, version=version, restart=restart, quick_restart=quick))
+        began, tail = self.clock(), found.tail
         if self._epoch is None:
-            self._offset = time - began
-        replica = Replica.load(json.loads(checkpoint)) if checkpoint else Replica()
-        session = _Session(log, replica, epoch, tail[0])
+            self._set_time(found.time)
+        replica = Replica.load(json.loads(found.checkpoint)) if found.checkpoint else Replica()
+        session = _Session(log, replica, found.version, found.epoch, tail[0])
+        self._incoming.attached(found.epoch, found.history, found.time)
         if member := replica.members.get(self.origin):
             self._outbox.confirm_through(member.seq)
-        for entry in tail[1:] if checkpoint else tail:
+        for entry in tail[1:] if found.checkpoint else tail:
             self._apply(session, entry)
-        if len(tail) > 2 * _CHECKPOINT_EVERY:  # Those whose turn it was had left.
-            session.checkpoint = session.last, json.dumps(replica.dump())
         self._replay_time = self.clock() - began
+        size = sum(len(entry.commands) + len(entry.events) for entry in tail)
+        # Those whose turn it was have left, or only know format 1, which sets no limit in bytes.
+        is_long = len(tail) > 2 * limits.CHECKPOINT_ENTRIES or size > 2 * limits.CHECKPOINT_BYTES
+        if is_long or self._was_full:
+            await in_thread(session.checkpoint(cut_all=self._was_full))
         return session
 
     def _say_hello(self, session: _Session) -> None:
@@ -230,15 +269,15 @@ class ValkeyStore(Store):
         self._turn_away([claim for claim in self._account.waiting.values() if not claim.waits])
         hello = self._account.hello(
             self._replica,
-            restarted=self._epoch not in (None, session.epoch),
+            restarted=self._epoch is not None and has_restarted(self._epoch, session.epoch),
             now=self.now(),
             away=self.clock() - self._heard_at,
         )
-        self._relay.unsent.extend(self._outbox.start_over(hello) + self._relay.take_unsent())
+        self._outgoing.start_over(self._outbox.start_over(hello))
         self._session = session
 
     def _on_greeted(self, session: _Session) -> None:
-        session.greeted = True
+        session.greeted, self._was_full, self.is_current = True, False, session.version == CURRENT
         self._replica, self.ledger, self._epoch = session.replica, session.replica.ledger, session.epoch
         if self.problem:
             self.problem = None
@@ -256,6 +295,15 @@ class ValkeyStore(Store):
 
     def _is_in_step(self) -> bool:
         return self._session is not None and self._session.greeted
+
+    def _is_expecting(self) -> bool:
+        """Whether the next entry may matter to us. The reading thread asks."""
+        return bool(self._outbox.sent or self._account.waiting) or not self.is_granting()
+
+    def _is_upgrade_due(self) -> bool:
+        """An observer does not lock older processes out, since they may only be between two deployments."""
+        known = (*self._replica.members, *self._replica.awaited)
+        return not self.is_current and self._account.leases and not released.any_among(known)
 
     def _is_away(self) -> bool:
         return self.problem is not None and self._session is None
@@ -280,30 +328,44 @@ class ValkeyStore(Store):
         self._work.set()
 
     def _on_event(self, event: Event) -> None:
-        self._relay.unsent.append(event)
+        self._outgoing.unsent.append(event)
         if threading.get_ident() == self._thread:
-            self._work.set()
+            self._has_events.set()
         else:
-            self._backend.call_soon(lambda: self._work.set())
+            self._backend.call_soon(lambda: self._has_events.set())
 
-    async def _keep_writing(self, session: _Session, link: Link) -> None:
+    async def _keep_writing(self, session: _Session) -> None:
         """Write all that has gathered as one entry, whenever few enough are still on their way."""
-        outbox = self._outbox
+        outbox, is_released = self._outbox, session.version == RELEASED
         while True:
-            if not outbox.unsent:  # A task that a grant has woken may be about to add to the grant's event.
-                await self._backend.checkpoint()
-            if session.checkpoint:
-                link.write(partial(session.log.checkpoint, *session.checkpoint))
-                session.checkpoint = None
-            if (outbox.unsent or self._relay.unsent) and outbox.has_room:
+            if (outbox.unsent or (is_released and self._outgoing.unsent)) and outbox.has_room:
                 self._wrote_at = self.clock()
-                batch = outbox.seal(self._relay.take_unsent(), self._wrote_at)
-                commands = json.dumps([item.command for item in batch.items])
-                link.write(
-                    partial(session.log.append, self.origin, outbox.seq, commands, encode(batch.events))
+                batch = outbox.seal(self._outgoing.take() if is_released else [], self._wrote_at)
+                commands = [item.command for item in batch.items]
+                text = json.dumps(list(map(released.command, commands)) if is_released else commands)
+                session.link.write(
+                    partial(session.log.append, self.origin, outbox.seq, text, encode(batch.events))
                 )
             self._work = self._backend.new_event()
             await self._work.wait()
+
+    async def _keep_publishing(self) -> None:
+        while True:
+            self._has_events = self._backend.new_event()
+            if not self._outgoing.unsent:
+                await self._has_events.wait()
+            await anyio.sleep(_GATHER)
+            self._publish()
+
+    def _publish(self) -> None:
+        session, on_their_way = self._session, self._outgoing.on_their_way
+        if session is None or session.version == RELEASED:
+            self._work.set()
+        elif len(on_their_way) < _WRITES_OF_EVENTS and (events := self._outgoing.take()):
+            on_their_way.append(events)
+            for parcel in in_parcels(events):
+                session.link.write(partial(session.log.publish, self.origin, parcel))
+            session.link.write(on_their_way.popleft)
 
     # Reading
 
@@ -319,24 +381,46 @@ class ValkeyStore(Store):
         if session is not self._session:
             raise OutOfStep
         self._apply(session, entry)
-        if entry.number % _CHECKPOINT_EVERY == 0 and entry.origin == self.origin:
-            session.checkpoint = entry, json.dumps(session.replica.dump())
-        if session.checkpoint or self._outbox.unsent or self._relay.unsent:
+
+    def _attend(self, session: _Session) -> None:
+        """Do what the entries just read have made due."""
+        self._heard_at = self.clock()
+        if session.log.is_checkpoint_due:
+            session.log.is_checkpoint_due = False
+            session.link.write(session.checkpoint())
+        if self._outbox.unsent or (self._outgoing.unsent and session.version == RELEASED):
             self._work.set()
         if session.replica.due < self._alarm.deadline + self._offset:
             self._alarm.cancel()
+        if self.is_current or not session.greeted or self._has_left:
+            return
+        if self._is_upgrade_due():
+            session.link.write(partial(session.log.upgrade, session.last.id))
+        elif (
+            self._account.leases
+            and not self._has_said_what_waits
+            and released.any_among(self._replica.members)
+        ):
+            self._has_said_what_waits = True
+            logging.getLogger("roster.leasing").warning(
+                "a process of an older roster shares %s. Until it has gone, these wait: %s",
+                without_password(self._url),
+                released.WAITING_FEATURES,
+            )
 
     def _apply(self, session: _Session, entry: Entry) -> None:
         replica, commands = session.replica, json.loads(entry.commands)
         session.last = entry
+        members = len(replica.members)
         lapsed, decisions = replica.pass_time(entry.time)
         accepted = replica.accepts(entry.origin, entry.seq, commands, entry.time)
-        self._relay.receive(entry, lapsed, accepted=accepted)
+        has_lapses = len(replica.members) < members
+        self._incoming.take_entry(entry, lapsed if has_lapses else None, accepted=accepted)
         batch = self._outbox.sent.pop(entry.seq, None) if accepted and entry.origin == self.origin else None
         self._act_on(session, decisions, ours=batch is not None)
         is_live = session is self._session
         if batch and is_live:
-            self._offset = entry.time - self.clock()
+            self._set_time(entry.time)
             self._safe_until = batch.sent_at + self._account.ttl * _SAFE_PART
         for index, command in enumerate(commands if accepted else ()):
             decisions = replica.apply(entry.origin, entry.seq, command, entry.time)
@@ -347,7 +431,7 @@ class ValkeyStore(Store):
             self._act_on(session, decisions, ours=batch is not None)
             if command[0] not in ("ask", "drop"):
                 self._made_progress()
-        if lapsed:
+        if lapsed or len(replica.members) < members:
             self._made_progress()
 
     def _act_on(self, session: _Session, decisions: list[Decision], *, ours: bool) -> None:
@@ -368,6 +452,9 @@ class ValkeyStore(Store):
         self.client.changed()
 
     # Keeping time
+
+    def _set_time(self, now: float) -> None:
+        self._offset, self._thread_offset = now - self.clock(), now - time.monotonic()
 
     async def _keep_time(self) -> None:
         """Renew our leases, give them up if that fails, and write an entry when something falls due."""
