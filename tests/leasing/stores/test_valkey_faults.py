@@ -18,7 +18,7 @@ from roster import (
 )
 from roster.leasing._stores.valkey import log as valkey_log
 from roster.leasing._stores.valkey import store as valkey_store
-from tests.leasing.stores.test_valkey import executor, is_free, process, take
+from tests.leasing.stores.test_valkey import executor, is_free, process, relayed, relayed_lease, take
 from tests.support.valkey import shared_valkey, valkey_server, valkey_url  # noqa: F401
 
 pytestmark = pytest.mark.anyio
@@ -56,7 +56,8 @@ async def test_forgotten_scripts_are_no_outage(valkey_server):
         assert roster.seen.of(StoreUnavailable) == []
 
 
-async def test_a_stream_that_someone_has_cut_is_begun_again(valkey_server):
+async def test_a_stream_that_someone_has_cut_is_begun_again(valkey_server, monkeypatch):
+    monkeypatch.setattr(valkey_store, "_RESTART_WINDOW", 0.5)  # time for the first process to come back
     async with process(valkey_server.url) as one, one.lease("reviewer"):
         await one.resume("a")
         with valkey_server.client() as client:
@@ -67,7 +68,10 @@ async def test_a_stream_that_someone_has_cut_is_begun_again(valkey_server):
 
 async def test_a_newcomer_to_a_flushed_server_waits_for_those_who_are_reading(valkey_server, monkeypatch):
     monkeypatch.setattr(valkey_log, "_YOUNG", 0)
-    async with process(valkey_server.url):
+    async with process(valkey_server.url) as reader:
+        await relayed_lease(reader)
+        await relayed(reader, ExecutorReleased)  # so it has nothing left to write
+        await reader.resume("a")
         with valkey_server.client() as client:
             while not client.info("clients")["blocked_clients"]:
                 await anyio.sleep(0.001)

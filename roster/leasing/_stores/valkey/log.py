@@ -182,7 +182,7 @@ def has_restarted(before: str, epoch: str) -> bool:
 
 
 class Log:
-    """One connection's view of the streams. Each method blocks. After any error, close it and make another."""
+    """One connection's view of the streams. Each method blocks. After an error, close it and make another."""
 
     _writer: Any
     _reader: Any

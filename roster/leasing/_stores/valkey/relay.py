@@ -133,7 +133,9 @@ class Incoming:
         if lapsed is not None:
             self._pass_on("", Lagged(missed=0, reason="died"))
             for claim in lapsed:
-                self._pass_on(claim.want.origin, _end_of(claim, entry.time - claim.since, self._epoch_time(entry.time)))
+                self._pass_on(
+                    claim.want.origin, _end_of(claim, entry.time - claim.since, self._epoch_time(entry.time))
+                )
         if accepted and entry.events:
             self._pass_on(entry.origin, entry.events)
 
