@@ -11,8 +11,13 @@ from ._events import (
     MessageUndelivered,
     SupervisorGaveUp,
 )
+from ._keyed import Keyed
+from ._node import ActorSnapshot
+from ._notices import Terminated, Timer
+from ._pool import Pool
 from ._ref import ActorRef
 from ._supervisor import Supervisor, open_supervisor
+from ._tree import Undelivered
 
 __all__ = [
     "Actor",
@@ -23,12 +28,18 @@ __all__ = [
     "ActorFailed",
     "ActorRef",
     "ActorRestarting",
+    "ActorSnapshot",
     "ActorStarted",
     "ActorStopped",
+    "Keyed",
     "MessageUndelivered",
+    "Pool",
     "Supervisor",
     "SupervisorGaveUp",
+    "Terminated",
+    "Timer",
     "TooManyRestarts",
+    "Undelivered",
     "open_supervisor",
 ]
 publish(globals())

@@ -21,28 +21,29 @@ is down, neither would end: so a new wait of that kind is refused, and one that 
 from __future__ import annotations
 
 import itertools
-import logging
 import math
 from collections import OrderedDict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 
 import anyio
 import anyio.lowlevel
+import attrs
 
-from .._base.backoff import backoff
 from ..events import printable
-from ._errors import TooManyRestarts, caused
-from ._events import ActorRestarting, SupervisorGaveUp
-from ._node import Node, Parent, Policy, Restart, Tree
+from ._errors import TooManyRestarts
+from ._events import ActorRestarting
+from ._node import GRACE, Needs, Node, Parent
+from ._settings import Policy, Restart
+from ._tree import Tree, log
 
 OnGiveUp = Callable[[TooManyRestarts], object]
 
-_log = logging.getLogger("roster.actors")
-
-_LONGEST_BACKOFF = 30.0
-
 
 class Branch(Parent):
+    kind = "supervisor"
+    # Until then, the children that wait their turn to stop are of use to the `on_stop` of those after them.
+    overdue_after = GRACE + Parent.overdue_after
+
     def __init__(
         self,
         tree: Tree,
@@ -62,6 +63,13 @@ class Branch(Parent):
         self._recoveries: dict[Node | None, anyio.CancelScope] = {}
         self._awaiting: Node | None = None
         self._advancing = False
+        self.count_start()
+
+    def below(self) -> Iterable[Node]:
+        return self.children.values()
+
+    def child(self, name: str) -> Node | None:
+        return self.children.get(name)
 
     def free_name(self, wanted: str) -> str:
         name = wanted
@@ -92,22 +100,10 @@ class Branch(Parent):
             blocker.halt_if_stuck()
 
     def allows_restart_now(self, child: Node) -> bool:
-        return self._admit_restart(child) == 0
-
-    def _admit_restart(self, child: Node) -> float | None:
-        """Count one more restart. Return the seconds to wait before it, or ``None`` if it is one too many."""
-        now, policy = anyio.current_time(), self.policy
-        self._restarts.append(now)
-        while self._restarts[0] < now - policy.within:
-            self._restarts.popleft()
-        # Failed starts in a row count however slow they are, or their askers would wait for ever.
-        count = max(len(self._restarts), child.failed_starts)
-        if count > policy.max_restarts:
-            return None
-        return backoff(count, first=policy.backoff, longest=_LONGEST_BACKOFF)
+        return self.admit_restart(child, self._restarts) == 0
 
     def _restart_or_give_up(self, child: Node, cause: BaseException | None) -> None:
-        delay = self._admit_restart(child)
+        delay = self.admit_restart(child, self._restarts)
         if delay is None:
             self._give_up(child, cause)
             return
@@ -116,15 +112,13 @@ class Branch(Parent):
         self._begin_recovery(child)
 
     def _give_up(self, child: Node, cause: BaseException | None) -> None:
-        limit = f"{self.policy.max_restarts} restarts in {self.policy.within:g} s"
-        error = caused(TooManyRestarts, f"{self.path} gave up on {child.name} (limit: {limit})", cause)
         self._cancel_recoveries()
-        child.publish(SupervisorGaveUp)
+        error = self.announce_giving_up(child, cause)
         if self._on_give_up is not None:
             try:
                 self._on_give_up(error)
             except Exception:
-                _log.exception("on_give_up of %s failed", printable(self.path))
+                log.exception("on_give_up of %s failed", printable(self.path))
         if self.parent is None:
             self.begin_stop(math.inf, error)
         else:
@@ -206,6 +200,7 @@ class Branch(Parent):
 
     async def start(self) -> None:
         assert self.parent is not None
+        self.count_start()
         self._restarts.clear()
         for child in self.children.values():
             child.failed_starts = 0
@@ -226,7 +221,7 @@ class Branch(Parent):
     def begin_stop(self, deadline: float, cause: BaseException | None = None) -> None:
         if self.closed:
             return
-        self.deadline = min(self.deadline, deadline, anyio.current_time() + self.policy.drain)
+        self.limit_stop(deadline, self.policy.drain)
         if not self.stopping:
             self.cause = cause or (self.last_crash if self.down else None)
             self.stopping, self.down = True, False
@@ -257,3 +252,20 @@ class Branch(Parent):
         self._advancing = False
         if not self.children:
             self.close()
+
+
+class Brood(Branch):
+    """The children of one incarnation. It is a root, which tells its owner if it gives up."""
+
+    def __init__(self, owner: Node, policy: Policy, on_give_up: OnGiveUp) -> None:
+        policy = attrs.evolve(policy, strategy="one_for_one")
+        super().__init__(owner.tree, None, owner.path, "temporary", policy, on_give_up)
+        self._owner = owner
+
+    def lineage(self) -> Iterator[Node]:
+        yield self
+        yield from self._owner.lineage()
+
+    def needed_for(self, event: anyio.Event | None) -> Needs:
+        blocker = self.holding_up()
+        return [] if blocker is None else [(blocker,)]

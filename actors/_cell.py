@@ -1,73 +1,75 @@
-"""The part of an actor that survives restarts: its factory, its mailbox and its ref."""
+"""The part of an actor that survives restarts: its recipe, its mailbox and its ref."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Iterable
 from typing import Any
 
 import anyio
+import anyio.lowlevel
 
-from ._actor import Actor
-from ._errors import ActorCrashed, caused
+from ._branch import Branch
+from ._errors import ActorCrashed, ActorError, caused
 from ._incarnation import Home, Incarnation
 from ._mailbox import Mailbox
-from ._node import Parent, Restart
+from ._node import Node, State
 from ._ref import ActorRef
-from ._turns import awaited_by, circle, wait_on
+from ._settings import Recipe, Restart
+from ._turns import circle, wait_on
 
 
 class Cell(Home):
-    def __init__(
-        self, parent: Parent, name: str, restart: Restart, factory: Callable[[], Actor[Any, Any]], size: int
-    ) -> None:
-        super().__init__(parent.tree, parent, name, restart)
-        self.factory = factory
-        self.mailbox = Mailbox(size)
-        self.ref = ActorRef(self, self.mailbox)
-        self.incarnation: Incarnation | None = None
+    kind = "actor"
+    incarnation: Incarnation | None = None
 
-    async def first_start(self) -> None:
+    @staticmethod
+    async def spawn(parent: Branch, recipe: Recipe, name: str | None, restart: Restart) -> ActorRef[Any, Any]:
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        name = parent.free_name(recipe.name) if name is None else name
+        cell = Cell(parent, name, restart, recipe, Mailbox(recipe.mailbox))
+        cell.ref, cell.spawning = ActorRef(cell), True
+        parent.adopt(cell)
         try:
-            await wait_on(self, self._launch())
+            await wait_on(cell, cell.launch())
         except BaseException:
-            self.begin_stop(anyio.current_time())  # nobody will have its ref
+            cell.begin_stop(anyio.current_time())  # nobody will have its ref
             raise
-        if not self.has_started:
-            if self.cause is None:
-                raise self.stopped_error()
-            raise caused(ActorCrashed, f"{self.path} could not start", self.cause)
+        if cell.spawning:
+            raise cell.start_error()
+        return cell.ref
+
+    def start_error(self) -> ActorError:
+        if self.cause is None:
+            return Home.stopped_error(self)
+        return caused(ActorCrashed, f"{self.path} could not start", self.cause)
 
     async def start(self) -> None:
-        self.down = False
-        await self._launch().wait()
+        await self.launch().wait()
 
-    def _launch(self) -> anyio.Event:
-        self.incarnations += 1
-        self.last_crash = None
-        ready = anyio.Event()
-        self.incarnation = Incarnation(self, ready)
-        self.tree.launch(self.incarnation.live(), self.name)
-        return ready
+    def launch(self) -> anyio.Event:
+        """Begin an incarnation. Return an event that is set when it serves, or has failed to."""
+        self.count_start()
+        self.down, self.last_crash = False, None
+        self.incarnation = incarnation = Incarnation(self)
+        self.tree.launch(incarnation.live(), self.name)
+        assert incarnation.ready is not None
+        return incarnation.ready
 
     async def pause(self, deadline: float) -> None:
         if incarnation := self.incarnation:
+            ended = incarnation.ending()
             incarnation.halt(deadline)
             self.halt_if_stuck()
-            await incarnation.wait_ended()
-
-    def halt_if_stuck(self) -> None:
-        if self.incarnation is not None and any(circle(self, other) for other in awaited_by(self)):
-            self.incarnation.halt(anyio.current_time())
+            await ended.wait()
 
     def begin_stop(self, deadline: float, cause: BaseException | None = None) -> None:
         if self.closed:
             return
-        self.stopping = self.mailbox.closed = True
+        self.refuse_messages()
         self.cause = self.cause or cause
-        self.deadline = min(self.deadline, deadline, anyio.current_time() + self.parent.policy.drain)
+        self.limit_stop(deadline, self.parent.policy.drain)
         if self.down and self._may_restart_to_drain():
-            self.down = False
-            self._launch()
+            self.launch()
         if self.incarnation is not None:
             self.incarnation.drain(self.deadline)
             return
@@ -75,24 +77,42 @@ class Cell(Home):
             self.cause = self.cause or self.last_crash
         self.close()
 
+    def refuse_messages(self) -> None:
+        self.stopping = self.mailbox.closed = True
+
     def _may_restart_to_drain(self) -> bool:
         if not self.mailbox or self.cause or self.failed_starts or self.deadline <= anyio.current_time():
             return False
         return self.parent.allows_restart_now(self)
 
-    def holding_up(self) -> Cell | None:
-        return self if self.incarnation is not None and self.incarnation.in_transition else None
-
     def incarnation_ended(self, cause: BaseException | None, *, halted: bool) -> None:
         self.incarnation = self.turn = None
-        if not self.has_started:
+        if self.spawning:
             self.begin_stop(anyio.current_time(), cause)
         else:
             self.parent.child_ended(self, cause, paused=halted and cause is None)
 
-    def close(self) -> None:
-        for envelope in self.mailbox.clear():
-            if envelope.settled is not None:
-                envelope.settle(error=self.stopped_error())
-            self.report_undelivered(envelope.message, "stopped")
-        super().close()
+    def holding_up(self) -> Cell | None:
+        return self if self.incarnation is not None and self.incarnation.in_transition else None
+
+    def halt_if_stuck(self) -> None:
+        if self.incarnation is not None and circle(self, self.needs()):
+            self.incarnation.halt(anyio.current_time())
+
+    def below(self) -> Iterable[Node]:
+        return self.incarnation.brood.below() if self.incarnation and self.incarnation.brood else ()
+
+    def child(self, name: str) -> Node | None:
+        return self.incarnation.brood.child(name) if self.incarnation and self.incarnation.brood else None
+
+    def state(self) -> State:
+        if self.stopping or self.incarnation is None:
+            return super().state()
+        if self.incarnation.phase == "serving":
+            return "idle" if self.incarnation.in_hand is None else "busy"
+        return "stopping" if self.incarnation.phase == "stopping" else "starting"
+
+    def busy_for(self) -> float | None:
+        if self.incarnation is None or self.incarnation.in_hand is None:
+            return None
+        return anyio.current_time() - self.incarnation.taken_at

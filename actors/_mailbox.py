@@ -1,9 +1,10 @@
-"""A bounded queue of envelopes, with its blocked senders in line behind it."""
+"""A bounded queue of envelopes, with its blocked senders in line behind it and its idle readers before it."""
 
 from __future__ import annotations
 
+import math
 from collections import OrderedDict
-from contextvars import copy_context
+from contextvars import Context
 from typing import Any
 
 import anyio
@@ -12,17 +13,19 @@ import anyio
 class Envelope:
     """A message with its sender's context.
 
-    While the sender waits, for a reply if it ``asks`` or else for room, there are ``sender`` and ``settled``.
+    While the sender waits, for a reply if it ``asks`` or else for room, there are ``sender`` and ``settled``,
+    and ``waiter`` if the sender is an actor.
     """
 
-    __slots__ = ("asks", "context", "error", "message", "reply", "sender", "settled")
+    __slots__ = ("asks", "context", "error", "message", "reply", "sender", "settled", "waiter")
 
-    def __init__(self, message: Any) -> None:
+    def __init__(self, message: Any, context: Context) -> None:
         self.message = message
-        self.context = copy_context()
+        self.context = context
         self.asks = False
         self.sender: anyio.TaskInfo | None = None
         self.settled: anyio.Event | None = None
+        self.waiter: Any = None
         self.reply: Any = None
         self.error: BaseException | None = None
 
@@ -32,7 +35,7 @@ class Envelope:
             return False
         self.reply, self.error = reply, error
         self.settled.set()
-        self.sender = self.settled = None
+        self.sender = self.settled = self.waiter = None
         return True
 
     def abandoned(self) -> bool:
@@ -41,27 +44,41 @@ class Envelope:
 
 
 class Mailbox:
-    """Outlives the incarnations that read it. Ordered dicts let a cancelled sender leave in constant time."""
+    """Outlives the incarnations that read it. Ordered dicts let the cancelled leave in constant time."""
 
-    __slots__ = ("_blocked", "_capacity", "_queue", "_reader", "closed")
+    __slots__ = ("_blocked", "_capacity", "_queue", "arrivals", "closed", "readers")
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
-        self._queue: OrderedDict[Envelope, None] = OrderedDict()
+        self._queue: OrderedDict[Envelope, int] = OrderedDict()  # each with its number among the arrivals
         self._blocked: OrderedDict[Envelope, None] = OrderedDict()
-        self._reader: anyio.Event | None = None
+        self.readers: OrderedDict[anyio.Event, None] = OrderedDict()
+        self.arrivals = 0
         self.closed = False
 
     def __len__(self) -> int:
         return len(self._queue)
 
+    @property
+    def is_wanted(self) -> bool:
+        """Whether any message is queued, or waits for room."""
+        return bool(self._queue or self._blocked)
+
+    @property
+    def next_arrival(self) -> float:
+        """The number of the envelope that is first in the queue."""
+        return next(iter(self._queue.values()), math.inf)
+
+    def envelopes(self) -> list[Envelope]:
+        return [*self._queue, *self._blocked]
+
     def offer(self, envelope: Envelope) -> bool:
         """Queue the envelope if there is room."""
         if len(self._queue) >= self._capacity:
             return False
-        self._queue[envelope] = None
-        if self._reader is not None:
-            self.wake_reader()
+        self._queue[envelope] = self.arrivals = self.arrivals + 1
+        if self.readers:
+            self.readers.popitem(False)[0].set()
         return True
 
     def put(self, envelope: Envelope) -> None:
@@ -71,10 +88,9 @@ class Mailbox:
 
     def withdraw(self, envelope: Envelope) -> None:
         """Forget the envelope of a sender who has stopped waiting."""
-        envelope.sender = envelope.settled = None
+        envelope.sender = envelope.settled = envelope.waiter = None
         self._blocked.pop(envelope, None)
-        if envelope in self._queue:
-            del self._queue[envelope]
+        if self._queue.pop(envelope, None):
             self._admit()
 
     def take(self) -> Envelope | None:
@@ -86,28 +102,26 @@ class Mailbox:
                 return envelope
         return None
 
-    def on_arrival(self, event: anyio.Event) -> anyio.Event:
-        """Have the next envelope, or ``wake_reader``, set ``event``."""
-        self._reader = event
-        return event
+    def pass_on(self) -> None:
+        """Wake another reader, in place of one that may have been woken for a message and has left it."""
+        if self._queue and self.readers:
+            self.readers.popitem(False)[0].set()
 
-    def wake_reader(self) -> None:
-        if self._reader is not None:
-            self._reader.set()
-            self._reader = None
+    def resize(self, capacity: int) -> None:
+        self._capacity = capacity
+        self._admit()
 
     def clear(self) -> list[Envelope]:
-        envelopes = [*self._queue, *self._blocked]
+        envelopes = self.envelopes()
         self._queue.clear()
         self._blocked.clear()
         return envelopes
 
     def _admit(self) -> None:
         # The room is given away before its sender wakes, so that a newcomer cannot take it.
-        while self._blocked:
+        while self._blocked and len(self._queue) < self._capacity:
             envelope = self._blocked.popitem(False)[0]
             if not envelope.abandoned():
-                self._queue[envelope] = None
+                self.offer(envelope)
                 if not envelope.asks:
                     envelope.settle()
-                return

@@ -4,73 +4,63 @@ from __future__ import annotations
 
 import abc
 import math
-from collections.abc import Callable, Coroutine, Iterator
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextvars import copy_context
-from typing import Any, Literal, get_args
+from typing import ClassVar, Literal
 
 import anyio
 import attrs
-from anyio.abc import TaskGroup
 
-from .._base.backend import running_backend
-from ..events import Event, EventBus
-from ._errors import ActorStopped, caused
-from ._events import ActorExited, MessageUndelivered
+from .._base.backoff import backoff
+from ..events import Event
+from ._errors import ActorError, ActorStopped, TooManyRestarts, caused
+from ._events import ActorExited, MessageUndelivered, SupervisorGaveUp
+from ._mailbox import Envelope, Mailbox
+from ._settings import Policy, Recipe, Restart, check_choice
+from ._tree import Reason, Tree, Undelivered
 
-Restart = Literal["permanent", "transient", "temporary"]
-Strategy = Literal["one_for_one", "one_for_all", "rest_for_one"]
+Kind = Literal["supervisor", "actor", "pool", "keyed"]
+State = Literal["running", "starting", "idle", "busy", "waiting", "restarting", "stopping", "stopped"]
 # An actor, and the events that this turn of it waits for, each with the node that will set it.
 # One is made for every message, so it is a bare tuple.
 Turn = tuple["Node", dict[anyio.Event, "Node"]]
+# What a wait depends on: one actor out of each of these choices must finish its turn.
+Needs = list[Collection["Node"]]
 
-# Senders and actors that never have to wait still let other tasks run after this many messages.
-BATCH = 64
+# Seconds past a deadline in which `on_stop` may still await.
+GRACE = 1.0
+_LONGEST_BACKOFF = 30.0
 
 
 @attrs.frozen(kw_only=True)
-class Policy:
-    strategy: Strategy
-    max_restarts: int
-    within: float
-    backoff: float
-    drain: float
+class ActorSnapshot:
+    """A supervisor, pool, set of keyed actors or actor at one moment, with all that is under it.
 
-    def __attrs_post_init__(self) -> None:
-        if self.strategy not in get_args(Strategy):
-            raise ValueError(
-                f"strategy must be one of {', '.join(get_args(Strategy))}, not {self.strategy!r}"
-            )
-        if not isinstance(self.max_restarts, int) or self.max_restarts < 0:
-            raise ValueError(f"max_restarts must be a whole number, 0 or more, not {self.max_restarts!r}")
-        for name in ("within", "backoff", "drain"):
-            seconds = getattr(self, name)
-            if not isinstance(seconds, (int, float)) or not seconds >= 0:
-                raise ValueError(f"{name} must be a number of seconds, 0 or more, not {seconds!r}")
+    An actor's ``state`` is ``starting``, ``idle`` or ``busy``, or ``waiting`` for room under a ``limit``;
+    that of the other kinds is ``running``. Any can be ``restarting``, ``stopping`` or ``stopped``.
+    ``mailbox`` counts the queued messages, and ``busy_for`` is the seconds spent on the present one.
+    """
 
-
-class Tree:
-    """What all the nodes under one ``open_supervisor`` share."""
-
-    tasks: TaskGroup
-
-    def __init__(self, bus: EventBus | None) -> None:
-        self.bus = EventBus() if bus is None else bus
-        self.observed = bus is not None
-        self.sends_left = BATCH
-        self.backend = running_backend()
-        # Captured now, so that the variables of whoever spawns or crashes an actor do not leak into it.
-        self._context = copy_context()
-
-    def launch(self, work: Coroutine[Any, Any, None], name: str) -> None:
-        self.tasks.create_task(work, name=name, context=self._context.copy())
+    name: str
+    path: str
+    kind: Kind
+    state: State
+    mailbox: int = 0
+    restarts: int = 0
+    busy_for: float | None = None
+    children: tuple[ActorSnapshot, ...] = ()
 
 
 class Node(abc.ABC):
+    kind: ClassVar[Kind]
+    # Seconds past its deadline at which its queued messages are given up, whatever still holds up its stop.
+    overdue_after: ClassVar[float] = 0.05
+
     def __init__(self, tree: Tree, parent: Parent | None, name: str, restart: Restart) -> None:
         if not isinstance(name, str) or not name:
             raise ValueError(f"name must be a string that is not empty, not {name!r}")
-        if restart not in get_args(Restart):
-            raise ValueError(f"restart must be one of {', '.join(get_args(Restart))}, not {restart!r}")
+        check_choice("restart", restart, Restart)
         self.tree = tree
         self.parent = parent
         self.name = name
@@ -81,14 +71,33 @@ class Node(abc.ABC):
         self.closed = False
         self.cause: BaseException | None = None  # the failure that ends it
         self.last_crash: BaseException | None = None  # why it is down
+        self.starts = 0
+        self.started_at = -math.inf
         self.failed_starts = 0  # in a row
+        self.short_lives = 0  # in a row
         self.delay = 0.0  # before its next start
         self.turn: Turn | None = None
+        self.watchers: dict[Callable[[BaseException | None], object], None] = {}
         self._closing: anyio.Event | None = None
+        self._overdue: int | None = None
 
     @property
     def path(self) -> str:
         return self.name if self.parent is None else f"{self.parent.path}/{self.name}"
+
+    def lineage(self) -> Iterator[Node]:
+        yield self
+        if self.parent is not None:
+            yield from self.parent.lineage()
+
+    @abc.abstractmethod
+    def below(self) -> Iterable[Node]:
+        """Its children."""
+
+    @abc.abstractmethod
+    def child(self, name: str) -> Node | None: ...
+
+    # Its life
 
     @abc.abstractmethod
     async def start(self) -> None:
@@ -101,6 +110,61 @@ class Node(abc.ABC):
     @abc.abstractmethod
     def begin_stop(self, deadline: float, cause: BaseException | None = None) -> None:
         """Drain until ``deadline``, then close. Another call may bring the deadline forward."""
+
+    def count_start(self) -> None:
+        self.starts += 1
+        self.started_at = self.tree.backend.clock()
+
+    def next_backoff(self, policy: Policy, restarts: int) -> float:
+        """The seconds to stay down for now. Lives are counted too, since the waits empty the window."""
+        short = self.tree.backend.clock() - self.started_at < policy.within
+        self.short_lives = self.short_lives + 1 if short else 1
+        return backoff(max(restarts, self.short_lives), first=policy.backoff, longest=_LONGEST_BACKOFF)
+
+    def limit_stop(self, deadline: float, drain: float) -> None:
+        now = self.tree.backend.clock()
+        if (deadline := min(deadline, now + drain)) < self.deadline:
+            self.deadline = deadline
+            # Cancellation cannot end a turn that waits for a thread, and its senders must not wait with it.
+            self.tree.alarms.cancel(self._overdue)
+            if self.may_hold_messages():
+                self._overdue = self.tree.alarms.set(
+                    max(deadline, now) + self.overdue_after, self.drop_queued
+                )
+
+    def may_hold_messages(self) -> bool:
+        return any(True for _ in self.below())
+
+    def drop_queued(self) -> None:
+        """Give up every message that is queued here or below."""
+        for child in list(self.below()):
+            child.drop_queued()
+
+    def close(self) -> None:
+        self.closed, self.down = True, False
+        self.tree.alarms.cancel(self._overdue)
+        if self._closing is not None:
+            self._closing.set()
+        if self.starts:
+            self.publish(ActorExited, error=None if self.cause is None else type(self.cause).__name__)
+        while self.watchers:
+            self.watchers.popitem()[0](self.cause)
+        if self.parent is not None:
+            self.parent.child_closed(self)
+
+    def closing(self) -> anyio.Event:
+        """An event that is set once the node has closed."""
+        if self._closing is None:
+            self._closing = anyio.Event()
+            if self.closed:
+                self._closing.set()
+        return self._closing
+
+    async def wait_closed(self) -> BaseException | None:
+        await self.closing().wait()
+        return self.cause
+
+    # Who waits for whom
 
     @abc.abstractmethod
     def holding_up(self) -> Node | None:
@@ -117,42 +181,50 @@ class Node(abc.ABC):
             if blocker := node.holding_up():
                 yield blocker
 
-    def lineage(self) -> Iterator[Node]:
-        node: Node | None = self
-        while node is not None:
-            yield node
-            node = node.parent
+    def needed_for(self, event: anyio.Event | None) -> Needs:
+        """What a wait for this node needs: for ``event``, or with none, for a message yet to be sent."""
+        return [(self,)]
 
-    def close(self) -> None:
-        self.closed, self.down = True, False
-        if self._closing is not None:
-            self._closing.set()
-        self.publish(ActorExited, error=None if self.cause is None else type(self.cause).__name__)
-        if self.parent is not None:
-            self.parent.child_closed(self)
+    def needs(self) -> Needs:
+        """What this actor needs before it can begin another turn."""
+        needs: Needs = [(blocker,) for blocker in self.restart_blockers()]
+        for event, other in self.turn[1].items() if self.turn else ():
+            if not event.is_set():  # an answered wait is over, though its task may not have woken yet
+                needs += other.needed_for(event)
+        return needs
 
-    def closing(self) -> anyio.Event:
-        """An event that is set once the node has closed."""
-        if self._closing is None:
-            self._closing = anyio.Event()
-            if self.closed:
-                self._closing.set()
-        return self._closing
+    # What others see of it
 
-    async def wait_closed(self) -> BaseException | None:
-        await self.closing().wait()
-        return self.cause
+    def snapshot(self) -> ActorSnapshot:
+        return ActorSnapshot(
+            name=self.name,
+            path=self.path,
+            kind=self.kind,
+            state=self.state(),
+            mailbox=self.depth(),
+            restarts=max(self.starts - 1, 0),
+            busy_for=self.busy_for(),
+            children=tuple(child.snapshot() for child in self.below()),
+        )
 
-    def stopped_error(self) -> ActorStopped:
+    def state(self) -> State:
+        if self.stopping:
+            return "stopped" if self.closed else "stopping"
+        return "restarting" if self.down else "running"
+
+    def depth(self) -> int:
+        return 0
+
+    def busy_for(self) -> float | None:
+        return None
+
+    def stopped_error(self) -> ActorError:
         return caused(ActorStopped, f"{self.path} has stopped", self.cause)
 
     def publish(self, kind: Callable[..., Event], **fields: object) -> None:
         """Publish an event about this node. The root has none."""
         if self.parent is not None:
             self.tree.bus.publish(kind(actor=self.name, supervisor=self.parent.path, **fields))
-
-    def report_undelivered(self, message: object, reason: str) -> None:
-        self.publish(MessageUndelivered, message=type(message).__name__, reason=reason)
 
 
 class Parent(Node):
@@ -171,3 +243,64 @@ class Parent(Node):
     @abc.abstractmethod
     def allows_restart_now(self, child: Node) -> bool:
         """Count a restart during a stop. There is no time to back off then, and nothing to give up."""
+
+    def admit_restart(self, child: Node, recent: deque[float]) -> float | None:
+        """Add to the ``recent`` restarts. Return the seconds to wait, or ``None`` for one too many."""
+        now, policy = anyio.current_time(), self.policy
+        recent.append(now)
+        while recent[0] < now - policy.within:
+            recent.popleft()
+        # Failed starts in a row count however slow they are, or their askers would wait for ever.
+        count = max(len(recent), child.failed_starts)
+        return None if count > policy.max_restarts else child.next_backoff(policy, count)
+
+    def announce_giving_up(self, child: Node, cause: BaseException | None) -> TooManyRestarts:
+        child.publish(SupervisorGaveUp)
+        limit = f"{self.policy.max_restarts} restarts in {self.policy.within:g} s"
+        return caused(TooManyRestarts, f"{self.path} gave up on {child.name} (limit: {limit})", cause)
+
+
+class Recipient(Node):
+    """A node that messages are sent to."""
+
+    parent: Parent
+
+    def __init__(self, parent: Parent, name: str, restart: Restart, recipe: Recipe, mailbox: Mailbox) -> None:
+        super().__init__(parent.tree, parent, name, restart)
+        self.recipe = recipe
+        self.mailbox = mailbox
+        #: Gives the context in which a message from the running task is to be handled.
+        self.capture = copy_context if recipe.context == "all" else self.tree.context_with_scope
+
+    def sender_left(self) -> None:
+        """A sender has given up, and its message is not queued."""
+
+    def depth(self) -> int:
+        return len(self.mailbox)
+
+    def may_hold_messages(self) -> bool:
+        return self.mailbox.is_wanted or super().may_hold_messages()
+
+    def drop_queued(self) -> None:
+        for envelope in self.mailbox.clear():
+            self.give_up_on(envelope, "stopped", self.stopped_error)
+        super().drop_queued()
+
+    def close(self) -> None:
+        self.drop_queued()
+        super().close()
+
+    def give_up_on(self, envelope: Envelope, reason: Reason, error: Callable[[], ActorError]) -> None:
+        """The one way out for a message that is not handled: to its sender, or else the dead letters."""
+        if reason != "crashed":  # which has an event of its own
+            self.report_undelivered(envelope.message, reason)
+        if envelope.settled is not None:
+            envelope.settle(error=error())
+        elif not envelope.asks:  # an asker that no longer waits has had its cancellation or timeout
+            path = self.parent.path
+            self.tree.hand_over(
+                Undelivered(actor=self.name, supervisor=path, message=envelope.message, reason=reason)
+            )
+
+    def report_undelivered(self, message: object, reason: Reason) -> None:
+        self.publish(MessageUndelivered, message=type(message).__name__, reason=reason)

@@ -7,10 +7,10 @@ from typing import Generic, TypeVar
 
 import anyio
 
-from ._errors import ActorDeadlock
-from ._mailbox import Envelope, Mailbox
-from ._node import BATCH, Node
-from ._turns import caller, circle, wait_on
+from ._mailbox import Envelope
+from ._node import Node, Recipient
+from ._tree import BATCH
+from ._turns import caller, deadlock, wait_on, wait_unless_stuck
 
 M_contra = TypeVar("M_contra", contravariant=True)
 R_co = TypeVar("R_co", covariant=True)
@@ -19,11 +19,10 @@ R_co = TypeVar("R_co", covariant=True)
 class ActorRef(Generic[M_contra, R_co]):
     """Reaches an actor across all its restarts. ``Supervisor.spawn`` makes it; use it in that event loop."""
 
-    __slots__ = ("_mailbox", "_node")
+    __slots__ = ("_node",)
 
-    def __init__(self, node: Node, mailbox: Mailbox) -> None:
+    def __init__(self, node: Recipient) -> None:
         self._node = node
-        self._mailbox = mailbox
 
     def __repr__(self) -> str:
         return f"<ActorRef {self._node.path!r}>"
@@ -38,10 +37,11 @@ class ActorRef(Generic[M_contra, R_co]):
 
         If there is room the message is queued at once, even by a task that is being cancelled.
         """
-        mailbox, tree = self._mailbox, self._node.tree
-        if mailbox.closed or not mailbox.offer(Envelope(message)):
-            await self._send(message, asks=False)
+        node = self._recipient()
+        if node.mailbox.closed or not node.mailbox.offer(Envelope(message, node.capture())):
+            await self._send(node, message, asks=False)
             return
+        tree = node.tree
         tree.sends_left -= 1
         if not tree.sends_left:
             tree.sends_left = BATCH
@@ -49,21 +49,24 @@ class ActorRef(Generic[M_contra, R_co]):
 
     def tell_nowait(self, message: M_contra) -> None:
         """Queue a message from synchronous code. Raises ``anyio.WouldBlock`` if the mailbox is full."""
-        self._refuse_if_stopped(message)
-        if not self._mailbox.offer(Envelope(message)):
-            raise anyio.WouldBlock(f"the mailbox of {self._node.path} is full")
+        node = self._recipient()
+        if node.mailbox.closed:
+            raise _refusal(node, message)
+        if not node.mailbox.offer(Envelope(message, node.capture())):
+            node.sender_left()
+            raise anyio.WouldBlock(f"the mailbox of {node.path} is full")
 
     async def ask(self, message: M_contra, *, timeout: float | None = None) -> R_co:
-        """Send a message and return the reply.
+        """Send a message and return the reply, or raise the ``expected`` error that the actor raised.
 
         Raises ``ActorCrashed``, ``ActorStopped``, ``ActorDeadlock``, or ``TimeoutError`` after ``timeout``
         seconds. If the ask is cancelled or times out while still queued, the message is never handled.
         """
         if timeout is None:
-            return await self._send(message, asks=True)
+            return await self._send(self._recipient(), message, asks=True)
         with anyio.move_on_after(timeout):
-            return await self._send(message, asks=True)
-        raise TimeoutError(f"{self._node.path} did not reply within {timeout:g} s")
+            return await self._send(node := self._recipient(), message, asks=True)
+        raise TimeoutError(f"{node.path} did not reply within {timeout:g} s")
 
     async def stop(self) -> None:
         """Refuse new messages, handle the queued ones within the supervisor's ``drain``, and stop for good.
@@ -71,41 +74,49 @@ class ActorRef(Generic[M_contra, R_co]):
         It waits for that, unless the actor is itself waiting for the caller. Cancelling the wait does
         not undo the stop.
         """
-        node = self._node
+        node = self._recipient()
         node.begin_stop(math.inf)
-        waiter = caller()
-        if waiter is None or not circle(waiter, node):
-            await wait_on(node, node.closing())
+        await wait_unless_stuck(node, node.closing())
 
     async def stopped(self) -> BaseException | None:
         """Wait until the actor has stopped for good. Return the failure that ended it, or ``None``."""
-        return await self._node.wait_closed()
+        node = self._present()
+        return None if node is None else await node.wait_closed()
 
-    async def _send(self, message: M_contra, *, asks: bool) -> R_co:
-        node = self._node
+    def _recipient(self) -> Recipient:
+        """Where a message goes now."""
+        self._node.tree.backend.require_own_loop("an actor")
+        return self._node
+
+    def _present(self) -> Node | None:
+        """The node that the ref stands for now, without starting one."""
+        return self._recipient()
+
+    async def _send(self, node: Recipient, message: M_contra, *, asks: bool) -> R_co:
         backend = node.tree.backend
-        if self._mailbox.closed:
+        if node.mailbox.closed:
             await backend.checkpoint()  # a loop that retries must not starve the others
-            self._refuse_if_stopped(message)
+            raise _refusal(node, message)
         waiter = caller()
-        if waiter is not None and (chain := circle(waiter, node)):
-            names = " -> ".join(link.name for link in (waiter, *chain))
-            raise ActorDeadlock(f"these actors would wait for each other for ever: {names}")
-        envelope = Envelope(message)
-        envelope.asks = asks
+        if waiter is not None and (error := deadlock(waiter, node)):
+            node.sender_left()
+            raise error
+        envelope = Envelope(message, node.capture())
+        envelope.asks, envelope.waiter = asks, waiter
         envelope.sender = backend.task_info()
         envelope.settled = settled = backend.new_event()
-        self._mailbox.put(envelope)
+        node.mailbox.put(envelope)
         try:
             await (settled.wait() if waiter is None else wait_on(node, settled))
         finally:
             if envelope.settled is not None:
-                self._mailbox.withdraw(envelope)
+                node.mailbox.withdraw(envelope)
+                node.sender_left()
         if envelope.error is not None:
             raise envelope.error
         return envelope.reply  # type: ignore[no-any-return]
 
-    def _refuse_if_stopped(self, message: M_contra) -> None:
-        if self._mailbox.closed:
-            self._node.report_undelivered(message, "stopped")
-            raise self._node.stopped_error()
+
+def _refusal(node: Recipient, message: object) -> Exception:
+    node.report_undelivered(message, "stopped")
+    return node.stopped_error()

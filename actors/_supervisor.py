@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import inspect
 import math
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Hashable
 from contextlib import asynccontextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import anyio
 import anyio.lowlevel
@@ -17,10 +17,15 @@ from ._actor import Actor
 from ._branch import Branch, OnGiveUp
 from ._cell import Cell
 from ._errors import ActorError, TooManyRestarts
-from ._node import Policy, Restart, Strategy, Tree
+from ._keyed import Keyed, Keys
+from ._node import GRACE, ActorSnapshot, Node
+from ._pool import Pool, Workers
 from ._ref import ActorRef
+from ._settings import Expected, Policy, Recipe, Restart, Strategy, Travels, check_count, check_seconds
+from ._tree import OnUndelivered, Tree
 from ._turns import caller
 
+K = TypeVar("K", bound=Hashable)
 M = TypeVar("M")
 R = TypeVar("R")
 
@@ -34,6 +39,12 @@ class Supervisor:
     def __repr__(self) -> str:
         return f"<Supervisor {self._branch.path!r}>"
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Supervisor) and self._branch is other._branch
+
+    def __hash__(self) -> int:
+        return hash(self._branch)
+
     @property
     def bus(self) -> EventBus:
         """The bus that gets the events of this supervisor's whole tree."""
@@ -46,24 +57,71 @@ class Supervisor:
         name: str | None = None,
         restart: Restart = "permanent",
         mailbox: int = 1000,
+        expected: Expected = (),
+        context: Travels = "all",
     ) -> ActorRef[M, R]:
         """Start an actor made by ``factory()``, and return its ref once ``on_start`` has finished.
 
         A ``permanent`` actor is restarted whenever it ends, a ``transient`` one only after a crash, and a
         ``temporary`` one never. Senders wait while ``mailbox`` messages are queued. If this first start
         fails, it raises ``ActorCrashed`` and nothing is restarted.
+
+        An error of an ``expected`` class from ``receive`` is no crash: the asker gets it as it is, or else it
+        is logged. With ``context="scope"``, no context variable but roster's scope travels with a message.
         """
-        if not callable(factory):
-            raise TypeError(f"spawn() takes an Actor class or a function, not a {type(factory).__name__}")
-        if not isinstance(mailbox, int) or mailbox < 1:
-            raise ValueError(f"mailbox must be a whole number of at least 1, not {mailbox!r}")
+        return await Cell.spawn(self._here(), Recipe(factory, mailbox, expected, context), name, restart)
+
+    async def spawn_pool(
+        self,
+        factory: Callable[[], Actor[M, R]],
+        *,
+        size: int,
+        name: str | None = None,
+        mailbox: int = 1000,
+        expected: Expected = (),
+        context: Travels = "all",
+    ) -> Pool[M, R]:
+        """Start ``size`` workers that share one mailbox, and return their ref once all have started.
+
+        A worker that ends is restarted alone. Each has this supervisor's limit of restarts; past it, the
+        whole pool counts as one crashed child. The other arguments are those of ``spawn``.
+        """
+        branch, recipe = self._here(), Recipe(factory, mailbox, expected, context)
+        check_count("size", size)
         await anyio.lowlevel.checkpoint_if_cancelled()
-        if name is None:
-            name = self._branch.free_name(_name_of(factory))
-        cell = Cell(self._branch, name, restart, factory, mailbox)
-        self._branch.adopt(cell)
-        await cell.first_start()
-        return cell.ref
+        workers = Workers(branch, branch.free_name(recipe.name) if name is None else name, recipe)
+        branch.adopt(workers)
+        await workers.first_start(size)
+        return workers.ref
+
+    async def spawn_keyed(
+        self,
+        factory: Callable[[K], Actor[M, R]],
+        *,
+        name: str | None = None,
+        idle: float | None = None,
+        limit: int | None = None,
+        mailbox: int = 1000,
+        expected: Expected = (),
+        context: Travels = "all",
+    ) -> Keyed[K, M, R]:
+        """Have an actor for each key, made by ``factory(key)`` when a message for it arrives.
+
+        One stops when nothing has been sent to it for ``idle`` seconds. At most ``limit`` are alive: the
+        longest idle makes room, or else senders wait. After a crash one is restarted if it has messages, and
+        never counts against this supervisor. The other arguments are those of ``spawn``, for each key.
+        """
+        branch, recipe = self._here(), Recipe(factory, mailbox, expected, context)
+        _check_takes_key(factory)
+        if idle is not None:
+            check_seconds("idle", idle)
+        if limit is not None:
+            check_count("limit", limit)
+        await anyio.lowlevel.checkpoint()
+        name = branch.free_name(recipe.name) if name is None else name
+        keys = Keys(branch, name, recipe, math.inf if idle is None else idle, limit or math.inf)
+        branch.adopt(keys)
+        return keys.ref
 
     async def spawn_supervisor(
         self,
@@ -82,7 +140,7 @@ class Supervisor:
         Its giving up is a crash of a child of this supervisor, which restarts it with its children, whose
         refs and queued messages survive. If it is ``temporary`` it stops instead, and disturbs nothing else.
         """
-        parent = self._branch
+        parent = self._here()
         drain = parent.policy.drain if drain is None else drain
         policy = Policy(
             strategy=strategy, max_restarts=max_restarts, within=within, backoff=backoff, drain=drain
@@ -93,19 +151,39 @@ class Supervisor:
         parent.adopt(branch)
         return Supervisor(branch)
 
+    def find(self, name: str) -> Any:
+        """What ``spawn`` or one of its kin returned for the child of that name, or ``None`` if there is none.
+
+        A path leads further down, as in ``"parsers/json"``, or ``"sessions/alice"`` while that key is alive.
+        """
+        if not isinstance(name, str):
+            raise TypeError(f"name must be a string, not {name!r}")
+        node = _descendant(self._here(), name)
+        if isinstance(node, Branch):
+            return Supervisor(node)
+        return node.ref if isinstance(node, (Cell, Workers, Keys)) else None
+
+    def snapshot(self) -> ActorSnapshot:
+        """This supervisor and all that is under it, as they are now."""
+        return self._here().snapshot()
+
     async def stop(self) -> None:
         """Stop the children in reverse order, draining within ``drain``, then stop for good.
 
         It waits for that, unless one of its own actors is the caller. Cancelling the wait does not undo it.
         """
-        self._branch.begin_stop(math.inf)
+        self._here().begin_stop(math.inf)
         waiter = caller()
         if waiter is None or self._branch not in waiter.lineage():
             await self._branch.wait_closed()
 
     async def stopped(self) -> BaseException | None:
         """Wait until it has stopped for good. Return ``TooManyRestarts`` if that is why, else ``None``."""
-        return await self._branch.wait_closed()
+        return await self._here().wait_closed()
+
+    def _here(self) -> Branch:
+        self._branch.tree.backend.require_own_loop("a supervisor")
+        return self._branch
 
 
 @asynccontextmanager
@@ -119,6 +197,7 @@ async def open_supervisor(
     bus: EventBus | None = None,
     name: str = "supervisor",
     on_give_up: OnGiveUp | None = None,
+    on_undelivered: OnUndelivered | None = None,
 ) -> AsyncIterator[Supervisor]:
     """Supervise actors for a block.
 
@@ -129,13 +208,15 @@ async def open_supervisor(
     that function gets the error instead, and the block goes on.
 
     Leaving the block stops the children in reverse order. They share ``drain`` seconds to finish their
-    messages, or none if the block was cancelled.
+    messages, or none if the block was cancelled. ``on_undelivered``, a plain or async function, gets each
+    message in the whole tree that ``tell`` accepted and that was not handled to its end.
     """
     policy = Policy(strategy=strategy, max_restarts=max_restarts, within=within, backoff=backoff, drain=drain)
+    if on_undelivered is not None and not callable(on_undelivered):
+        raise TypeError(f"on_undelivered must be a function, not a {type(on_undelivered).__name__}")
     block = anyio.CancelScope()
-    root = Branch(
-        Tree(bus), None, name, "temporary", policy, _checked(on_give_up) or (lambda _: block.cancel())
-    )
+    tree = Tree(bus, on_undelivered, patience=max(drain, GRACE))
+    root = Branch(tree, None, name, "temporary", policy, _checked(on_give_up) or (lambda _: block.cancel()))
     try:
         async with _running(root):
             with block:
@@ -173,14 +254,31 @@ async def _keep(root: Branch, ready: anyio.Event) -> None:
         async with task_group() as root.tree.tasks:
             ready.set()
             try:
-                await root.wait_closed()
+                with anyio.CancelScope() as until_closed:
+                    root.watchers[lambda _: until_closed.cancel()] = None
+                    if not root.closed:
+                        await root.tree.alarms.ring()
             finally:
+                root.tree.closed = True
                 root.begin_stop(anyio.current_time())
 
 
-def _name_of(factory: object) -> str:
-    name: str = getattr(getattr(factory, "func", factory), "__name__", "")  # `func`: a partial's
-    return name if name.isidentifier() else "actor"
+def _descendant(node: Node, path: str) -> Node | None:
+    """Names may have slashes of their own, so each way to split the path is tried."""
+    found, cut = node.child(path), -1
+    while found is None and (cut := path.find("/", cut + 1)) != -1:
+        if child := node.child(path[:cut]):
+            found = _descendant(child, path[cut + 1 :])
+    return found
+
+
+def _check_takes_key(factory: Callable[..., object]) -> None:
+    try:
+        inspect.signature(factory).bind("key")
+    except TypeError as error:
+        raise TypeError(f"factory must take the key as its one argument: {error}") from None
+    except ValueError:
+        pass  # it has no signature to check
 
 
 def _checked(on_give_up: OnGiveUp | None) -> OnGiveUp | None:
