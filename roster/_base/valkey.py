@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 if TYPE_CHECKING:
@@ -82,7 +82,7 @@ def server_info(client: Valkey, url: str) -> dict[str, Any]:
     from valkey.exceptions import ResponseError
 
     try:
-        info: dict[str, Any] = client.info()
+        info = cast("dict[str, Any]", client.info())
         mode = info.get("server_mode") or info.get("redis_mode")
     except ResponseError as error:  # Neither kind lets the URL choose a database.
         info, said = {}, str(error).lower()

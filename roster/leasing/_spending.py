@@ -27,8 +27,8 @@ from .._base.errors import ConfigError, RosterError
 from .._base.scope import CURRENT
 from .._base.spelling import hint
 from ..events import Event, EventBus, printable
-from ..models import BudgetExceeded, CallFinished, Model, Request
-from ..models._internal import METERS, effective_settings, estimate, info_of, input_tokens_of
+from ..models import BudgetExceeded, CallFinished, Model, Request, effective_settings
+from ..models._internal import METERS, estimate, info_of, input_tokens_of
 from ._checks import check_name
 from ._stores import Store
 from ._stores.book import Amount, Balance, Heading, Posting, Sums, periods_of, today
@@ -199,8 +199,9 @@ class Meter:
                 tab.in_flight = tab.in_flight.plus(guess, -1)
                 self._report_on(tab)
 
-    def charge(self, event: CallFinished) -> None:
-        sums, executor = _sums_of(event), event.executor or ""
+    def charge(self, event: CallFinished, at_most: float | None = None) -> None:
+        """``at_most`` is what a limit counts in dollars, where the event has no cost."""
+        sums, executor = _sums_of(event, at_most), event.executor or ""
         heading = Heading(today(), event.tenant or "", executor, event.role or "")
         self._charges[heading] = self._charges[heading].plus(sums)
         self._has_news.set()
@@ -209,7 +210,8 @@ class Meter:
             tab.spent, tab.unposted = tab.spent.plus(sums.amount), tab.unposted.plus(sums.amount)
             if event.outcome == "ok":
                 tab.last[executor] = sums
-            if sums.unpriced and tab.allowance.tokens is None and executor not in self._unpriced:
+            is_unlimited = sums.unpriced and not sums.presumed and tab.allowance.tokens is None
+            if is_unlimited and executor not in self._unpriced:
                 self._unpriced.add(executor)
                 _log.warning("%s has no known price, so an allowance in dollars does not limit it", executor)
             self._report_on(tab)
@@ -366,22 +368,23 @@ async def _guess(tab: _Tab, last: Sums | None, model: Model, request: Request) -
     asked = input_tokens_of(request)
     if last is not None and (used := last.amount.tokens):
         tokens = max(asked + last.output_tokens, used)
-        return Amount(tokens, last.nanodollars * tokens // used)
+        return Amount(tokens, last.amount.nanodollars * tokens // used)
     limit = effective_settings(request, own=info_of(model).settings).max_tokens
     answered = min(limit or _FIRST_OUTPUT, _FIRST_OUTPUT)
     if last is not None or tab.allowance.cost is None:
         return Amount(asked + answered, last.nanodollars if last else 0)
-    cost = await in_thread(partial(estimate, model, asked, answered))  # which may load the price list
+    cost = await in_thread(partial(estimate, model, asked, answered, at_most=True))  # may load the prices
     return Amount(
         asked + answered, (asked + answered) * _FIRST_PRICE if cost is None else round(cost * _NANO)
     )
 
 
-def _sums_of(event: CallFinished) -> Sums:
+def _sums_of(event: CallFinished, at_most: float | None) -> Sums:
     tokens = _whole(event.input_tokens), _whole(event.output_tokens), _whole(event.cached_tokens)
     cost = event.cost if event.cost is not None and 0 <= event.cost < math.inf else None
     is_unpriced = cost is None and (event.outcome == "ok" or any(tokens))
-    return Sums(1, *tokens, _whole((cost or 0) * _NANO), int(is_unpriced), int(event.estimated))
+    presumed = _whole((at_most or 0) * _NANO) if is_unpriced else 0
+    return Sums(1, *tokens, _whole((cost or 0) * _NANO), int(is_unpriced), int(event.estimated), presumed)
 
 
 def _whole(number: float) -> int:
@@ -390,5 +393,6 @@ def _whole(number: float) -> int:
 
 def _spending(sums: Sums) -> Spending:
     counts = sums._asdict()
+    del counts["presumed"]
     cost = counts.pop("nanodollars") / _NANO
     return Spending(**counts, cost=None if sums.unpriced and not cost else cost)

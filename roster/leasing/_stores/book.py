@@ -10,6 +10,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple, Protocol
 
+#: The stored names of the ``Sums``, in their order.
+COUNTS = (
+    *("calls", "input_tokens", "output_tokens", "cached_tokens"),
+    *("nanodollars", "unpriced", "estimated", "presumed"),
+)
 #: Memory and Valkey keep this many days, so that a month can be compared with the same one a year before.
 KEPT_DAYS = 400
 
@@ -50,10 +55,12 @@ class Sums(NamedTuple):
     nanodollars: int = 0
     unpriced: int = 0
     estimated: int = 0
+    #: The nanodollars that an allowance counts for unpriced calls: the dearest price of their model's maker.
+    presumed: int = 0
 
     @property
     def amount(self) -> Amount:
-        return Amount(self.input_tokens + self.output_tokens, self.nanodollars)
+        return Amount(self.input_tokens + self.output_tokens, self.nanodollars + self.presumed)
 
     def plus(self, other: Sums) -> Sums:
         return Sums(*map(int.__add__, self, other))

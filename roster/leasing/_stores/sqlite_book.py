@@ -9,15 +9,14 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from ..._base import sqlite
-from .book import Amount, Balance, Book, Heading, Posting, Sums
+from .book import COUNTS, Amount, Balance, Book, Heading, Posting, Sums
 
 VERSION = 1
 
-_COUNTS = ("calls", "input_tokens", "output_tokens", "cached_tokens", "nanodollars", "unpriced", "estimated")
 _SCHEMA = (
     f"""CREATE TABLE roster_spending (
         day TEXT, tenant TEXT, executor TEXT, role TEXT,
-        {" INTEGER NOT NULL, ".join(_COUNTS)} INTEGER NOT NULL,
+        {" INTEGER NOT NULL, ".join(COUNTS)} INTEGER NOT NULL,
         PRIMARY KEY (tenant, day, executor, role))""",
     """CREATE TABLE roster_in_flight (
         tenant TEXT, origin TEXT, tokens INTEGER NOT NULL, nanodollars INTEGER NOT NULL, posted REAL NOT NULL,
@@ -25,13 +24,13 @@ _SCHEMA = (
     "CREATE TABLE roster_spending_marks (period TEXT, name TEXT, PRIMARY KEY (period, name))",
 )
 _CHARGE = f"""
-    INSERT INTO roster_spending VALUES (?, ?, ?, ?{", ?" * len(_COUNTS)})
+    INSERT INTO roster_spending VALUES (?, ?, ?, ?{", ?" * len(COUNTS)})
     ON CONFLICT (tenant, day, executor, role)
-    DO UPDATE SET {", ".join(f"{count} = {count} + excluded.{count}" for count in _COUNTS)}
+    DO UPDATE SET {", ".join(f"{count} = {count} + excluded.{count}" for count in COUNTS)}
 """
 _SPENT = """
-    SELECT ifnull(sum(input_tokens + output_tokens), 0), ifnull(sum(nanodollars), 0) FROM roster_spending
-    WHERE tenant = :tenant AND day BETWEEN :period AND :period || '-31'
+    SELECT ifnull(sum(input_tokens + output_tokens), 0), ifnull(sum(nanodollars + presumed), 0)
+    FROM roster_spending WHERE tenant = :tenant AND day BETWEEN :period AND :period || '-31'
 """
 _IN_FLIGHT = (
     "SELECT ifnull(sum(tokens), 0), ifnull(sum(nanodollars), 0) FROM roster_in_flight WHERE tenant = ?"

@@ -13,10 +13,9 @@ from functools import cached_property
 from typing import Any
 
 from ...._base.valkey import connect
-from ..book import KEPT_DAYS, Amount, Balance, Book, Heading, Posting, Sums, periods_of, today
+from ..book import COUNTS, KEPT_DAYS, Amount, Balance, Book, Heading, Posting, Sums, periods_of, today
 
 VERSION = "1"
-_COUNTS = ("calls", "input_tokens", "output_tokens", "cached_tokens", "nanodollars", "unpriced", "estimated")
 
 _PRELUDE = f"""
 local prefix = KEYS[1]
@@ -28,7 +27,7 @@ end
 _POST = f"""{_PRELUDE}
 local origin, number, ttl, oldest = unpack(ARGV)
 local posted = prefix .. 'posted:' .. origin
-if ARGV[5] ~= '[]' and redis.call('GET', posted) ~= number then
+if ARGV[5] ~= '[]' and tonumber(redis.call('GET', posted) or 0) < tonumber(number) then
   redis.call('SET', posted, number, 'EX', 86400)
   redis.call('SET', prefix .. 'format', '{VERSION}')
   for _, add in ipairs(cjson.decode(ARGV[5])) do
@@ -105,7 +104,7 @@ class ValkeyBook(Book):
                     if field.startswith("["):
                         *names, count = json.loads(field)
                         rows.append(
-                            (Heading(day, *names), Sums(*(int(value) * (c == count) for c in _COUNTS)))
+                            (Heading(day, *names), Sums(*(int(value) * (c == count) for c in COUNTS)))
                         )
         return rows
 
@@ -117,12 +116,12 @@ class ValkeyBook(Book):
 def _additions(heading: Heading, sums: Sums) -> Iterable[tuple[str, str, str]]:
     """The hash, the field and the number, which is text because Lua's numbers are floats."""
     day, *names = heading
-    for count, value in zip(_COUNTS, sums, strict=True):
+    for count, value in zip(COUNTS, sums, strict=True):
         if value:
             yield day, json.dumps([*names, count]), str(value)
     for period in periods_of(day):
         yield period, f"tokens {json.dumps(heading.tenant)}", str(sums.amount.tokens)
-        yield period, f"nanodollars {json.dumps(heading.tenant)}", str(sums.nanodollars)
+        yield period, f"nanodollars {json.dumps(heading.tenant)}", str(sums.amount.nanodollars)
 
 
 def _balance(tokens: str, nanodollars: str, others: list[str]) -> Balance:
