@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ._event import Event, UnknownEvent, classes_of
-from ._values import Codec, by_fit
+from ._values import Codec, by_fit, names_of, values_getter
 
 _ENVELOPE = ("type", "seq", "time")
 
@@ -46,11 +46,18 @@ def from_json(data: Mapping[str, Any]) -> Event:
             raise ValueError("it has a number that is too large") from None
         except Exception:  # the class's own validators may raise anything
             continue
-        if to_json(event) != data:
+        if not _is_whole(event, data):
             object.__setattr__(event, "_source", copy.deepcopy(dict(data)))
         return event
     fields = {name: value for name, value in data.items() if name not in _ENVELOPE}
     return UnknownEvent(type=data["type"], seq=seq, time=time, fields=fields)
+
+
+def _is_whole(event: Event, data: Mapping[str, Any]) -> bool:
+    """Whether ``to_json`` would give ``data`` back. Most events hold just its values, which is quick to see."""
+    cls = event.__class__
+    as_written = tuple(data) == ("type", *names_of(cls))
+    return (as_written and tuple(data.values())[1:] == values_getter(cls)(event)) or to_json(event) == data
 
 
 _codec = Codec(Event, to_json, from_json)

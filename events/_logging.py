@@ -9,12 +9,15 @@ from contextlib import AbstractContextManager
 from .._base.text import printable
 from ._bus import EventBus
 from ._event import Event
+from ._genai import is_failure
 from ._json import to_json
 
 _LEVELS = {
     "executor.released": logging.DEBUG,
     "executor.excluded": logging.WARNING,
     "executor.handed_over": logging.WARNING,
+    "allowance.reached": logging.WARNING,
+    "lagged": logging.WARNING,
     "actor.started": logging.DEBUG,
     "actor.stopped": logging.DEBUG,
     "actor.restarting": logging.WARNING,
@@ -56,7 +59,5 @@ def _level(event: Event) -> int:
         case "lease.abandoned" if getattr(event, "reason", None) not in ("cancelled", "closed"):
             return logging.WARNING
         case "call.finished":
-            return (
-                logging.DEBUG if getattr(event, "outcome", None) in ("ok", "cancelled") else logging.WARNING
-            )
+            return logging.WARNING if is_failure(getattr(event, "outcome", "")) else logging.DEBUG
     return _LEVELS.get(event.type, logging.INFO)

@@ -13,6 +13,7 @@ import functools
 import inspect
 import json
 import math
+import operator
 import sys
 import types
 import typing
@@ -166,6 +167,12 @@ def fields_of(cls: type) -> tuple[Field, ...]:
 def names_of(cls: type) -> tuple[str, ...]:
     """Apart from ``fields_of``, as a writer needs no hints, and they may not resolve yet."""
     return tuple(field.name for field in (attrs.fields if attrs.has(cls) else dataclasses.fields)(cls))
+
+
+@functools.lru_cache(maxsize=1024)
+def values_getter(cls: type) -> abc.Callable[[Any], tuple[Any, ...]]:
+    """What gives the values of ``names_of(cls)``, of which there must be several, in one step."""
+    return operator.attrgetter(*names_of(cls))
 
 
 def _plain(hint: Any) -> frozenset[type]:

@@ -5,15 +5,20 @@ from __future__ import annotations
 import math
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 import attrs
 
-from ..events import Event
+from ..events import Event, Lagged
+from ..events._internal import SECONDS_BUCKETS, TOKEN_BUCKETS, call_attributes, is_failure, reported_tokens
 from ..leasing import ExecutorExcluded, ExecutorHandedOver, ExecutorLeased, ExecutorReleased, LeaseAbandoned
 from ..models import CallFinished
 
 BUCKETS = (0.001, 0.01, 0.1, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, 900.0)
+_MOST_NAMES = 500
+
+Labels: TypeAlias = tuple[str, ...]
 
 
 @attrs.define
@@ -26,52 +31,61 @@ class Usage:
     failed_calls: int = 0
     input_tokens: int = 0
     cached_tokens: int = 0
+    cache_write_tokens: int = 0
     output_tokens: int = 0
     cost: float = 0.0
     unpriced_calls: int = 0
 
 
-@attrs.define
-class Durations:
-    """How many fell in each of the ``BUCKETS`` and beyond the last, and their sum."""
+class Histogram:
+    """How many values fell up to each of the ``bounds`` and beyond the last, and their sum."""
 
-    counts: list[int] = attrs.field(factory=lambda: [0] * (len(BUCKETS) + 1))
-    total: float = 0.0
+    def __init__(self, bounds: Sequence[float] = BUCKETS) -> None:
+        self.bounds = bounds
+        self.counts = [0] * (len(bounds) + 1)
+        self.total = 0.0
 
-    def add(self, seconds: float) -> None:
-        self.counts[bisect_left(BUCKETS, seconds)] += 1
-        self.total += seconds
+    def add(self, value: float) -> None:
+        self.counts[bisect_left(self.bounds, value)] += 1
+        self.total += value
 
 
 class Tally:
-    """Totals by executor, role and outcome. Labels and purposes are left out: there is no end to them."""
+    """Totals by executor, role and outcome. There is no end to labels, purposes and tenants, so not by those."""
 
     def __init__(self) -> None:
         self.usage: defaultdict[str, Usage] = defaultdict(Usage)
-        self.leases: Counter[tuple[str, ...]] = Counter()
-        self.self_reviews: Counter[tuple[str, ...]] = Counter()
-        self.abandoned: Counter[tuple[str, ...]] = Counter()
-        self.calls: Counter[tuple[str, ...]] = Counter()
-        self.exclusions: Counter[tuple[str, ...]] = Counter()
-        self.handovers: Counter[tuple[str, ...]] = Counter()
-        self.wait_seconds: defaultdict[str, Durations] = defaultdict(Durations)
-        self.lease_seconds: defaultdict[str, Durations] = defaultdict(Durations)
-        self.call_seconds: defaultdict[str, Durations] = defaultdict(Durations)
+        self.leases: Counter[Labels] = Counter()
+        self.self_reviews: Counter[Labels] = Counter()
+        self.abandoned: Counter[Labels] = Counter()
+        self.calls: Counter[Labels] = Counter()
+        self.exclusions: Counter[Labels] = Counter()
+        self.handovers: Counter[Labels] = Counter()
+        self.gaps = 0
+        self.wait_seconds: defaultdict[Labels, Histogram] = defaultdict(Histogram)
+        self.lease_seconds: defaultdict[Labels, Histogram] = defaultdict(Histogram)
+        self.call_seconds: defaultdict[Labels, Histogram] = defaultdict(Histogram)
+        #: By operation, provider and model, and then by the error or the kind of token.
+        self.model_seconds: defaultdict[Labels, Histogram] = defaultdict(lambda: Histogram(SECONDS_BUCKETS))
+        self.model_tokens: defaultdict[Labels, Histogram] = defaultdict(lambda: Histogram(TOKEN_BUCKETS))
+        self._names: set[str] = set()
 
     def add(self, event: Event) -> None:
         match event:
             case ExecutorLeased():
                 self._add_lease(event)
             case ExecutorReleased():
-                self.lease_seconds[event.executor].add(event.duration)
+                self.lease_seconds[event.executor,].add(event.duration)
             case CallFinished():
                 self._add_call(event)
             case LeaseAbandoned():
-                self.abandoned[event.role, event.reason] += 1
+                self.abandoned[self._bounded(event.role), event.reason] += 1
             case ExecutorExcluded():
                 self.exclusions[event.executor,] += 1
             case ExecutorHandedOver():
                 self.handovers[event.executor,] += 1
+            case Lagged():
+                self.gaps += 1
 
     def usage_json(self) -> dict[str, dict[str, Any]]:
         return {executor: attrs.asdict(usage) for executor, usage in list(self.usage.items())}
@@ -79,7 +93,7 @@ class Tally:
     def _add_lease(self, event: ExecutorLeased) -> None:
         self.usage[event.executor].leases += 1
         self.leases[event.executor, event.role] += 1
-        self.wait_seconds[event.role].add(event.waited)
+        self.wait_seconds[event.role,].add(event.waited)
         if event.independent is False:
             self.usage[event.executor].not_independent += 1
             self.self_reviews[event.executor, event.role, event.because or ""] += 1
@@ -87,14 +101,29 @@ class Tally:
     def _add_call(self, event: CallFinished) -> None:
         executor = event.executor or "(no executor)"
         self.calls[executor, event.outcome] += 1
-        self.call_seconds[executor].add(event.seconds)
+        self.call_seconds[executor,].add(event.seconds)
+        self._add_to_model(event)
         usage = self.usage[executor]
         usage.calls += 1
-        usage.failed_calls += event.outcome not in ("ok", "cancelled")
+        usage.failed_calls += is_failure(event.outcome)
         usage.input_tokens += event.input_tokens
         usage.cached_tokens += event.cached_tokens
+        usage.cache_write_tokens += event.cache_write_tokens
         usage.output_tokens += event.output_tokens
         if event.cost is not None and math.isfinite(event.cost):
             usage.cost += event.cost
         elif event.input_tokens or event.output_tokens:
             usage.unpriced_calls += 1
+
+    def _add_to_model(self, event: CallFinished) -> None:
+        operation, provider, *named = call_attributes(event).values()
+        model = operation, self._bounded(provider), self._bounded("".join(named))
+        self.model_seconds[(*model, event.outcome if is_failure(event.outcome) else "")].add(event.seconds)
+        for kind, tokens in reported_tokens(event).items():
+            self.model_tokens[(*model, kind)].add(tokens)
+
+    def _bounded(self, name: str) -> str:
+        """A caller may name any role, and a function any model, and each name would be a series for ever."""
+        if len(self._names) < _MOST_NAMES:
+            self._names.add(name)
+        return name if name in self._names else "(other)"

@@ -67,7 +67,7 @@ class Stretches {
 class Record {
   gaps = [];
   last = 0;
-  missed = 0;
+  missed = null; // while a gap is open, its count of events: 0 if that is unknown
 
   constructor(limit) {
     this.leases = new Stretches(limit);
@@ -80,9 +80,9 @@ class Record {
       this.missed += event.missed;
       return;
     }
-    if (this.missed) {
+    if (this.missed !== null) {
       this.gaps = [...this.gaps.slice(-50), { start: this.last, end: event.time, missed: this.missed }];
-      this.missed = 0;
+      this.missed = null;
     }
     this.last = Math.max(this.last, event.time);
     this.apply(event);

@@ -152,7 +152,7 @@ class Frame {
   // The lines of a bar's or a band's tooltip.
   facts({ kind, stretch: s, count }) {
     if (count > 1) return [[`${kind}s`, `${whole(count)}, too short to draw apart: zoom in`]];
-    if (kind === "gap") return [["incomplete", s.missed ? `${counted(s.missed, "event")} missed` : "older leases were dropped"]];
+    if (kind === "gap") return [["incomplete", s.missed ? `${counted(s.missed, "event")} missed` : s.missed === 0 ? "events may be missing" : "older leases were dropped"]];
     const length = s.unsure ? "unknown: its end was not seen" : duration(this.endOf(s) - s.start);
     return [
       ["label", s.label], ["purpose", s.purpose], ["role", s.role],
