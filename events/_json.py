@@ -54,8 +54,8 @@ def from_json(data: Mapping[str, Any]) -> Event:
 
 
 def _is_whole(event: Event, data: Mapping[str, Any]) -> bool:
-    """Whether ``to_json`` would give ``data`` back. Most events hold just its values, which is quick to see."""
-    cls = event.__class__
+    """Whether ``to_json`` would give ``data`` back. Most events show that at a glance."""
+    cls: type = event.__class__
     as_written = tuple(data) == ("type", *names_of(cls))
     return (as_written and tuple(data.values())[1:] == values_getter(cls)(event)) or to_json(event) == data
 

@@ -11,6 +11,7 @@ from typing import NamedTuple, Protocol
 import attrs
 
 from ..._base.errors import RosterError
+from ..._base.text import printable
 from .._event import Lagged
 from .._json import to_json
 
@@ -128,4 +129,6 @@ def gap(reason: str, *, origin: str = "", missed: int = 0) -> Batch:
 
 
 def newer(shown: str, version: object) -> FeedError:
-    return FeedError(f"the feed {shown} has version {version!r}, and this roster reads {VERSION}; upgrade")
+    return FeedError(
+        f"the feed {shown} has version {printable(str(version))}, and this roster reads {VERSION}; upgrade"
+    )

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import json
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from importlib.resources import files
 from typing import Any
 
 from ..._base.text import printable
-from ..._base.valkey import connect, without_password
+from ..._base.valkey import connect, server_info, without_password
 from .store import (
     AFTER_CLOSING,
     AFTER_DEATH,
@@ -48,6 +49,8 @@ class ValkeyStore:
         self._client.close()  # type: ignore[no-untyped-call]
 
     def prepare(self) -> None:
+        with self._as_feed_errors():
+            server_info(self._client, self._shown)  # which refuses a Sentinel or a Cluster
         self._call("prepare", new_keep=self._limits.keep, new_max_bytes=self._limits.max_bytes)
 
     def append(self, origin: str, written: int, batches: Sequence[Batch], alive_for: float | None) -> None:
@@ -86,8 +89,6 @@ class ValkeyStore:
         ]
 
     def _call(self, operation: str, *bodies: str, **arguments: Any) -> Any:
-        from valkey import exceptions
-
         arguments |= {
             "version": VERSION,
             "token": secrets.token_hex(8),
@@ -98,8 +99,17 @@ class ValkeyStore:
             "last_seen": self._memory.last_seen,
         }
         given = json.dumps({name: value for name, value in arguments.items() if value is not None})
-        try:
+        with self._as_feed_errors():
             id, newest, result = self._script([self._key], [operation, given, *bodies])
+        self._memory.last_seen = id, newest
+        return result
+
+    @contextmanager
+    def _as_feed_errors(self) -> Iterator[None]:
+        from valkey import exceptions
+
+        try:
+            yield
         except exceptions.ValkeyError as error:
             cause = printable(str(error))
             if cause.startswith("VERSION "):
@@ -108,8 +118,6 @@ class ValkeyStore:
                 raise FeedError(f"{self._shown} is not a feed: its keys hold something else") from None
             lasting = isinstance(error, exceptions.AuthenticationError | exceptions.NoPermissionError)
             raise (FeedError if lasting else Away)(f"cannot use the feed {self._shown}: {cause}") from None
-        self._memory.last_seen = id, newest
-        return result
 
 
 def _batch(text: str) -> Batch:

@@ -51,7 +51,7 @@ class Histogram:
 
 
 class Tally:
-    """Totals by executor, role and outcome. There is no end to labels, purposes and tenants, so not by those."""
+    """Totals by executor, role and outcome. Labels, purposes and tenants have no end, so are left out."""
 
     def __init__(self) -> None:
         self.usage: defaultdict[str, Usage] = defaultdict(Usage)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from ..events import Lagged
+from ..events import Event, Lagged
 from ..leasing import Relayed
 from ._tally import Tally
 
@@ -31,7 +31,7 @@ class Watch:
         self.since = time.time()
         self._first_heard: int | None = None
         self._listening = ExitStack()
-        self._listening.enter_context(self.bus.listen(self._hear, Relayed))
+        self._listening.enter_context(self.bus.listen(self._hear))
         with self.bus.subscribe(Relayed, since=0) as self._earlier:
             pass  # once left, it ends at the present
 
@@ -44,9 +44,9 @@ class Watch:
                 self.tally.add(relayed.event)
                 self.since = min(self.since, relayed.event.time)
 
-    def _hear(self, relayed: Relayed) -> None:
-        self._first_heard = self._first_heard or relayed.seq
-        self.tally.add(relayed.event)
+    def _hear(self, event: Event) -> None:
+        self._first_heard = self._first_heard or event.seq
+        self.tally.add(event.event if isinstance(event, Relayed) else event)
 
     def status(self, *, most_waiters: int | None = None) -> dict[str, Any]:
         snapshot = self.roster.snapshot()

@@ -1,4 +1,4 @@
-"""A real Valkey (or Redis) server on a free port, which keeps nothing on disk.
+"""A real Valkey (or Redis) server on a free port, which keeps nothing on disk unless ``options`` say so.
 
 Import the fixtures that you use: ``valkey_server`` is a server of the test's own, to stop and restart;
 ``valkey_url`` is a fresh namespace on a server that the module's tests share (import ``shared_valkey`` too).
@@ -22,7 +22,7 @@ def free_port():
 
 
 class ValkeyServer:
-    def __init__(self, folder, *, password=None):
+    def __init__(self, folder, *, password=None, options=()):
         self._program = needs.program(
             "valkey-server",
             "redis-server",
@@ -30,6 +30,7 @@ class ValkeyServer:
         )
         self._log = folder / "valkey.log"
         self._password = password
+        self._options = options
         self.port = None
         self.process = None
 
@@ -73,7 +74,10 @@ class ValkeyServer:
             options += ["--requirepass", self._password]
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
-                [self._program, *options], cwd=self._log.parent, stdout=log, stderr=subprocess.STDOUT
+                [self._program, *options, *self._options],
+                cwd=self._log.parent,
+                stdout=log,
+                stderr=subprocess.STDOUT,
             )
         deadline = time.monotonic() + 30
         # The log, unlike a ping, cannot be mistaken for another server's answer.
