@@ -15,7 +15,8 @@ from .._panel.tokens import tokens_in
 from .edits import Edit, Harm
 from .excerpts import Excerpts, fill
 from .guidance import guidance_for
-from .related import Index, Related
+from .index import Index
+from .related import Related
 from .revision import Revision
 from .tools import Toolbox
 

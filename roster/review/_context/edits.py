@@ -18,7 +18,7 @@ from .outline import WORD, Definition, Outline, outline
 from .revision import Source
 
 _CONSTRUCTORS = frozenset(
-    ("__init__", "__new__", "__post_init__", "constructor", "initialize", "__construct")
+    ("__init__", "__new__", "__post_init__", "constructor", "initialize", "__construct", "new")
 )
 #: These files stand for their folder, and export what they import.
 _INDEXES = frozenset(("__init__", "index", "mod", "lib"))
@@ -95,7 +95,7 @@ class Edit:
             source if old_lines is not None else None,
             sorted({row.new for row in changed}),
             frozenset(row.new for row in changed if row.kind == "+"),
-            sorted((each for each in altered if _is_name(each.name)), key=lambda each: each.harm),
+            sorted(filter(_is_worth_finding, altered), key=lambda each: each.harm),
             sorted(
                 (each for each in used if _is_name(each.name)), key=lambda each: (each.plain, not each.called)
             ),
@@ -131,6 +131,12 @@ def _is_name(word: str) -> bool:
     return 1 < len(word) <= _LONGEST_NAME and word not in _KEYWORDS
 
 
+def _is_worth_finding(altered: Altered) -> bool:
+    """One language's keyword is a method's name in another, such as ``len`` or ``except``."""
+    is_member = bool(altered.owner) and altered.harm <= Harm.SIGNATURE
+    return _is_name(altered.name) or (is_member and len(altered.name) <= _LONGEST_NAME)
+
+
 def _moved(sheet: Sheet) -> Iterator[Altered]:
     file = sheet.file
     if file.status in ("deleted", "renamed"):
@@ -150,7 +156,7 @@ def _redefined(old: Outline, new: Outline, changed: list[Line]) -> Iterator[Alte
             line = next((touched[at] for at in range(each.first, each.last + 1) if at in touched), None)
             if line is None or (not side.parsed and each.role == "value" and not is_distinctive(each.name)):
                 continue
-            builds = each.name in _CONSTRUCTORS or each.name == each.owner
+            builds = bool(each.owner) and each.name in (*_CONSTRUCTORS, each.owner)
             name, owner = (each.owner, "") if builds else (each.name, each.owner)
             if (signatures := other.get((each.owner, each.name))) is not None:
                 if each.signature not in signatures:

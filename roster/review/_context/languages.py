@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import posixpath
 from typing import Literal, TypeAlias
 
 import attrs
+
+from .._diff.skips import PROSE
 
 #: A ``value`` is a constant, a variable, a field or an export. A ``closure`` only makes its variables local.
 Role: TypeAlias = Literal["function", "type", "value", "closure", "import", "comment", "string"]
@@ -157,11 +158,11 @@ _KIN = {
     "ipynb": "python",
     "erb": "ruby",
 }
-_PROSE = ("md", "mdx", "rst", "txt", "adoc")
 
 
 def suffix_of(path: str) -> str:
-    return posixpath.splitext(path)[1][1:].lower()
+    stem, _, suffix = path.rpartition("/")[2].rpartition(".")
+    return suffix.lower() if stem else ""
 
 
 def language_of(path: str) -> Language | None:
@@ -179,4 +180,4 @@ def suffixes_of(family: str) -> list[str]:
 
 
 def is_prose(path: str) -> bool:
-    return suffix_of(path) in _PROSE
+    return suffix_of(path) in PROSE

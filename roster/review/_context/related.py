@@ -1,20 +1,18 @@
 """The code that bears on a change: the rest of its files, the users of what it alters, and what it uses.
 
-Git says which files have a name. They are ranked by what is known without reading them, and parsed only as
-far down that list as the budget reaches. Each supply gives its most telling pieces first.
+Files are parsed only as far down the index's lists as the budget reaches. Each supply gives its most telling
+pieces first, and takes the names in turn, so that one with many users cannot crowd out the others.
 """
 
 from __future__ import annotations
 
-import posixpath
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 
 from .edits import Altered, Edit, Harm, is_distinctive, module_of
 from .excerpts import Piece, in_turn
-from .languages import family_of, is_prose, suffixes_of
+from .index import Index
 from .outline import WORD, Definition, Outline
 from .revision import Revision, Source
 
@@ -23,39 +21,11 @@ _LONGEST_ENCLOSING = 150
 _LONGEST_DEFINITION = 40
 _LONGEST_STATEMENT = 12
 _NEARBY = 3
-_MOST_NAMES = 1200
-_FILES_PER_NAME = 40
-#: A word that is in more files than this, and is no definition's name, is just a word.
-_COMMON = 25
-_SIDELINE = re.compile(
-    r"(?i:(?:^|[/_.-])(?:tests?|specs?|fixtures?|testdata|examples?|vendor|third_party|dist|min)[/_.-])|Tests?\."
-)
-
-
-class Index:
-    """Which files have the names that matter to a change. One search serves all its parts."""
-
-    def __init__(self, revision: Revision, edits: Sequence[Edit]) -> None:
-        self.revision, self._edits = revision, edits
-        self.added = {edit.path: edit.added for edit in edits}
-
-    @cached_property
-    def mentions(self) -> Mapping[str, set[str]]:
-        altered = sorted(
-            in_turn([(each, edit.path) for each in edit.altered] for edit in self._edits),
-            key=lambda pair: pair[0].harm,
-        )
-        words = (word for each, path in altered for word in (each.name, each.owner, module_of(path)))
-        return self.revision.with_words(_first_names(words))
-
-    @cached_property
-    def definers(self) -> Mapping[str, set[str]]:
-        words = in_turn((each.name for each in edit.used if not each.plain) for edit in self._edits)
-        families = {family_of(edit.path) for edit in self._edits if edit.used}
-        suffixes = [suffix for family in sorted(families) for suffix in suffixes_of(family)]
-        return self.revision.defining(
-            _first_names(words), suffixes if all(map(str.isalnum, suffixes)) else ()
-        )
+#: A name is given up after this many files that only seemed to use it.
+_MOST_MISLEADING = 12
+_MORE = "more of this changed file"
+#: How doubtful a hit can be, and still stand for its file.
+_LIKELY = 1
 
 
 class Related:
@@ -83,7 +53,7 @@ class Related:
             (pair for pair in wanted.values() if pair[0].harm in harms), key=lambda pair: pair[0].harm
         )
         reader, firsts = _Reader(self._index.revision, self._effort), []
-        for piece in in_turn(self._uses_of(each, path, reader) for each, path in chosen):
+        for piece in filter(None, in_turn(self._uses_of(each, path, reader) for each, path in chosen)):
             firsts.append(piece)
             yield piece
         for source, lines, why in firsts:
@@ -91,7 +61,7 @@ class Related:
 
     def definitions(self) -> Iterator[Piece]:
         """The head of each definition that the changed lines use, and then their bodies."""
-        reader, bodies = _Reader(self._index.revision, self._effort), []
+        reader, bodies = _Reader(self._index.revision, self._effort // 3), []
         for source, definition in in_turn(self._defined_for(edit, reader) for edit in self._edits):
             why = _MORE if source.path in self._index.added else f"defines {definition.name}"
             whole = _lines_of(definition, source)
@@ -100,107 +70,41 @@ class Related:
             bodies.append(Piece(source, whole, why))
         yield from bodies
 
-    def _uses_of(self, altered: Altered, path: str, reader: _Reader) -> Iterator[Piece]:
+    def _uses_of(self, altered: Altered, path: str, reader: _Reader) -> Iterator[Piece | None]:
+        """``None`` for a file with no likely use, so that the other names have their turn."""
         later: list[tuple[int, Piece]] = []
-        for source in reader.sources(self._may_use(altered, path)):
+        misleading = 0
+        for source in reader.sources(self._index.users(altered, path)):
             added = self._index.added.get(source.path, frozenset())
-            hits = sorted(hit for hit in _hits(source, altered, source.path == path) if hit[1] not in added)
+            hits = sorted(hit for hit in _hits(source, altered, path) if hit[1] not in added)
             why = _MORE if source.path == path else f"uses {altered.name}"
-            for number, (doubt, line) in enumerate(hits[:_LONGEST_STATEMENT]):
-                piece = Piece(source, _use(source.outline, line), why)
-                if number or doubt > _LIKELY:
-                    later.append((doubt * _LONGEST_STATEMENT + number, piece))
-                else:
-                    yield piece
+            pieces = [
+                (doubt * _LONGEST_STATEMENT + number, Piece(source, _use(source.outline, line), why))
+                for number, (doubt, line) in enumerate(hits[:_LONGEST_STATEMENT])
+            ]
+            is_likely = bool(hits) and hits[0][0] <= _LIKELY
+            yield pieces.pop(0)[1] if is_likely else None
+            later += pieces
+            if (misleading := misleading + (not is_likely and not added)) == _MOST_MISLEADING:
+                break
         yield from (piece for _, piece in sorted(later, key=lambda pair: pair[0]))
 
-    def _may_use(self, altered: Altered, path: str) -> list[str]:
-        """Files that also name the owner or the module come first, since a name alone may be another's."""
-        mentions, family = self._index.mentions, family_of(path)
-        paths = mentions.get(altered.name, set())
-        with_owner, with_module = (mentions.get(word, set()) for word in (altered.owner, module_of(path)))
-        is_rare = len(paths) <= _COMMON
-        crosses = altered.harm != Harm.BODY and (
-            is_distinctive(altered.name) or (altered.harm == Harm.TEXT and is_rare)
-        )
-
-        def ties(other: str) -> int:
-            return 2 * (other in with_owner) + (other in with_module) + _are_neighbours(path, other)
-
-        def is_worth_reading(other: str) -> bool:
-            if family_of(other) != family:
-                return crosses and not is_prose(other)
-            is_sure = altered.harm <= Harm.MEMBERS or is_distinctive(altered.name)
-            return (
-                is_sure
-                or (is_rare and altered.harm == Harm.TEXT)
-                or ties(other) > (altered.harm == Harm.BODY and bool(altered.owner))
-            )
-
-        def rank(other: str) -> tuple[object, ...]:
-            tied, is_changed = ties(other), other in self._index.added
-            return (
-                family_of(other) != family,
-                not tied,
-                is_changed,
-                _is_sideline(other),
-                -tied,
-                *_distance(path, other),
-            )
-
-        ranked = sorted(filter(is_worth_reading, paths), key=rank)
-        return list(islice(filter(self._index.revision.has, ranked), _FILES_PER_NAME))
-
     def _defined_for(self, edit: Edit, reader: _Reader) -> Iterator[tuple[Source, Definition]]:
-        if (source := edit.source) is None or not edit.used:
+        if (source := edit.source) is None:
             return
-        own, words = source.outline, set(WORD.findall(source.text))
-        imported = {word for line in own.imports for word in WORD.findall(source.lines[line - 1])}
-        here = {each.name: each for each in reversed(own.definitions)}
-
-        def ties(other: str, name: str) -> int:
-            module = module_of(other)
-            return (
-                2 * (module == name)
-                + (module in imported)
-                + (module in words)
-                + _are_neighbours(edit.path, other)
-            )
-
-        family = family_of(edit.path)
+        here = {each.name: each for each in reversed(source.outline.definitions)}
+        here = {name: each for name, each in here.items() if name not in source.imported}
+        names, words = dict.fromkeys(each.name for each in edit.used), set(WORD.findall(source.text))
         not_plain = {each.name for each in edit.used if not each.plain}
-        for name in dict.fromkeys(each.name for each in edit.used):
-            plain = name not in not_plain
-            if name in here and name not in imported:
-                if not (plain and here[name].owner):
+        definers = self._index.definers(
+            (name for name in names if name in not_plain and name not in here), source
+        )
+        for name in names:
+            if name in here:
+                if name in not_plain or not here[name].owner:
                     yield source, here[name]
-                continue
-            paths: Iterable[str] = () if plain else self._index.definers.get(name, ())
-            tied = {
-                other: ties(other, name)
-                for other in paths
-                if family_of(other) == family and other != edit.path
-            }
-            is_sure = is_distinctive(name) or name in imported or not own.parsed
-            ranked = sorted(
-                (other for other in tied if tied[other] > (not is_sure and len(tied) > 3) - is_sure),
-                key=lambda other: (
-                    _is_sideline(other) > _is_sideline(edit.path),
-                    -tied[other],
-                    *_distance(edit.path, other),
-                ),
-            )
-            for other in reader.sources(ranked[:4]):
-                found = [
-                    each
-                    for each in other.outline.definitions
-                    if each.name == name and each.line not in other.outline.imports
-                ]
-                found.sort(key=lambda each: (bool(each.owner) and each.owner not in words, not each.has_body))
-                yield from ((other, each) for each in found[:2])
-                # A header only declares a function, and another file has its body.
-                if found and (found[0].has_body or found[0].role != "function"):
-                    break
+            elif name in not_plain:
+                yield from _definitions_of(name, reader.sources(next(definers)), words)
 
 
 class _Reader:
@@ -220,51 +124,73 @@ class _Reader:
                 yield source
 
 
-_MORE = "more of this changed file"
-#: How doubtful a hit can be, and still stand for its file.
-_LIKELY = 1
+def _definitions_of(
+    name: str, sources: Iterable[Source], words: set[str]
+) -> Iterator[tuple[Source, Definition]]:
+    """From the first of the files that has one. ``words`` are those of the file that uses the name."""
+    for source in sources:
+        outline = source.outline
+        found = [
+            each for each in outline.definitions if each.name == name and each.line not in outline.imports
+        ]
+        found.sort(key=lambda each: (bool(each.owner) and each.owner not in words, not each.has_body))
+        yield from ((source, each) for each in found[:2])
+        # A header only declares a function, and another file has its body.
+        if found and (found[0].has_body or found[0].role != "function"):
+            return
 
 
-def _hits(source: Source, altered: Altered, is_own_file: bool) -> Iterator[tuple[int, int]]:
-    """Each line with the name, after how doubtful it is that the change breaks it."""
-    name, outline = altered.name, source.outline
+def _hits(source: Source, altered: Altered, home: str) -> Iterator[tuple[int, int]]:
+    """Each line with the name, after how doubtful it is that the change to the file ``home`` breaks it."""
+    name, harm, outline = altered.name, altered.harm, source.outline
     names = "|".join([name, *re.findall(rf"\b{name} as (\w+)", source.text)[:3]])
     anywhere = re.compile(rf"(?<!\w)(?:{names})(?!\w)")
     builds = re.compile(
         rf"\b(?:{names})(?:<[^()]*>|\[[^()]*\])?(?:\s*[({{]|\.new\b|::new\b|\s*=\s*\{{| \w+ ?[=(;])"
         rf"|(?:implements|extends|impl|new) .*\b(?:{names})\b"
     )
-    own = {each.line for each in outline.definitions if each.name == name}
+    qualified = re.compile(rf"(\w+|[)\]])(?:\??\.|->|::){name}\b")
+    own = [each for each in outline.definitions if each.name == name]
     # A file with a function or constant of its own by that name means its own. A method may override.
-    is_shadowed = (
-        not is_own_file
-        and not altered.owner
-        and any(
-            each.name == name
-            and not each.owner
-            and (each.has_body or each.role == "value")
-            and each.line not in outline.imports
-            and each.signature.count(name) == 1
-            for each in outline.definitions
-        )
-    )
+    is_shadowed = source.path != home and not altered.owner and any(_shadows(each, outline) for each in own)
+    skipped = {each.line for each in own} if source.path == home else set()
+    receivers = _receivers(source, altered.owner or module_of(home))
     for line, text in enumerate(outline.uncommented, 1):
-        if len(text) > 1000 or not anywhere.search(text) or (is_own_file and line in own):
+        if name not in text and names == name:
+            continue
+        if len(text) > 1000 or not anywhere.search(text) or line in skipped:
             continue
         code = outline.code[line - 1]
+        before = {each.lower() for each in qualified.findall(code)}
         if not anywhere.search(code):
-            if altered.harm in (Harm.TEXT, Harm.REMOVED):
-                yield 0 if altered.harm == Harm.TEXT else 4, line
+            if harm in (Harm.TEXT, Harm.REMOVED):
+                yield 0 if harm == Harm.TEXT else 5, line
         elif line in outline.imports:
-            if altered.harm in (Harm.TEXT, Harm.REMOVED):
+            if harm in (Harm.TEXT, Harm.REMOVED):
                 yield 1, line
-        elif is_shadowed:
-            if altered.harm <= Harm.MEMBERS:
-                yield 3, line
-        elif altered.harm == Harm.MEMBERS:
-            yield 0 if builds.search(code) else 2, line
+        elif is_shadowed and not before & receivers:
+            if harm <= Harm.MEMBERS:
+                yield 4, line
         else:
-            yield 0 if builds.search(code) or altered.harm == Harm.REMOVED else 1, line
+            is_plain_mention = harm != Harm.REMOVED and not builds.search(code)
+            may_be_anothers = bool(before or altered.owner) and not before & receivers
+            doubt = is_plain_mention * (1 + (harm == Harm.MEMBERS))
+            yield doubt + (may_be_anothers and not (doubt and is_distinctive(name))), line
+
+
+def _shadows(definition: Definition, outline: Outline) -> bool:
+    return (
+        not definition.owner
+        and (definition.has_body or definition.role == "value")
+        and definition.line not in outline.imports
+        and definition.signature.count(definition.name) == 1
+    )
+
+
+def _receivers(source: Source, owner: str) -> set[str]:
+    """What may stand for a type or module here: the words of the lines that name it, in lower case."""
+    lines = (line for line in source.outline.code if owner in line)
+    return {owner.lower(), *WORD.findall(" ".join(lines).lower())}
 
 
 def _use(outline: Outline, line: int) -> list[int]:
@@ -304,22 +230,3 @@ def _lines_of(definition: Definition, source: Source) -> list[int]:
         )
         lines = chain(range(first, definition.head_end + 1), members)
     return list(islice(lines, _LONGEST_DEFINITION))
-
-
-def _first_names(words: Iterable[str]) -> list[str]:
-    return list(islice(dict.fromkeys(filter(WORD.fullmatch, words)), _MOST_NAMES))
-
-
-def _is_sideline(path: str) -> bool:
-    """A broken test shows itself when it is run, and examples and copies matter less."""
-    return bool(_SIDELINE.search(path))
-
-
-def _are_neighbours(path: str, other: str) -> bool:
-    return posixpath.dirname(path) == posixpath.dirname(other)
-
-
-def _distance(path: str, other: str) -> tuple[int, str]:
-    """Less for each folder that the two paths share."""
-    shared = posixpath.commonpath([path, other])
-    return -len(shared and shared.split("/")), other

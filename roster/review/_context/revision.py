@@ -7,35 +7,40 @@ list of them, and git's searches only say where to look, so nothing can be drawn
 from __future__ import annotations
 
 import re
+import sys
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import cached_property
-from itertools import groupby, islice
+from itertools import groupby, islice, zip_longest
 
 import attrs
 
 from .._diff.notebooks import is_notebook, source_lines
 from .._diff.paths import path_text
 from .._diff.sheet import shown
+from .._diff.skips import LOCK_FILES, MEDIA, PROSE
 from .._diff.text import SNIFF_BYTES, decode_file, is_text, is_wide_text, split_lines
 from .._diff.values import SUBMODULE_MODE, SYMLINK_MODE
 from .._git.command import Git
 from .._git.files import Files, StoredFiles, is_plain_path
 from .._git.grep import grep
 from .._git.stopping import checkpoint
-from .outline import Outline, outline
+from .outline import WORD, Outline, outline
 
 MAX_SHOWN_BYTES = 2 * 2**20
 
 _KEPT_CHARACTERS = 6_000_000
 _FILES_PER_READ = 32
-_WORDS_PER_SEARCH = 400
-_MOST_MATCHES = 300_000
+#: Characters of words in one search. With many more, the pattern would be too large for git.
+_SEARCH_CHARACTERS = 11_000
+_MOST_SEARCHES = 3
+#: After this many matches, a word that is in `_MANY_FILES` is noted in no more of them.
+_MOST_MATCHES, _MANY_FILES = 500_000, 200
 _MOST_WIDE_FILES = 200
-# Git cannot search UTF-16, so it is asked for the files that start as such.
-_WIDE = rb"|^(?:\xff\xfe|\xfe\xff)"
-_MARKS = (b"\xff\xfe", b"\xfe\xff")
+_WIDE_MARKS = (b"\xff\xfe", b"\xfe\xff")
+_NOT_TEXT = [f".{suffix}" for suffix in (*MEDIA, *"zip gz xz jar so dll exe wasm bin onnx parquet".split())]  # noqa: SIM905
+_NOT_CODE = [*_NOT_TEXT, *LOCK_FILES, *(f".{suffix}" for suffix in (*PROSE, "svg", "map", "min.js", "snap"))]
 _CREDENTIALS = re.compile(
     r"""
       (?:^|/) (?:\.ssh|\.aws|\.gnupg|\.envs?) /
@@ -66,6 +71,11 @@ class Source:
     def outline(self) -> Outline:
         return outline(self.path, self.lines)
 
+    @cached_property
+    def imported(self) -> set[str]:
+        """The words of the file's imports."""
+        return {word for line in self.outline.imports for word in WORD.findall(self.lines[line - 1])}
+
 
 class Revision:
     """``edits`` has the texts that a bare diff leaves, and ``None`` for what it removes. Methods block."""
@@ -80,6 +90,7 @@ class Revision:
         self._git, self._files, self._ignored, self._edits = git, files, ignored, edits or {}
         self._sources: dict[str, Source] = {}
         self._kept = 0
+        self._wide: set[str] = set()
 
     @cached_property
     def _listed(self) -> frozenset[str]:
@@ -139,42 +150,55 @@ class Revision:
                 found[path] = self._keep(path, data)
         return {path: source for path, source in found.items() if source}
 
-    def with_words(self, words: Collection[str]) -> dict[str, set[str]]:
-        """For each word, the files that have it."""
-        return self._search(words, r"(?<!\w){}(?!\w)")
+    def having(
+        self,
+        mentioned: Iterable[str],
+        defined: Iterable[str],
+        *,
+        only: Sequence[str] = (),
+        but: Sequence[str] = (),
+    ) -> dict[str, set[str]]:
+        """The files of code that have each ``mentioned`` word, or a line that may define a ``defined`` one.
 
-    def defining(self, words: Collection[str], suffixes: Sequence[str]) -> dict[str, set[str]]:
-        """For each word, the files with a line that looks as if it defines the word."""
-        before, after = (
-            part.replace("{", "{{").replace("}", "}}") for part in (_BEFORE_DEFINED, _AFTER_DEFINED)
-        )
-        return self._search(words, rf"(?<!\w)(?:{before}{{0}}(?!\w)|{{0}}(?!\w){after})", suffixes)
+        Both are looked for at once, because much of the cost is in reading the files. Of too many words, the
+        last are left out. ``only`` and ``but`` are ends of file names.
+        """
+        found: dict[str, set[str]] = defaultdict(set)
+        batches = zip_longest(_batches(mentioned), _batches(defined), fillvalue=list[str]())
+        for anywhere, as_defined in islice(batches, _MOST_SEARCHES):
+            words = {*anywhere, *as_defined}
+            matches = self._matches(_pattern(anywhere, as_defined), words, only, [*but, *_NOT_CODE])
+            for count, (path, match) in enumerate(matches):
+                paths = found[match.decode(errors="replace")]
+                if count < _MOST_MATCHES or len(paths) < _MANY_FILES:
+                    paths.add(sys.intern(path))
+            for path, source in self.sources(self._unsearchable()).items():
+                for word in words.intersection(WORD.findall(source.text)):
+                    found[word].add(path)
+        return found
 
     def with_text(self, text: str) -> list[str]:
         """The files that may have this text. It can be under a mask, so look before saying that they do."""
         pattern = "".join(f"\\x{byte:02x}" for byte in text.encode())
-        matches = grep(self._git, self._files, pattern.encode() + _WIDE, [text])
-        with closing(matches):
-            paths = {path for path, _ in islice(matches, _MOST_MATCHES)}
-        return sorted(filter(self.has, paths.union(self._edits)))
+        paths = {path for path, _ in self._matches(pattern, [text], (), _NOT_TEXT)}
+        return sorted(filter(self.has, paths.union(self._unsearchable())))
 
-    def _search(self, words: Collection[str], form: str, suffixes: Sequence[str] = ()) -> dict[str, set[str]]:
-        found: dict[str, set[str]] = defaultdict(set)
-        ordered = sorted(words)
-        for first in range(0, len(ordered), _WORDS_PER_SEARCH):
-            batch = ordered[first : first + _WORDS_PER_SEARCH]
-            pattern, wide = form.format(_any_of(batch)), set()
-            with closing(grep(self._git, self._files, pattern.encode() + _WIDE, batch, suffixes)) as matches:
-                for path, word in islice(matches, _MOST_MATCHES):
-                    if word in _MARKS:
-                        wide.add(path)
-                    elif path not in self._edits:
-                        found[word.decode(errors="replace")].add(path)
-            for path in (*sorted(wide)[:_MOST_WIDE_FILES], *self._edits):
-                if source := self.source(path):
-                    for each in re.findall(pattern, source.text, re.MULTILINE):
-                        found[each].add(path)
-        return found
+    def _matches(
+        self, pattern: str, literals: Iterable[str], only: Sequence[str], but: Sequence[str]
+    ) -> Iterator[tuple[str, bytes]]:
+        # Git cannot search UTF-16, so it is also asked for the files that start as such.
+        # With a `^` here, it would try every position of every file, and take three times as long.
+        whole = rf"(?:\xff\xfe|\xfe\xff)(?<![^\n]..)|{pattern}".encode()
+        with closing(grep(self._git, self._files, whole, literals, only, but)) as matches:
+            for path, match in matches:
+                if match in _WIDE_MARKS:
+                    self._wide.add(path)
+                elif path not in self._edits:
+                    yield path, match
+
+    def _unsearchable(self) -> list[str]:
+        """The files whose text git does not see as it is shown."""
+        return [*sorted(self._wide.copy())[:_MOST_WIDE_FILES], *self._edits]
 
     def _is_regular(self, path: str) -> bool:
         return (
@@ -195,6 +219,25 @@ class Revision:
         self._kept += len(data)
         self._sources[path] = source = Source(path, shown("\n".join(lines)).split("\n") if lines else [])
         return source
+
+
+def _batches(words: Iterable[str]) -> Iterator[list[str]]:
+    batch, size = list[str](), 0
+    for word in dict.fromkeys(filter(WORD.fullmatch, words)):
+        batch.append(word)
+        if (size := size + len(word.encode()) + 5) > _SEARCH_CHARACTERS:
+            yield sorted(batch)
+            batch, size = [], 0
+    if batch:
+        yield sorted(batch)
+
+
+def _pattern(anywhere: Sequence[str], as_defined: Sequence[str]) -> str:
+    choices = [rf"{_any_of(anywhere)}(?!\w)"] if anywhere else []
+    if as_defined:
+        choices.append(rf"(?=({_any_of(as_defined)})(?!\w))(?:{_BEFORE_DEFINED}\1|\1{_AFTER_DEFINED})")
+    # Any other word is passed over whole, so that a match can only begin where a word does.
+    return "|".join((*choices, r"\w++(*SKIP)(*FAIL)"))
 
 
 def _any_of(words: Sequence[str]) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Container
 
 from .values import FileDiff
 
-_LOCK_FILES = frozenset(
+LOCK_FILES = frozenset(
     (
         *("uv.lock", "poetry.lock", "pdm.lock", "Pipfile.lock", "pylock.toml", "pixi.lock", "conda-lock.yml"),
         *("package-lock.json", "npm-shrinkwrap.json", "yarn.lock", "pnpm-lock.yaml", "bun.lock", "deno.lock"),
@@ -24,11 +24,11 @@ _SOURCE_GROUPS = """
     pl, lua, sql, tf, toml, cs, go, rs, java, scala, swift, dart, ipynb, r, zig, sol, dockerfile,
     jenkinsfile"""
 _SOURCES = {kind: group for group in _SOURCE_GROUPS.split(",") for kind in group.split()}
-_MEDIA = frozenset(
+MEDIA = frozenset(
     """png jpg jpeg gif webp avif ico bmp tif tiff psd pdf mp3 mp4 mov wav ogg webm woff woff2 ttf otf
     eot""".split()  # noqa: SIM905
 )
-_PROSE = ("md", "markdown", "rst", "txt", "adoc")
+PROSE = ("md", "mdx", "markdown", "rst", "txt", "adoc")
 _POINTER_LINE = re.compile(
     r"version https://(?:git-lfs|hawser)\.github\.com/spec/v1|(?:oid|ext-\d-\w+) sha256:[0-9a-f]{64}|size \d+"
 )
@@ -36,7 +36,7 @@ _POINTER_LINE = re.compile(
 
 def skip_reason(file: FileDiff, ignored: Callable[[str], bool], generated: Container[str]) -> str | None:
     """Why the file needs no review, or ``None`` if it does."""
-    if _kind(file.path) in _MEDIA if file.omitted else file.binary and not _is_source(file):
+    if _kind(file.path) in MEDIA if file.omitted else file.binary and not _is_source(file):
         return "binary"
     if _is_lfs_pointer(file) and not _is_source(file):
         return "stored in Git LFS"
@@ -75,11 +75,11 @@ def comes_into_view(file: FileDiff, ignored: Callable[[str], bool], generated: C
         ignored(path) or _is_lock_file(path) or path in generated for path in (file.old_path, file.path)
     )
     old, new = _kind(file.old_path), _kind(file.path)
-    if is_unread or new in _MEDIA:
+    if is_unread or new in MEDIA:
         return False
     if new in _SOURCES:
         return was_unread or _SOURCES[new] != _SOURCES.get(old)
-    return was_unread or (old in (*_PROSE, *_MEDIA) and new not in _PROSE)
+    return was_unread or (old in (*PROSE, *MEDIA) and new not in PROSE)
 
 
 def _kind(path: str) -> str:
@@ -87,7 +87,7 @@ def _kind(path: str) -> str:
 
 
 def _is_lock_file(path: str) -> bool:
-    return posixpath.basename(path) in _LOCK_FILES
+    return posixpath.basename(path) in LOCK_FILES
 
 
 def _is_source(file: FileDiff) -> bool:

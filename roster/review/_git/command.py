@@ -26,6 +26,10 @@ _SETTINGS = (
     f"core.hooksPath={os.devnull}",
     "diff.suppressBlankEmpty=false",
     "log.showSignature=false",
+    # By default git maps whole packs, so that a search of a commit takes as much memory as they have.
+    "core.packedGitWindowSize=16m",
+    "core.packedGitLimit=64m",
+    "core.deltaBaseCacheLimit=48m",
 )
 _KEPT_VARIABLES = (
     "GIT_CONFIG_",

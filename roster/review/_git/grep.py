@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
 
 from .._diff.paths import path_text
@@ -14,20 +14,20 @@ from .files import Files, StoredFiles
 # `--text`, because a change could give the callers that it breaks the attribute `binary`.
 _FLAGS = (
     *("--text", "--only-matching", "-z", "--no-color", "--no-line-number", "--no-column"),
-    *("--no-textconv", "--no-recurse-submodules", "--threads=2", "-f", "-"),
+    *("--no-textconv", "--no-recurse-submodules", "--threads=1", "-f", "-"),
 )
 _MATCH = re.compile(rb"([^\0]*+)\0([^\n]*+)\n")
 _BLOCK = 2**20
 
 
 def grep(
-    git: Git, files: Files, pattern: bytes, literals: Iterable[str], suffixes: Sequence[str] = ()
+    git: Git, files: Files, pattern: bytes, literals: Iterable[str], only: Iterable[str], but: Iterable[str]
 ) -> Generator[tuple[str, bytes], None, None]:
-    """Each path with what matched in it, perhaps repeatedly. ``suffixes`` limits the files.
+    """Each path with what matched in it, perhaps repeatedly. ``only`` and ``but`` are ends of file names.
 
     ``pattern`` is a Perl regular expression. A git that was built without those looks for the ``literals``.
     """
-    paths = [f":(icase)*.{suffix}" for suffix in suffixes]
+    paths = [*(f":(icase)*{end}" for end in only), *(f":(icase,exclude)*{end}" for end in but)]
     with _searchable(git, files) as (git, where):
         try:
             yield from _matches(git, "--perl-regexp", pattern, where, paths)
