@@ -8,13 +8,14 @@ import gc
 import re
 import sys
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AsyncExitStack, ExitStack, contextmanager
 from pathlib import Path
 from typing import TypeVar
 
 import attrs
 from anyio.from_thread import start_blocking_portal
 
+from .._base.errors import ConfigError
 from .._base.folders import cache_dir
 from .._base.scope import scope
 from ..config import Config
@@ -23,7 +24,15 @@ from ..events import EventBus, JournalError, journal
 from ..leasing import Roster, open_roster
 from ..models._internal import info_of
 from ..review import Change, DiffError
-from ..review._internal import FAIL_ON, Keywords, read_diff, read_setting, resolve_author
+from ..review._internal import (
+    FAIL_ON,
+    REACHES,
+    Keywords,
+    means_trailers,
+    read_diff,
+    read_setting,
+    resolve_author,
+)
 from ._progress import show_progress
 from ._usage import UsageError, add_config_argument, add_model_argument, duration
 
@@ -61,10 +70,23 @@ def add_review_arguments(parser: argparse.ArgumentParser) -> None:
         help="use only these executors of the config",
     )
     add_model_argument(parser)
-    add("--author", metavar="ID", action="append", help="the executor or family that wrote the change")
+    add(
+        "--author",
+        metavar="ID",
+        action="append",
+        help='the executor or family that wrote the change, or "trailers" for the commits\' co-authors',
+    )
     add("--allow-self-review", action="store_true", help="let the author review when nobody else can")
     add("--lenses", metavar="a,b", type=_names, action="extend", help="run only these lenses")
     add("--votes", metavar="N", type=int, help="ask each lens N times, on distinct executors (default: 1)")
+    add(
+        "--min-families",
+        metavar="N",
+        type=int,
+        help="each lens needs answers from N model families (default: 1)",
+    )
+    add("--context", type=str.lower, choices=REACHES, help="what models may see (default: repository)")
+    add("--message", metavar="TEXT", help="what the author says of the change, besides the commit messages")
     add("--no-verify", action="store_true", help="do not have a verifier try to refute blocking findings")
     add("--ignore", metavar="GLOB", action="append", default=[], help="skip these paths too; repeatable")
     add("--no-cache", action="store_true", help="neither use nor keep earlier answers")
@@ -114,6 +136,8 @@ class Setup:
     authors: tuple[str, ...]
     events: Path | None
     outputs: Sequence[tuple[str, Path]]
+    #: What the result must also say, about opening the roster.
+    notes: list[str] = attrs.Factory(list)
 
     @classmethod
     def read(cls, args: argparse.Namespace, change: Change, *, dry: bool = False) -> Setup:
@@ -133,6 +157,9 @@ class Setup:
         keywords = Keywords(
             lenses=given(args.lenses, defaults.lenses),
             votes=given(args.votes, defaults.votes),
+            min_families=given(args.min_families, defaults.min_families),
+            context=given(args.context, defaults.context),
+            message=given(args.message, defaults.message),
             verify=defaults.verify and not args.no_verify,
             allow_self_review=defaults.allow_self_review or args.allow_self_review,
             fail_on=given(args.fail_on, defaults.fail_on),
@@ -144,7 +171,9 @@ class Setup:
             max_cost=given(args.max_cost, defaults.max_cost),
         )
         names = given(args.author, [defaults.author] if defaults.author else [])
-        return cls(config, keywords, _authors(names, config), events, outputs)
+        keywords["author"] = trailers = [name for name in names if means_trailers(name, config.known)]
+        authors = _authors([name for name in names if name not in trailers], config)
+        return cls(config, keywords, authors, events, outputs)
 
     @contextmanager
     def recorded(self) -> Iterator[EventBus]:
@@ -159,9 +188,8 @@ class Setup:
 
         async def on_roster() -> T:
             with show_progress(bus):
-                async with open_roster(
-                    self.config.executors, bus=bus, store=store_url(self.config.store)
-                ) as roster:
+                async with AsyncExitStack() as stack:
+                    roster = await self._opened(bus, stack)
                     with self.config.scope(), scope(author=self.authors):
                         return await work(roster)
 
@@ -170,6 +198,17 @@ class Setup:
         # wait for one that is importing an SDK.
         with start_blocking_portal() as portal:
             return portal.call(on_roster)
+
+    async def _opened(self, bus: EventBus, stack: AsyncExitStack) -> Roster:
+        """A store that the config names is needed. The default one only remembers who is out."""
+        try:
+            store = store_url(self.config.store)
+            return await stack.enter_async_context(open_roster(self.config.executors, bus=bus, store=store))
+        except (OSError, ConfigError) as error:
+            if self.config.store:
+                raise
+            self.notes.append(f"Limits and pauses are not kept from one run to the next: {error}")
+        return await stack.enter_async_context(open_roster(self.config.executors, bus=bus))
 
 
 def _authors(names: list[str], config: Config) -> tuple[str, ...]:

@@ -15,7 +15,8 @@ from ._review import review
 
 if TYPE_CHECKING:
     from ._fix.rounds import Fix, fix
-    from ._opinions import Opinion, Opinions, run_lenses
+    from ._opinions.result import Opinion, Opinions
+    from ._opinions.run import run_lenses
 
 __all__ = [
     "Call",
@@ -44,5 +45,6 @@ __all__ = [
 publish(
     globals(),
     on_first_use=dict.fromkeys(("Fix", "fix"), "._fix.rounds")
-    | dict.fromkeys(("Opinion", "Opinions", "run_lenses"), "._opinions"),
+    | dict.fromkeys(("Opinion", "Opinions"), "._opinions.result")
+    | {"run_lenses": "._opinions.run"},
 )

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from itertools import chain
+from functools import partial
 
 from ._analyzers.jobs import AnalyzerJob
 from ._diff.sheet import Sheet
+from ._diff.skips import why_unseen
 from ._findings.anchors import Anchors
-from ._findings.claims import analyzer_claims, lens_claims, secret_claims
-from ._findings.fingerprints import findings_of
-from ._findings.merge import Defect, merge
+from ._findings.causes import Merger
+from ._findings.merge import Defect
+from ._findings.placing import Placer
 from ._findings.verify import Verifiers
 from ._lenses.jobs import LensJob
-from ._prose import count, listed
+from ._panel.questions import Question
+from ._panel.votes import Poll, failures, shortfalls
+from ._project import steering_itself
+from ._prose import lenses_named, listed
 from ._report import Finding, Report, ReviewedFile
 from ._subject import Subject
 
@@ -32,44 +36,76 @@ class Draft:
         self.unfit: dict[Sheet, str] = {}
         #: Why a file that nobody was even asked about is not reviewed.
         self.uncovered = "interrupted"
-        self.findings: dict[Defect, Finding] | None = None
-        self.anchors = Anchors(subject.sheets)
-        self.verifiers = Verifiers(subject, self.anchors)
-        self.gaps: list[str] = []
+        anchors = Anchors(subject.sheets, subject.context)
+        self.placer = Placer(subject, anchors)
+        self.merger = Merger(subject)
+        self.verifiers = Verifiers(subject, anchors)
+        self.gaps = steering_itself(subject.change._original or subject.change)
         self.notes = list(subject.notes)
 
     @property
     def jobs(self) -> list[LensJob | AnalyzerJob]:
         return [*self.lenses, *self.analyzers]
 
-    def merge_claims(self) -> dict[Defect, Finding]:
-        """Make findings of all that has been claimed."""
-        subject, anchors = self.subject, self.anchors
-        claims = chain(
-            secret_claims(subject.wanted, anchors),
-            *(lens_claims(job, anchors) for job in self.lenses),
-            *(analyzer_claims(job, anchors) for job in self.analyzers),
-        )
-        self.findings = findings_of(
-            merge(claims),
-            fail_on=subject.options.fail_on,
-            baseline=subject.baseline,
-            dismissed=subject.project.dismissed,
-        )
-        return self.findings
+    def timed_out(self, seconds: float | None) -> None:
+        """Say where time ran out, unless the calls that it cut short will say so."""
+        answers = [answer for job in self.jobs for answer in job.answers]
+        if not (self.verifiers.answers or any(answer.call.outcome == "timeout" for answer in answers)):
+            when = "the findings were settled" if answers else "the lenses were asked"
+            self.gaps.insert(0, f"The timeout of {seconds:g} s ran out before {when}")
 
     def report(self) -> Report:
-        findings = self.merge_claims() if self.findings is None else self.findings
-        answers = [*(answer for job in self.jobs for answer in job.answers), *self.verifiers.answers.values()]
+        subject = self.subject
+        findings = self.merger.findings(partial(self.placer.claims, self.lenses, self.analyzers))
+        answers = [answer for job in self.jobs for answer in job.answers]
+        later = [*self.placer.answers, *self.merger.answers, *self.verifiers.answers]
+        too_few, on_votes = shortfalls(self._polls(), subject.options)
+        base, head = subject.change._commits
         return Report(
-            description=self.subject.change.description,
+            description=subject.change.description,
             files=(files := self._files()),
-            calls=tuple(answer.call for answer in answers),
+            calls=tuple(answer.call for answer in (*answers, *later)),
             findings=tuple(self.verifiers.ruling_on(defect, finding) for defect, finding in findings.items()),
-            gaps=(*self.gaps, *self._failures()),
-            notes=(*self.notes, *self._notes_on(files), *self.verifiers.notes()),
+            gaps=(*self.gaps, *failures(answers), *too_few, *self._undecided(findings)),
+            notes=(
+                *self.notes,
+                *self._notes_on(files),
+                *on_votes,
+                *self.merger.notes(),
+                *self.verifiers.notes(),
+                *self.notes_on_context(),
+            ),
             authors=self.authors,
+            base=base,
+            head=head,
+            read=self.read,
         )
+
+    @property
+    def read(self) -> tuple[str, ...]:
+        gathered = self.subject.context.paths_read if self.subject.context else ()
+        return tuple(sorted({*gathered, *self.verifiers.read}))
+
+    def notes_on_context(self) -> list[str]:
+        if not (self.lenses and (context := self.subject.context)):
+            return []
+        return [*filter(None, [context.absent]), *context.notes]
+
+    def _polls(self) -> Iterator[Poll]:
+        cuts: dict[tuple[str, Sheet], dict[object, list[Question]]] = {}
+        for job in self.lenses:
+            for sheet in job.sheets:
+                cuts.setdefault((job.lens.name, sheet), {}).setdefault(job.cut, []).append(job.question)
+        yield from (Poll(lens, list(each.values())) for (lens, _), each in cuts.items())
+
+    def _undecided(self, findings: dict[Defect, Finding]) -> Iterator[str]:
+        """Running out of time or money must not turn a serious claim into a pass."""
+        outside = [
+            self.verifiers.answer_on(each) for each, finding in findings.items() if not finding.in_diff
+        ]
+        calls = (answer.call for answer in (*self.placer.answers, *filter(None, outside)))
+        if stopped := [call for call in calls if call.outcome in ("timeout", "over_budget")]:
+            yield f"A serious finding that is not on a changed line was left undecided: {stopped[0].error}"
 
     def left_out(self) -> tuple[ReviewedFile, ...]:
         """The files that the plan does not cover, or not all of."""
@@ -82,26 +118,24 @@ class Draft:
         missed: dict[Sheet, dict[str, None]] = {}
         unread, skipped = self._unread(), self.subject.skipped
         for job in self.jobs:
-            failures = [answer.call for answer in job.answers if not answer.ok]
+            failed = [answer.call for answer in job.answers if not answer.ok]
             passed_over = (
-                job.answers[0].value.unreviewed if isinstance(job, AnalyzerJob) and not failures else ()
+                job.answers[0].value.unreviewed if isinstance(job, AnalyzerJob) and not failed else ()
             )
             for sheet in job.sheets:
-                if failures:
-                    missed.setdefault(sheet, {})[job.lens] = None
+                if failed:
+                    missed.setdefault(sheet, {})[failed[0].lens or ""] = None
                 elif sheet.file.path not in passed_over:
                     read.add(sheet)
         by_models = {sheet for job in self.lenses for sheet in job.sheets}
 
         def reason(sheet: Sheet) -> str | None:
-            if sheet.file.omitted:
-                return "the diff names it but does not show it: use diff -ruN"
-            if sheet.file.binary:
-                return "it is named as source code but shown as binary: use `git diff --text`, or `ignore` it"
+            if unseen := why_unseen(sheet.file):
+                return unseen
             if sheet in self.unfit:
                 return self.unfit[sheet]
             if sheet in missed:
-                return f"no answer from the {_lenses(missed[sheet])}"
+                return f"no answer from the {lenses_named(missed[sheet])}"
             if sheet.file.path in unread and sheet not in by_models:
                 return unread[sheet.file.path]
             return None if sheet in read else self.uncovered
@@ -120,32 +154,12 @@ class Draft:
             for path, reason in job.answers[0].value.unreviewed.items()
         }
 
-    def _failures(self) -> list[str]:
-        """A sentence for each cause of missing answers, with the lenses that it hit."""
-        causes: dict[str, list[str]] = {}
-        for job in self.jobs:
-            for answer in job.answers:
-                if not answer.ok:
-                    causes.setdefault(answer.call.error or answer.call.outcome, []).append(job.lens)
-        return [
-            f"No answer from the {_lenses(dict.fromkeys(lenses))} ({count(len(lenses), 'call')}): {cause}"
-            for cause, lenses in causes.items()
-        ]
-
     def _notes_on(self, files: Sequence[ReviewedFile]) -> Iterator[str]:
         if files and all(file.skipped for file in files):
             yield "There was nothing to review: every file was skipped."
         reviewed = {file.path for file in files if file.reviewed}
         if unread := {path: why for path, why in self._unread().items() if path in reviewed}:
             yield f"Only models reviewed {listed(unread)} ({next(iter(unread.values()))})."
-        voters = ([answer.call.executor for answer in job.answers if answer.ok] for job in self.lenses)
-        if any(len(set(executors)) < len(executors) for executors in voters):
-            votes = self.subject.options.votes
-            yield f"Fewer than {votes} reviewers were to be had, so some votes share an executor."
-
-
-def _lenses(names: dict[str, None]) -> str:
-    return f"{listed(names)} lens{'es' if len(names) > 1 else ''}"
 
 
 def _entry(sheet: Sheet, reason: str | None, skipped: bool) -> ReviewedFile:

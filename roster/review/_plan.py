@@ -6,19 +6,21 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Unpack
 
-import anyio.to_thread
 import attrs
 
 from .._base.scope import current_scope, scope
 from ..leasing import Roster
 from ..leasing._internal import lineup
 from ._analyzers.jobs import analyzer_jobs
+from ._authors import authors_of, notes_on_authors
 from ._draft import Draft
 from ._git.change import Change
+from ._git.stopping import stoppable
 from ._lenses.jobs import LensPlanner
 from ._options import Keywords, Options
-from ._panel.cast import Cast, authors_named, cast_for
-from ._panel.panel import Panel, prices_of
+from ._panel.cast import Cast, cast_for
+from ._panel.pacing import notes_on_prices, prices_of
+from ._panel.panel import Panel
 from ._panel.questions import ANSWER_TOKENS
 from ._prose import listed
 from ._report import VERSION, ReviewedFile
@@ -29,21 +31,20 @@ from ._subject import MOST_WITH_CONTEXT, Subject, read_subject
 def convened(subject: Subject, roster: Roster) -> Iterator[Panel]:
     """The panel of one review, in a scope that names the change and its author."""
     options, label = subject.options, current_scope().label or subject.change.description
-    with scope(label=label, author=authors_named(roster, options.author)):
+    with scope(label=label, author=authors_of(subject.change, options.author, roster)):
         yield Panel(roster, cache=options.cache, max_wait=options.max_wait, max_cost=options.max_cost)
 
 
-async def plan(draft: Draft, roster: Roster) -> None:
-    """Give the draft its jobs: each lens on each part, and each analyzer on its files."""
+async def plan(draft: Draft, roster: Roster) -> LensPlanner:
+    """Give the draft its jobs: each lens on each part with its gathered code, each analyzer on its files."""
     subject = draft.subject
     reviewers = cast_for(roster, "reviewer", may_borrow=subject.options.allow_self_review)
     analyzers = cast_for(roster, "analyzer")
     draft.authors, draft.uncovered = reviewers.authors, "it was still being planned"
-    analyses = analyzer_jobs(subject, analyzers)
+    analyses, planner = analyzer_jobs(subject, analyzers), LensPlanner(subject, reviewers)
     if subject.wanted and (reviewers.allowed or reviewers.avoided or not analyzers.independent):
-        draft.lenses, draft.unfit = await anyio.to_thread.run_sync(
-            LensPlanner(subject, reviewers).plan, subject.wanted, abandon_on_cancel=True
-        )
+        draft.lenses, draft.unfit = await stoppable(planner.plan), planner.unfit
+        draft.notes += notes_on_authors(subject.change, subject.options.author, reviewers)
         draft.uncovered = "no chosen lens covers it (add it to `ignore` if none should)"
         if subject.hunks_only:
             draft.notes.append(
@@ -54,6 +55,7 @@ async def plan(draft: Draft, roster: Roster) -> None:
         _without_models(draft, analyzers, {job.lens for job in analyses})
     draft.analyzers = analyses
     draft.notes += await _notes_on_cast(roster, reviewers, subject.options)
+    return planner
 
 
 def _without_models(draft: Draft, analyzers: Cast, run: set[str]) -> None:
@@ -65,6 +67,8 @@ def _without_models(draft: Draft, analyzers: Cast, run: set[str]) -> None:
         f"read the change.{not_run} To add one, pass --model anthropic:NAME, openai:NAME or ollama:NAME, "
         "or run `roster init`."
     )
+    if (least := draft.subject.options.min_families) > 1:
+        draft.gaps.append(f"No model answered, and min_families asks for {least}")
     if idle and draft.subject.options.lenses is not None:
         draft.gaps.append(f"No executor can run the chosen lens {idle}: it needs a model")
 
@@ -74,25 +78,20 @@ async def _notes_on_cast(roster: Roster, reviewers: Cast, options: Options) -> l
     if reviewers.authors and not lineup(roster, "reviewer").avoided:
         notes.append(f"No executor here is the author ({listed(reviewers.authors)}) or of its family.")
     if options.max_cost is not None:
-        asked = list(
-            {each.id: each for each in (*reviewers.allowed, *cast_for(roster, "verifier").allowed)}.values()
-        )
-        prices = await prices_of(asked, 1)
-        if unpriced := [each.id for each, price in zip(asked, prices, strict=True) if price is None]:
-            notes.append(
-                f"No price is known for {listed(unpriced)}, so the cost limit may not count its calls."
-            )
+        later = (each for role in ("judge", "verifier") for each in cast_for(roster, role).allowed)
+        notes += await notes_on_prices((*reviewers.allowed, *later))
     return notes
 
 
 @attrs.frozen(kw_only=True)
 class Estimate:
-    """What a review would take, without the verifiers, whose calls depend on what is found.
+    """What a review would take, without merging and verifying, which depend on what is found.
 
     ``calls`` go to models, and ``cached`` more are answered already. Tokens are counted from the size of the
     prompts, with a guess for the answers. ``cost`` is in US dollars, with the calls spread evenly over the
     best-ranked reviewers, or ``None`` if a price is not known. ``left_out`` has the files that would not be
-    reviewed, and ``notes`` what else would go wrong.
+    reviewed, and ``notes`` what else would go wrong. ``read`` has the files of which lenses would be shown
+    more than the diff.
     """
 
     files: int
@@ -105,6 +104,7 @@ class Estimate:
     executors: tuple[str, ...]
     left_out: tuple[ReviewedFile, ...]
     notes: tuple[str, ...]
+    read: tuple[str, ...] = ()
 
     def to_json(self) -> dict[str, Any]:
         """The estimate as plain data, as ``--dry-run --format json`` prints it."""
@@ -124,11 +124,14 @@ async def estimate(diff: Change | str | bytes, roster: Roster, **options: Unpack
     asked = [question for question in questions if question.first_choice for _ in question.open]
     best = {each.id: each for question in asked for each in question.first_choice}.values()
     first_rank = min((each.rank for each in best), default=None)
-    takers = [each for each in best if each.rank == first_rank or subject.options.votes > 1]
+    takers = [each for each in best if each.rank == first_rank or subject.options.votes_needed > 1]
     input_tokens = sum(question.tokens for question in asked)
     prices = await prices_of(takers, input_tokens // len(asked)) if asked else [0.0]
     known = [price for price in prices if price is not None]
-    left_out = draft.left_out()
+    left_out, least = draft.left_out(), subject.options.min_families
+    if any(0 < len({each.family for each in question.everyone}) < least for question in questions):
+        stuck.add(f"fewer than {least} model families can review")
+    gaps = (*sorted(stuck), *draft.gaps)
     return Estimate(
         files=len(subject.change.files) - len(left_out),
         calls=len(asked),
@@ -141,5 +144,10 @@ async def estimate(diff: Change | str | bytes, roster: Roster, **options: Unpack
             dict.fromkeys(each.id for each in (*takers, *(job.analyzer for job in draft.analyzers)))
         ),
         left_out=left_out,
-        notes=(*(f"The review would be incomplete: {why}." for why in sorted(stuck)), *draft.notes),
+        notes=(
+            *(f"The review would be incomplete: {why}." for why in gaps),
+            *draft.notes,
+            *draft.notes_on_context(),
+        ),
+        read=draft.read,
     )

@@ -68,10 +68,12 @@ def steers_reviews(path: str) -> bool:
     return path.lower() == "roster.toml" or path.lower().partition("/")[0] == FOLDER
 
 
-def steering_itself(change: Change, *, reads_toml: bool) -> list[str]:
-    """The gap of a bare diff that edits settings, and finds them on disk already as it leaves them."""
+def steering_itself(change: Change) -> list[str]:
+    """The gap of a bare diff or a staged change that edits settings, and finds them so on disk."""
+    if change._settings is None or not (change._new is None or change._is_staged):
+        return []
     steering = (file for file in change.files if steers_reviews(file.path))
-    edited = {file.path: file for file in steering if reads_toml or "/" in file.path}
+    edited = {file.path: file for file in steering if change._reads_toml or "/" in file.path}
     after, on_disk = change.read(edited), change._read_settings(edited)
 
     def is_applied(path: str) -> bool:
@@ -80,8 +82,12 @@ def steering_itself(change: Change, *, reads_toml: bool) -> list[str]:
         return path in after and split_lines(after[path]) == split_lines(decode_file(on_disk[path]))
 
     paths = listed(filter(is_applied, edited))
-    advice = "review it as BASE...HEAD, or in a checkout of its base"
-    return [f"The diff edits {paths}, and so chose the settings of its own review: {advice}"] if paths else []
+    what, advice = "diff", "review it as BASE...HEAD, or in a checkout of its base"
+    if change._is_staged:
+        what, advice = "staged change", "review it as a commit, for which the base's settings count"
+    return (
+        [f"The {what} edits {paths}, and so chose the settings of its own review: {advice}"] if paths else []
+    )
 
 
 def notes_on_settings(change: Change, project: Project) -> list[str]:
@@ -168,9 +174,12 @@ def _accepted(report: dict[str, object], name: str) -> list[str]:
     if version > VERSION:
         raise ConfigError(f"{name} has version {version}, and this roster reads {VERSION}: upgrade roster")
     return [
-        finding["fingerprint"]
+        place["fingerprint"]
         for finding in findings
-        if FINGERPRINT.fullmatch(finding["fingerprint"])
-        and finding.get("in_diff", True)
-        and finding.get("verification") != "refuted"
+        if finding.get("verification") != "refuted"
+        and (
+            finding.get("in_diff", True) or finding.get("verification") == "confirmed" or finding.get("known")
+        )
+        for place in (finding, *finding.get("also_at", ()))
+        if FINGERPRINT.fullmatch(place["fingerprint"])
     ]

@@ -24,6 +24,11 @@ def listed(names: Iterable[str]) -> str:
     return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))
 
 
+def lenses_named(names: Iterable[str]) -> str:
+    names = list(dict.fromkeys(names))
+    return f"{listed(names)} lens{'es' if len(names) > 1 else ''}"
+
+
 def clip(text: str, length: int) -> str:
     return text if len(text) <= length else text[: length - 1] + "…"
 

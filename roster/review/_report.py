@@ -85,8 +85,8 @@ class Finding:
     none, and ``verification_reason`` is the verifier's reason, or why there was no verifier. ``known`` says
     what stops a finding seen before from blocking, and ``rule`` is an analyzer's name for it.
 
-    ``suggestion`` is the text to put in place of ``quote``. ``also_at`` has the other reports of the same root
-    cause, and ``evidence`` the code that the verifier cited. If the verifier changed ``severity``,
+    ``suggestion`` is the text to put in place of ``quote``. ``also_at`` has the other reports of the same
+    root cause, and ``evidence`` the code that the verifier cited. If the verifier changed ``severity``,
     ``regraded_from`` is the finder's.
     """
 

@@ -6,14 +6,16 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
-import anyio.to_thread
+import anyio
 
 from .._base.tasks import task_group
 from ..leasing import Roster
 from ._analyzers.jobs import run_analyzer
 from ._draft import INTERRUPTED, Draft
 from ._git.change import Change
+from ._git.stopping import stoppable
 from ._lens import Lens
+from ._lenses.jobs import LensPlanner
 from ._options import FailOn, Options, Reach
 from ._panel.panel import Panel
 from ._plan import convened, plan
@@ -72,14 +74,14 @@ async def review(
     draft = Draft(subject := await read_subject(diff, options))
     with _reporting_if_cancelled(draft, on_interrupt), convened(subject, roster) as panel:
         with panel.within(timeout) as limit:
-            await plan(draft, roster)
-            await _find(draft, panel)
-            findings = await anyio.to_thread.run_sync(draft.merge_claims)
-            await draft.verifiers.ask(findings, panel)
-    if limit.cancelled_caught and not panel.answers:
-        draft.gaps.insert(0, f"The timeout of {timeout:g} s ran out before the lenses were asked")
-    if panel.cache and panel.cache.problem:
-        draft.notes.append(f"Answers were not cached: {panel.cache.problem}.")
+            planner = await plan(draft, roster)
+            await _find(draft, planner, panel)
+            claims = await draft.placer.place(draft.lenses, draft.analyzers, panel)
+            findings = await draft.merger.merge(claims, panel)
+            await draft.verifiers.verify(findings, panel)
+    if limit.cancelled_caught:
+        draft.timed_out(timeout)
+    draft.notes += panel.notes()
     return draft.report()
 
 
@@ -94,9 +96,22 @@ def _reporting_if_cancelled(draft: Draft, to: Callable[[Report], object] | None)
         raise
 
 
-async def _find(draft: Draft, panel: Panel) -> None:
+async def _find(draft: Draft, planner: LensPlanner, panel: Panel) -> None:
     panel.expect("review", [answer for job in draft.jobs for answer in job.answers])
     async with task_group() as tasks:
-        tasks.start_soon(panel.ask, [job.question for job in draft.lenses])
+        tasks.start_soon(_ask_lenses, draft, planner, panel)
         for job in draft.analyzers:
             tasks.start_soon(run_analyzer, job, draft.subject.change, panel)
+
+
+async def _ask_lenses(draft: Draft, planner: LensPlanner, panel: Panel) -> None:
+    """When the reviewers for whom a part was sized are out, it is split again for those who are left."""
+    jobs = draft.lenses
+    while jobs:
+        await panel.ask([job.question for job in jobs])
+        smaller, replaced = await stoppable(planner.plan_smaller, jobs)
+        for job in jobs if replaced else ():
+            job.answers[:] = [answer for answer in job.answers if answer not in replaced]
+        draft.lenses = [job for job in (*draft.lenses, *smaller) if job.answers]
+        panel.expect("review", [answer for job in smaller for answer in job.answers])
+        jobs = smaller

@@ -67,11 +67,11 @@ def test_ruff_is_scored_from_the_command_line(project, capsys, monkeypatch):
 async def test_executors_are_scored_alone_and_votes_as_their_union():
     def says(line, quote):
         finding = {"path": "shop.py", "line": line, "quote": quote, "severity": "warning"}
-        answer = {"findings": [finding | {"title": quote, "detail": ""}]}
+        answer = {"findings": [finding | {"title": quote, "detail": ""}], "groups": []}
         return ScriptedModel(answer, usage=Usage(input_tokens=10, cost=0.5))
 
     executors = [
-        Executor("sharp", says(12, "return a > b"), roles={"reviewer"}),
+        Executor("sharp", says(1, "return a > b"), roles={"reviewer"}),
         Executor("noisy", says(9, 'print("one")'), roles={"reviewer"}),
     ]
     scores = await compare(read_cases(SAMPLE), executors, votes=[2], lenses=["correctness"], verify=False)
@@ -79,9 +79,10 @@ async def test_executors_are_scored_alone_and_votes_as_their_union():
         name: (s.true_findings, s.found_defects, s.blocked_controls, s.usage.cost)
         for name, s in scores.items()
     }
-    assert rows["executor sharp"] == (1, 1, 0, 1.0)
+    assert rows["executor sharp"] == (1, 1, 0, 1.5)  # in the control it is asked where its finding is
     assert rows["executor noisy"] == (0, 0, 1, 1.0)
-    assert rows["roster, 2 votes"] == rows["lens correctness"] == (1, 1, 1, 2.0)
+    assert rows["lens correctness"] == (1, 1, 1, 2.5)
+    assert rows["roster, 2 votes"] == (1, 1, 1, 3.5)  # and a merge for each case
 
 
 @pytest.mark.parametrize(

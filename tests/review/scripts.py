@@ -41,12 +41,21 @@ def lens_of(request):
     return found and found[1]
 
 
-def by_lens(verdict="confirmed", **answers):
-    """A step that gives each lens its findings, or any other step, and a verifier this verdict."""
+def is_merge(request):
+    return "You group their findings by root cause" in text_of(request)
+
+
+def by_lens(verdict="confirmed", *, groups=(), **answers):
+    """A step that gives each lens its findings, the merge these groups, and a verifier this verdict.
+
+    Any other step can stand in place of the findings or the verdict.
+    """
 
     def step(request):
+        if is_merge(request):
+            return {"groups": groups}
         if (lens := lens_of(request)) is None:
-            return {"verdict": verdict, "reason": "Scripted."}
+            return {"verdict": verdict, "reason": "Scripted."} if isinstance(verdict, str) else verdict
         answer = answers.get(lens, [])
         return {"findings": answer} if isinstance(answer, list) else answer
 

@@ -56,14 +56,16 @@ async def test_the_seven_lenses_run_at_once_each_under_its_own_purpose():
     assert (report.verdict, report.exit_code, report.files[0].reviewed) == ("pass", 0, True)
 
 
-async def test_the_json_report_is_the_committed_sample():
+async def test_the_json_report_is_the_committed_sample_with_more_keys():
     steps = by_lens(security=[finding()])
     usage = Usage(input_tokens=900, output_tokens=60, cost=0.25)
     executors = reviewer("a", steps, usage=usage), reviewer("b", steps, roles=["verifier"], usage=usage)
-    report = (await reviewed(*executors, lenses=["security"])).to_json()
-    for call in report["calls"]:
-        call["seconds"] = 0.0
-    assert report == json.loads(SAMPLE.read_text())
+    report = (await reviewed(*executors, lenses=["security"], context="diff")).to_json()
+    expected = json.loads(SAMPLE.read_text()) | {"base": None, "head": None, "read": []}
+    for call, sample in zip(report["calls"], expected["calls"], strict=True):
+        sample |= {"seconds": call["seconds"], "model": None, "family": None}
+    expected["findings"][0] |= {"suggestion": None, "also_at": [], "evidence": [], "regraded_from": None}
+    assert report == expected
 
 
 async def test_the_sample_report_still_works_as_a_baseline():
@@ -177,7 +179,7 @@ async def test_lenses_share_a_cacheable_prefix_with_the_message_and_the_reviewed
     repository.commit({"src/app.py": NEW}, "Look users up by name")
     repository.write({"src/app.py": "edited since\n"})
     executor = reviewer("a")
-    await reviewed(executor, diff=Change.from_git("HEAD", cwd=repository.root))
+    await reviewed(executor, diff=Change.from_git("HEAD", cwd=repository.root), context="diff")
     [prefix] = {request.messages[:-1] for request in executor.model.requests}
     assert prefix[-1].cache
     assert "Look users up by name" in prefix[-1].text

@@ -6,6 +6,8 @@ import argparse
 import sys
 from functools import partial
 
+import attrs
+
 from ..._base.text import decode
 from ...review import Fix, fix
 from ...review._internal import MAX_ROUNDS, count, safe_lines, without_commands
@@ -50,6 +52,7 @@ def run(args: argparse.Namespace) -> int:
                         "This is the patch so far. Its check or review may not have ended.", file=sys.stderr
                     )
                 raise
+            result = attrs.evolve(result, notes=(*result.notes, *setup.notes))
             sys.stderr.write(on_terminal(result.report, "text", is_terminal=sys.stderr.isatty()) + "\n")
             _print_patch(result.patch)
             print(without_commands("\n".join(safe_lines(_summary(result)))), file=sys.stderr)

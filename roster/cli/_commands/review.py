@@ -7,6 +7,7 @@ import json
 import os
 import shutil
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,7 +16,7 @@ import attrs
 from ...events import EventBus, printable
 from ...leasing import Roster
 from ...review import Change, Estimate, Report, estimate, render, review
-from ...review._internal import FORMATS, INTERRUPTED, count, steering_itself, without_commands
+from ...review._internal import FORMATS, INTERRUPTED, count, without_commands
 from .._review_setup import Setup, add_review_arguments, as_usage_errors, given, read_change
 from .._usage import UsageError
 
@@ -44,20 +45,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     with as_usage_errors():
         change = read_change(args.revision, args.staged, args.diff)
+        change = attrs.evolve(change, reads_toml=args.config is None)
         setup = Setup.read(args, change, dry=args.dry_run)
         format = given(args.format, setup.config.review.format)
         if args.dry_run:
             planned = setup.run(EventBus(), lambda roster: estimate(change, roster, **setup.keywords))
+            planned = attrs.evolve(planned, notes=(*planned.notes, *setup.notes))
             print(json.dumps(planned.to_json(), indent=2) if format == "json" else _described(planned))
             return 0
         _check_outputs([file for _, file in setup.outputs])
-        gaps = [] if args.diff is None else steering_itself(change, reads_toml=args.config is None)
         with setup.recorded() as bus:
             report = _reviewed(change, setup, bus)
-            report = attrs.evolve(report, gaps=(*gaps, *report.gaps))
+            report = attrs.evolve(report, notes=(*report.notes, *setup.notes))
             try:
                 for kind, file in setup.outputs:
-                    file.write_bytes(render(report, kind).encode(errors="backslashreplace"))
+                    _write(file, render(report, kind).encode(errors="backslashreplace"))
             finally:
                 sys.stdout.write(on_terminal(report, format, is_terminal=sys.stdout.isatty()))
     return report.exit_code
@@ -94,6 +96,20 @@ def _check_outputs(files: list[Path]) -> None:
             )
 
 
+def _write(file: Path, data: bytes) -> None:
+    """In place, since it may be a pipe or a mounted file. After a failure it is as it was before."""
+    before = file.read_bytes() if file.is_file() else None
+    try:
+        file.write_bytes(data)
+    except OSError as error:
+        with suppress(OSError):
+            if before is not None:
+                file.write_bytes(before)
+            elif file.is_file():
+                file.unlink()
+        raise UsageError(f"--output cannot write {file}: {error.strerror}") from None
+
+
 def _described(estimate: Estimate) -> str:
     cost = "unknown (a model has no price)" if estimate.cost is None else f"about ${estimate.cost:,.4f}"
     lines = [
@@ -104,9 +120,13 @@ def _described(estimate: Estimate) -> str:
         f"{count(estimate.analyzer_calls, 'analyzer call')}",
         f"  tokens     about {estimate.input_tokens:,} in and {estimate.output_tokens:,} out",
         f"  cost       {cost}",
-        "A verifier adds one call for each blocking finding.",
-        *(f"Left out {file.path}: {file.reason}" for file in estimate.left_out[:_LISTED_FILES]),
+        "If there are findings, one call merges them, and a verifier takes up to eight for each that blocks.",
+        *_some("Left out", [f"{file.path}: {file.reason}" for file in estimate.left_out]),
+        *_some("Read beyond the diff:", estimate.read),
     ]
-    if len(estimate.left_out) > _LISTED_FILES:
-        lines.append(f"Left out {len(estimate.left_out) - _LISTED_FILES:,} more, which --format json lists.")
     return without_commands("\n".join(map(printable, (*lines, *estimate.notes))))
+
+
+def _some(what: str, files: Sequence[str]) -> list[str]:
+    more = [f"{len(files) - _LISTED_FILES:,} more, which --format json lists."] * (len(files) > _LISTED_FILES)
+    return [f"{what} {each}" for each in (*files[:_LISTED_FILES], *more)]

@@ -50,9 +50,7 @@ def analyzer_jobs(subject: Subject, cast: Cast) -> list[AnalyzerJob]:
     chosen = {lens.name for lens in subject.lenses}
     sheet_of = {id(sheet.file): sheet for sheet in subject.wanted}
     return [
-        AnalyzerJob(
-            lens, tuple(sheet_of[id(file)] for file in files), analyzer, votes_of("analyzer", lens, 1)
-        )
+        AnalyzerJob(lens, tuple(sheet_of[id(file)] for file in files), analyzer, votes_of("analyzer", lens))
         for analyzer in cast.independent
         for lens, files in analyzer_lenses(analyzer.model, [sheet.file for sheet in subject.wanted]).items()
         if lens in chosen or lens not in BUILT_IN

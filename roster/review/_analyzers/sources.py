@@ -23,6 +23,7 @@ from .._git.change import Change
 from .._git.files import is_plain_path
 
 _FILES_PER_STEP = 200
+_LONGEST_QUOTE = 300
 
 
 _PACKAGE_FOLDERS = ("node_modules", "site-packages", "__pypackages__")
@@ -61,7 +62,7 @@ class Source:
 
     def finding(self, line: int, *, severity: str, title: str, detail: str, rule: str) -> dict[str, Any]:
         """A finding in the shape of a lens's answer."""
-        place = {"path": self.path, "line": line, "quote": self.lines[line - 1].strip()}
+        place = {"path": self.path, "line": line, "quote": self.lines[line - 1][:_LONGEST_QUOTE].strip()}
         return place | {"severity": severity, "title": title, "detail": detail, "rule": rule}
 
 

@@ -7,11 +7,11 @@ from functools import cached_property
 
 import attrs
 
+from ..._base.tokens import tokens_in
 from .._diff.sheet import Sheet
 from .._diff.values import DiffError
 from .._git.change import Change
 from .._git.files import FolderFiles, is_plain_path
-from .._panel.tokens import tokens_in
 from .edits import Edit, Harm
 from .excerpts import Excerpts, fill
 from .guidance import guidance_for

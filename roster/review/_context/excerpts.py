@@ -6,10 +6,10 @@ from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
+from ..._base.tokens import QUARTERS, quarters_in
 from ...events import printable
 from .._diff.sheet import AROUND, page, row_text, runs_of, shown
 from .._diff.values import Line
-from .._panel.tokens import QUARTERS, quarters_in
 from .revision import Source
 
 T = TypeVar("T")

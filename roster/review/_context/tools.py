@@ -7,6 +7,7 @@ import posixpath
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
+from ..._base.tokens import QUARTERS, quarters_in, tokens_in
 from ...events import printable
 from ...models import Tool, tool
 from .._diff.sheet import AROUND, row_text, shown
@@ -14,7 +15,6 @@ from .._diff.values import DiffError, Line
 from .._git.stopping import stoppable
 from .._panel.cache import digest
 from .._panel.fences import fenced
-from .._panel.tokens import QUARTERS, quarters_in, tokens_in
 from .._secrets import mask
 from .revision import MAX_SHOWN_BYTES, Revision
 

@@ -7,13 +7,15 @@ import re
 import sys
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
+from difflib import SequenceMatcher
 from itertools import accumulate
 
 import attrs
 
 from ...events import printable
+from .._context.context import Context
 from .._diff.sheet import AROUND, Sheet, is_changed, shown
-from .._diff.values import Line
+from .._diff.values import FileDiff, Hunk, Line
 
 #: An unchanged line this close to a changed one is in the diff, as git shows it.
 _NEAR = 3
@@ -22,6 +24,8 @@ _DISTINCTIVE = 6
 #: On each side of the line that a finding names.
 _MOST_MATCHES = 100
 _LONGEST_QUOTE = 4000
+_NEAR_ENOUGH = 0.7
+_LONGEST_COMPARED = 300
 
 _FENCE = re.compile(r"\A\s*`+(?:[\w+-]*\n)?|`+\s*\Z")
 _ROW_PREFIX = re.compile(r"^[ \t]*+(?:\d++[:|]?(?: ++[+-](?=\s)|\s)|[+-])", re.MULTILINE)
@@ -31,7 +35,10 @@ _SAME_QUOTES = str.maketrans('"“”‘’', "'''''")
 
 @attrs.frozen
 class Anchor:
-    """Rows ``first`` to ``last`` of a sheet. ``row`` is the first changed one, if any is."""
+    """Rows ``first`` to ``last`` of a sheet. ``row`` is the first changed one, if any is.
+
+    ``whole`` is false when only some of the quote was found there.
+    """
 
     sheet: Sheet
     first: int
@@ -39,12 +46,15 @@ class Anchor:
     row: Line
     text: str
     in_diff: bool
+    whole: bool = True
 
 
 class Anchors:
-    """Looks up paths and quotes in the files of a change."""
+    """Looks up paths and quotes in the files of a change, and in the ``context`` around it. That blocks."""
 
-    def __init__(self, sheets: Sequence[Sheet]) -> None:
+    def __init__(self, sheets: Sequence[Sheet], context: Context | None) -> None:
+        self._context = context
+        self._unchanged: dict[str, Sheet | None] = {}
         self._by_path: dict[str, list[Sheet]] = {}
         self._indexes: dict[Sheet, _Index] = {}
         for sheet in sheets:
@@ -53,14 +63,42 @@ class Anchors:
 
     def named(self, path: str, among: Sequence[Sheet]) -> list[Sheet]:
         """The files that a model may mean by ``path``, the likeliest first."""
-        plain = re.sub(r":\d+(?:[-:]\d+)?$", "", path.strip().removeprefix("=== ").strip("`'\""))
-        plain = posixpath.normpath(plain.replace("\\", "/"))
-        for spelling in (path, plain, re.sub(r"^[ab]/", "", plain)):
+        _, plain, _ = spellings = _spellings(path)
+        for spelling in spellings:
             if sheets := self._by_path.get(spelling):
                 return sorted(sheets, key=lambda sheet: sheet.file.path != spelling)
         ending = f"/{plain.lower()}"
         endings = ((sheet, f"/{sheet.file.path.lower()}") for sheet in among)
         return [sheet for sheet, known in endings if known.endswith(ending) or ending.endswith(known)]
+
+    def place(self, path: str, line: int, quote: str, among: Sequence[Sheet]) -> Anchor | None:
+        """Where a finding is: at its quote, or on the changed line that it names and nearly quotes."""
+        if anchor := self.outside(path, line, quote):
+            return anchor
+        anchor = self.find(path, line, quote, among)
+        if anchor and anchor.in_diff:
+            return anchor
+        nearly = (self._index(sheet).nearly(quote, line) for sheet in self.named(path, among))
+        return next(filter(None, nearly), anchor)
+
+    def outside(self, path: str, line: int, quote: str) -> Anchor | None:
+        """Where the quote is in a file that the change left alone."""
+        if self._context is None or self.named(path, ()):
+            return None
+        for spelling in _spellings(path):
+            if spelling not in self._unchanged:
+                lines = self._context.lines(spelling) or ()
+                hunk = Hunk(1, len(lines), 1, len(lines), tuple(f" {each}" for each in lines))
+                self._unchanged[spelling] = Sheet(FileDiff(path=spelling, hunks=(hunk,))) if lines else None
+            if sheet := self._unchanged[spelling]:
+                return self._index(sheet).find(quote, line)
+        return None
+
+    def cited(self, path: str, line: int, quote: str) -> Anchor | None:
+        """Where the quote is in that very file, if all of it is there."""
+        found = (self._index(sheet).find(quote, line) for sheet in self.named(path, ()))
+        anchor = next(filter(None, found), None) or self.outside(path, line, quote)
+        return anchor if anchor and anchor.whole else None
 
     def find(self, path: str, line: int, quote: str, among: Sequence[Sheet]) -> Anchor | None:
         """Where the quote is: in the named file, or else on a changed line of the files ``among``."""
@@ -92,6 +130,22 @@ class Anchors:
         return self._indexes[sheet]
 
 
+def _spellings(path: str) -> tuple[str, str, str]:
+    plain = re.sub(r":\d+(?:[-:]\d+)?$| \([^()]*\)$", "", path.strip().removeprefix("=== ").strip("`'\""))
+    plain = posixpath.normpath(plain.replace("\\", "/"))
+    return path, plain, re.sub(r"^[ab]/", "", plain)
+
+
+def _likeness(quote: str, row: str) -> float:
+    """The share of the shorter text that the other has too. An empty quote contradicts nothing."""
+    if not quote:
+        return 1.0
+    quote, row = quote[:_LONGEST_COMPARED], row[:_LONGEST_COMPARED]
+    blocks = SequenceMatcher(None, quote, row, autojunk=False).get_matching_blocks()
+    shared = sum(block.size for block in blocks if block.size >= min(3, len(row)))
+    return shared / max(min(len(quote), len(row)), min(_DISTINCTIVE, max(len(quote), len(row))))
+
+
 def squeezed(text: str) -> str:
     """The text without what models change when they copy: white space and the kind of quotation mark."""
     return "".join(text.split()).translate(_SAME_QUOTES)
@@ -102,6 +156,7 @@ class _Index:
         self.sheet = sheet
         self.rows = sheet.rows(sys.maxsize)
         self._texts = [squeezed(row.text) for row in self.rows]
+        self._at: dict[int, Anchor] = {}
         self._numbers = {row.new: index for index, row in enumerate(self.rows) if row.kind != "-"}
         # A quote of several lines may be of the new file, of the old one, or of the rows as shown.
         removes = len(self._numbers) < len(self.rows)
@@ -113,8 +168,21 @@ class _Index:
         return "".join(texts), [0, *accumulate(map(len, texts))], indexes
 
     def at(self, line: int) -> Anchor | None:
-        index = self._numbers.get(line)
-        return None if index is None else self._anchor([index])
+        if (index := self._numbers.get(line)) is not None and index not in self._at:
+            self._at[index] = self._anchor([index])  # an analyzer may report one long line many times
+        return None if index is None else self._at[index]
+
+    def nearly(self, quote: str, line: int) -> Anchor | None:
+        """The changed row of this number that is most like the quote, if that is empty or near enough."""
+        start = bisect_left(self.rows, line, key=lambda row: row.new)
+        stop = bisect_right(self.rows, line, key=lambda row: row.new)
+        changed = [index for index in range(start, stop)[-_MOST_MATCHES:] if is_changed(self.rows[index])]
+        said = squeezed(_ROW_PREFIX.sub("", _FENCE.sub("", quote[:_LONGEST_QUOTE]))).casefold()
+        likeness = {index: _likeness(said, self._texts[index].casefold()) for index in reversed(changed)}
+        best = max(likeness, key=likeness.__getitem__, default=None)
+        if best is None or likeness[best] < _NEAR_ENOUGH:
+            return None
+        return attrs.evolve(self._anchor([best]), whole=False)
 
     def find(self, quote: str, line: int) -> Anchor | None:
         quote = shown(quote[:_LONGEST_QUOTE].replace("\r\n", "\n"))
@@ -127,7 +195,7 @@ class _Index:
         real = [(piece, match) for piece in pieces if (match := self._best(piece, line))]
         if 2 * sum(len(piece) for piece, _ in real) <= sum(map(len, pieces)):
             return None
-        anchors = [self._anchor(match) for _, match in real]
+        anchors = [attrs.evolve(self._anchor(match), whole=len(real) == len(pieces)) for _, match in real]
         return min(anchors, key=lambda anchor: (not is_changed(anchor.row), not anchor.in_diff))
 
     def _best(self, needle: str, line: int) -> list[int] | None:

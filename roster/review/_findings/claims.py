@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import attrs
 
 from .._analyzers.jobs import AnalyzerJob
-from .._diff.sheet import Sheet
+from .._diff.sheet import Sheet, shown
+from .._git.stopping import checkpoint
 from .._lenses.jobs import LensJob
+from .._panel.questions import Answer
 from .._report import Severity
-from .._secrets import find_secrets, mask
-from .anchors import Anchor, Anchors
+from .._secrets import MASK_START, find_secrets, mask
+from .anchors import Anchor, Anchors, squeezed
 
 SECRETS = "secrets"
+LONGEST_QUOTE = 2000
 
 _ADVICE = (
     "No model was shown it. If it is real, revoke it and read it from the environment: "
@@ -35,6 +38,7 @@ _EMPTY_WORDS = frozenset(
 )
 
 
+@lru_cache(maxsize=64)  # many claims may quote one long line
 def words_of(text: str) -> frozenset[str]:
     """The stems of the words that tell one defect from another."""
     words = (word.lower() for word in _WORD.findall(text))
@@ -43,7 +47,7 @@ def words_of(text: str) -> frozenset[str]:
 
 @attrs.frozen(kw_only=True, eq=False)
 class Claim:
-    """One finding as one call gave it. ``source`` tells the calls apart."""
+    """One finding as one call gave it. ``seen`` is what that call was shown of the change."""
 
     path: str
     line: int
@@ -52,10 +56,15 @@ class Claim:
     title: str
     detail: str
     lens: str
-    executor: str | None
-    source: object
+    answer: Answer | None
     anchor: Anchor | None
     rule: str | None = None
+    suggestion: str | None = None
+    seen: tuple[Sheet, ...] = ()
+
+    @property
+    def executor(self) -> str | None:
+        return self.answer.call.executor if self.answer else None
 
     @property
     def in_diff(self) -> bool:
@@ -72,23 +81,39 @@ class Claim:
         return self.topic | (words_of(self.detail) - words_of(self.quote))
 
 
-def lens_claims(job: LensJob, anchors: Anchors) -> Iterator[Claim]:
-    for answer in job.answers:
-        for said in answer.value.findings if answer.ok else ():
-            anchor = anchors.find(said.path, said.line, said.quote, job.sheets)
-            sheets = [anchor.sheet] if anchor else anchors.named(said.path, job.sheets)
-            yield Claim(
-                path=sheets[0].file.path if sheets else mask(said.path),
-                line=anchor.row.new if anchor else max(said.line, 0),
-                quote=anchor.text if anchor else mask(said.quote),
-                severity=said.severity,
-                title=mask(said.title.strip()),
-                detail=mask(said.detail.strip()),
-                lens=job.lens,
-                executor=answer.call.executor,
-                source=answer,
-                anchor=anchor,
-            )
+def lens_claims(job: LensJob, answer: Answer, anchors: Anchors) -> Iterator[Claim]:
+    for said in answer.value.findings if answer.ok else ():
+        checkpoint()
+        anchor = anchors.place(said.path, said.line, said.quote, job.sheets)
+        sheets = [anchor.sheet] if anchor else anchors.named(said.path, job.sheets)
+        yield Claim(
+            path=sheets[0].file.path if sheets else mask(said.path),
+            line=anchor.row.new if anchor else max(said.line, 0),
+            quote=anchor.text if anchor else mask(said.quote),
+            severity=said.severity,
+            title=mask(said.title.strip()),
+            detail=mask(said.detail.strip()),
+            lens=job.lens.name,
+            answer=answer,
+            anchor=anchor,
+            suggestion=_suggestion(said.quote, said.suggestion, anchor, anchors) if anchor else None,
+            seen=job.sheets,
+        )
+
+
+def _suggestion(quote: str, new: str | None, anchor: Anchor, anchors: Anchors) -> str | None:
+    """What goes in place of the anchor's text. It may be applied unread, so in any doubt there is none."""
+    rows = anchors.rows(anchor.sheet)[anchor.first : anchor.last + 1]
+    kept = "\n".join(row.text for row in rows if row.kind != "-")
+    if not new or not new.strip() or anchor.row.kind == "-" or anchor.text not in kept:
+        return None
+    quote, new = (text.replace("\r\n", "\n").strip() for text in (quote, new))
+    if squeezed(quote) != squeezed(anchor.text):
+        if not quote or anchor.text.count(quote) != 1:
+            return None
+        new = anchor.text.replace(quote, new)
+    is_plain = MASK_START not in anchor.text + new and shown(new) == new and not new.startswith("```")
+    return new if is_plain and new != anchor.text and len(anchor.text) <= LONGEST_QUOTE else None
 
 
 def analyzer_claims(job: AnalyzerJob, anchors: Anchors) -> Iterator[Claim]:
@@ -97,9 +122,7 @@ def analyzer_claims(job: AnalyzerJob, anchors: Anchors) -> Iterator[Claim]:
             anchor = anchors.at(said["path"], said["line"], said["quote"])
             texts = {"title": mask(said["title"]), "detail": mask(said["detail"])}
             texts["quote"] = anchor.text if anchor else mask(said["quote"])
-            yield Claim(
-                **said | texts, lens=job.lens, executor=answer.call.executor, source=answer, anchor=anchor
-            )
+            yield Claim(**said | texts, lens=job.lens, answer=answer, anchor=anchor)
 
 
 def secret_claims(sheets: Sequence[Sheet], anchors: Anchors) -> Iterator[Claim]:
@@ -122,8 +145,7 @@ def secret_claims(sheets: Sequence[Sheet], anchors: Anchors) -> Iterator[Claim]:
                         title=f"Hard-coded secret: {secret.kind}",
                         detail=_ADVICE,
                         lens=SECRETS,
-                        executor=None,
-                        source=sheet,
+                        answer=None,
                         anchor=anchor,
                     )
 

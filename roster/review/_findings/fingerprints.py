@@ -3,55 +3,26 @@
 A fingerprint has three fields of hex digits: the place (the path and the line's text, so not its number),
 the severity, and up to four words of the title. A model words a title anew each time, so a finding is known
 when the place is the same, it is no more severe, and one of those words is in one of its titles.
+
+The fingerprint of a finding that blocks at several places ends in ``fff`` in place of the fourth word. Only
+such a one dismisses the other places too, so that a model's grouping hides no new defect behind an old one.
 """
 
 from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
-from .._options import FailOn
-from .._report import SEVERITY_RANK, Finding
+from .._report import SEVERITY_RANK
 from .anchors import squeezed
 from .claims import Claim
 from .merge import Defect
 
-_LONGEST_QUOTE = 2000
 _PLACE = 11
 _WORD = 3
 _WORDS = 4
-
-
-def findings_of(
-    defects: Iterable[Defect], *, fail_on: FailOn, baseline: Sequence[str], dismissed: Sequence[str]
-) -> dict[Defect, Finding]:
-    """Each defect as it stands before verification, in the order of the files."""
-    defects = sorted(defects, key=lambda each: (each.lead.path, each.lead.line))
-    prints = fingerprints(defects)
-    earlier = recognise(prints, (*baseline, *dismissed))
-    waived = frozenset(dismissed)
-    findings = {}
-    for defect in defects:
-        lead, old = defect.lead, earlier.get(defect)
-        deleted = lead.anchor is not None and lead.anchor.row.kind == "-"
-        serious = SEVERITY_RANK[lead.severity] <= SEVERITY_RANK.get(fail_on, -1)
-        findings[defect] = Finding(
-            path=lead.path,
-            line=lead.line,
-            quote=lead.quote[:_LONGEST_QUOTE],
-            severity=lead.severity,
-            title=lead.title,
-            detail=lead.detail,
-            lenses=defect.lenses,
-            executors=defect.executors,
-            in_diff=lead.in_diff,
-            blocking=serious and lead.in_diff and old is None,
-            fingerprint=old or prints[defect],
-            deleted=deleted,
-            known=None if old is None else "dismissed" if old in waived else "baseline",
-            rule=next((claim.rule for claim in defect.claims if claim.rule), None),
-        )
-    return findings
+_OF_A_GROUP = "fff"
 
 
 def fingerprints(defects: Sequence[Defect]) -> dict[Defect, str]:
@@ -66,6 +37,10 @@ def fingerprints(defects: Sequence[Defect]) -> dict[Defect, str]:
         repeat = repeats[first] = repeats.get(first, -1) + 1
         found[defect] = _place(lead, lead.path, repeat) + rest
     return found
+
+
+def of_a_group(fingerprint: str) -> str:
+    return fingerprint[:-_WORD] + _OF_A_GROUP
 
 
 def recognise(present: dict[Defect, str], earlier: Iterable[str]) -> dict[Defect, str]:
@@ -96,7 +71,14 @@ def _digest(text: str, length: int) -> str:
 def _place(claim: Claim, path: str, repeat: int = 0) -> str:
     row = claim.anchor.row if claim.anchor else None
     side = "-" if row and row.kind == "-" else "+"
-    return _digest(f"{path}\0{side}{squeezed(row.text if row else claim.quote)}\0{repeat}", _PLACE)
+    digest = _line_digest(path, side, row.text if row else claim.quote).copy()
+    digest.update(b"%d" % repeat)
+    return digest.hexdigest()[:_PLACE]
+
+
+@lru_cache(maxsize=64)  # many defects may be on one long line
+def _line_digest(path: str, side: str, text: str) -> hashlib._Hash:
+    return hashlib.sha256(f"{path}\0{side}{squeezed(text)}\0".encode(errors="replace"))
 
 
 def _former_place(claim: Claim) -> list[str]:

@@ -1,4 +1,4 @@
-"""Reports of one defect, from several lenses and voters, made into one."""
+"""The merge by words: claims about the same lines that say the same thing become one defect."""
 
 from __future__ import annotations
 
@@ -6,16 +6,21 @@ from collections.abc import Iterable
 
 import attrs
 
-from .._report import SEVERITY_RANK
+from .._git.stopping import checkpoint
+from .._report import SEVERITY_RANK, Call
 from .anchors import squeezed
 from .claims import SECRETS, Claim
+
+#: Of the defects on one line, and of the claims about one defect. It keeps a flood of findings linear.
+_MOST_COMPARED = 40
 
 
 @attrs.frozen(eq=False)
 class Defect:
-    """The claims about one defect, the most severe first."""
+    """The claims about one defect, the leading one first. ``others`` lead its reports at other places."""
 
     claims: list[Claim]
+    others: tuple[Claim, ...] = ()
 
     @property
     def lead(self) -> Claim:
@@ -30,6 +35,10 @@ class Defect:
         return tuple(dict.fromkeys(claim.executor for claim in self.claims if claim.executor))
 
     @property
+    def calls(self) -> list[Call]:
+        return [claim.answer.call for claim in self.claims if claim.answer]
+
+    @property
     def is_secret(self) -> bool:
         return any(claim.lens == SECRETS and claim.executor is None for claim in self.claims)
 
@@ -41,9 +50,11 @@ def merge(claims: Iterable[Claim]) -> list[Defect]:
     """
     defects: list[Defect] = []
     places: dict[tuple[object, ...], list[Defect]] = {}
-    for claim in sorted(claims, key=lambda claim: SEVERITY_RANK[claim.severity]):
+    distinct = {_all_of(claim): claim for claim in claims}
+    for claim in sorted(distinct.values(), key=lambda claim: SEVERITY_RANK[claim.severity]):
+        checkpoint()
         keys = _places(claim)
-        nearby = dict.fromkeys(defect for key in keys for defect in places.get(key, ()))
+        nearby = dict.fromkeys(defect for key in keys for defect in places.get(key, [])[-_MOST_COMPARED:])
         scores = {defect: score for defect in nearby if (score := _likeness(claim, defect))}
         if scores:
             max(scores, key=scores.__getitem__).claims.append(claim)
@@ -54,6 +65,19 @@ def merge(claims: Iterable[Claim]) -> list[Defect]:
     return defects
 
 
+def _all_of(claim: Claim) -> tuple[object, ...]:
+    return (
+        claim.answer,
+        claim.path,
+        claim.line,
+        claim.quote,
+        claim.severity,
+        claim.title,
+        claim.detail,
+        claim.rule,
+    )
+
+
 def _places(claim: Claim) -> list[tuple[object, ...]]:
     if (anchor := claim.anchor) is None:
         return [(claim.path, squeezed(claim.quote))]
@@ -61,12 +85,12 @@ def _places(claim: Claim) -> list[tuple[object, ...]]:
 
 
 def _likeness(claim: Claim, defect: Defect) -> float:
-    for other in defect.claims:
+    for other in (others := defect.claims[:_MOST_COMPARED]):
         # One call that lists two findings means two, and so do two rules of analyzers.
-        listed_apart = claim.source is other.source and (claim.title, claim.line) != (other.title, other.line)
+        listed_apart = claim.answer is other.answer and (claim.title, claim.line) != (other.title, other.line)
         if listed_apart or (claim.executor == other.executor and claim.rule != other.rule):
             return 0.0
-    return max(_similarity(claim, other) for other in defect.claims)
+    return max(_similarity(claim, other) for other in others)
 
 
 def _similarity(one: Claim, other: Claim) -> float:

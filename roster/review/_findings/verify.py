@@ -1,32 +1,43 @@
-"""Asking a verifier to refute a finding."""
+"""Asking a verifier whether a finding is true, is this change's doing, and is worth holding a merge for."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from itertools import takewhile
 
 import attrs
 
+from ..._base.tokens import start_of, tokens_in
 from ...events import printable
 from .._diff.sheet import page, runs_of
-from .._lens import Lens
-from .._lenses.jobs import rules_for
+from .._diff.values import Line
+from .._git.stopping import checkpoint, stoppable
+from .._lenses.material import GATHERED_FRAME, authors_words, gathered_for, readable_of, rules_for
 from .._lenses.prompts import verifier_messages
 from .._panel.cache import digest
-from .._panel.cast import Candidate, Cast, cast_for
+from .._panel.cast import Cast, cast_for
 from .._panel.panel import Panel
 from .._panel.questions import Answer, Question, prompt_tokens
-from .._panel.tokens import tokens_in
-from .._prose import count, listed
-from .._report import Finding
+from .._panel.votes import family_of, strangers_first
+from .._prose import clip, count, listed
+from .._report import Finding, Place
 from .._secrets import mask
 from .._subject import Subject
-from .anchors import Anchors
+from .anchors import Anchor, Anchors
+from .causes import may_block
+from .claims import LONGEST_QUOTE, Claim, words_of
 from .merge import Defect
 
 #: Rows shown on each side of the finding: the first of these that fits.
 _RADII = (200, 80, 30, 10, 3, 0)
+_RADIUS_OF_OTHERS = 10
 _MOST_WORDINGS = 5
+_MOST_PLACES = 5
+_MOST_EVIDENCE = 20
 _LONGEST_DETAIL = 1500
+_MESSAGE_TOKENS = 500
+#: Of the change, for a finding that is outside it.
+_CHANGE_TOKENS = 8000
 
 
 class Verifiers:
@@ -34,92 +45,154 @@ class Verifiers:
 
     def __init__(self, subject: Subject, anchors: Anchors) -> None:
         self._subject, self._anchors = subject, anchors
-        self._families: dict[str, str] = {}
         self._why_unasked = "the review stopped first" if subject.options.verify else "verification is off"
-        self.answers: dict[Defect, Answer] = {}
+        self._rulings: dict[Defect, Answer] = {}
+        self._evidence: dict[Defect, list[Place | str]] = {}
 
-    async def ask(self, findings: dict[Defect, Finding], panel: Panel) -> None:
-        if not self._subject.options.verify:
+    @property
+    def answers(self) -> list[Answer]:
+        return list(self._rulings.values())
+
+    @property
+    def read(self) -> set[str]:
+        """The files that the change left alone, and in which a verifier was shown a finding."""
+        claims = (claim for defect in self._rulings for claim in (defect.lead, *defect.others))
+        return {claim.path for claim in claims if claim.anchor and not self._anchors.named(claim.path, ())}
+
+    def answer_on(self, defect: Defect) -> Answer | None:
+        return self._rulings.get(defect)
+
+    async def verify(self, findings: dict[Defect, Finding], panel: Panel) -> None:
+        options = self._subject.options
+        if not options.verify:
             return
         cast = cast_for(panel.roster, "verifier")
         if not cast.independent:
             self._why_unasked = "the only verifier is the author" if cast.avoided else "no verifier"
             return
-        executors = panel.roster.snapshot().executors.values()
-        self._families = {state.id: (state.family or state.id).casefold() for state in executors}
-        questions = {
-            defect: _question(defect, cast, self._families, self._anchors, self._subject.project.rules)
-            for defect, finding in findings.items()
-            if finding.blocking and not defect.is_secret
-        }
-        self.answers = {defect: question.answers[0] for defect, question in questions.items()}
-        panel.expect("verification", list(self.answers.values()))
+        doubted = [
+            each for each in findings if may_block(each, findings[each], options) and not each.is_secret
+        ]
+        questions = await stoppable(lambda: {defect: self._question(defect, cast) for defect in doubted})
+        self._rulings = {defect: question.answers[0] for defect, question in questions.items()}
+        panel.expect("verification", self.answers)
         await panel.ask(list(questions.values()))
+        await stoppable(lambda: [self._cited(defect) for defect in doubted if self._rulings[defect].ok])
 
     def ruling_on(self, defect: Defect, finding: Finding) -> Finding:
-        """The finding as it stands in the end. Only a clear refutation lifts a block."""
-        if not finding.blocking:
+        """The finding as it stands in the end. In doubt, one in the diff blocks, and one outside does not."""
+        if (answer := self._rulings.get(defect)) is None and not finding.blocking:
             return finding
-        if (answer := self.answers.get(defect)) is None or not answer.ok:
+        if answer is None or not answer.ok:
             unasked = "a secret is shown to no model" if defect.is_secret else self._why_unasked
             reason = answer.call.error if answer else unasked
             return attrs.evolve(finding, verification="unverified", verification_reason=reason)
+        verdict, reason, cited = answer.value.verdict, mask(answer.value.reason), self._cited(defect)
+        if invented := [each for each in cited if isinstance(each, str)]:
+            verdict, reason = (
+                "unsure",
+                f"It cited code that is not in {listed(dict.fromkeys(invented))}. {reason}",
+            )
+        severity = (verdict == "confirmed" and answer.value.severity) or finding.severity
+        confirmed = verdict == "confirmed" and self._subject.options.is_serious(severity)
         return attrs.evolve(
             finding,
-            blocking=answer.value.verdict != "refuted",
-            verification=answer.value.verdict,
+            severity=severity,
+            regraded_from=None if severity == finding.severity else finding.severity,
+            blocking=finding.blocking if verdict == "unsure" else confirmed,
+            verification=verdict,
             verifier=answer.call.executor,
-            verification_reason=mask(answer.value.reason),
+            verification_reason=reason,
+            evidence=tuple(each for each in cited if isinstance(each, Place)),
         )
 
     def notes(self) -> Iterator[str]:
-        ruled = ((defect, answer.call.executor) for defect, answer in self.answers.items() if answer.ok)
-        if finders := [id for defect, id in ruled if id and _is_finder(id, defect, self._families)]:
-            yield (
-                f"{count(len(finders), 'finding')} had a finder as verifier "
-                f"({listed(dict.fromkeys(finders))}), because there was no one else."
-            )
+        ruled = ((defect, answer.call) for defect, answer in self._rulings.items() if answer.ok)
+        finders = [call for defect, call in ruled if family_of(call) in map(family_of, defect.calls)]
+        if finders:
+            names = listed(dict.fromkeys(call.executor or "" for call in finders))
+            some = count(len(finders), "finding")
+            yield f"{some} had a finder as verifier ({names}), because there was no one else."
 
+    def _cited(self, defect: Defect) -> list[Place | str]:
+        """Each piece of the verifier's evidence: its place, or the path in which it is not. This blocks."""
+        if defect not in self._evidence:
+            cited: list[Place | str] = []
+            for said in (self._rulings[defect].value.evidence or [])[:_MOST_EVIDENCE]:
+                if anchor := self._anchors.cited(said.path, defect.lead.line, said.quote):
+                    quote = anchor.text[:LONGEST_QUOTE]
+                    cited.append(Place(path=anchor.sheet.file.path, line=anchor.row.new, quote=quote))
+                else:
+                    cited.append(clip(mask(said.path), 200))
+            self._evidence[defect] = cited
+        return self._evidence[defect]
 
-def _question(
-    defect: Defect, cast: Cast, families: dict[str, str], anchors: Anchors, rules: Sequence[Lens]
-) -> Question:
-    """The question for those who did not find the defect, then for their kin, then for the finders."""
-    from .._lenses.schemas import VerifierAnswer
+    def _question(self, defect: Defect, cast: Cast) -> Question:
+        """The question for those who did not find the defect, then for their kin, then for the finders."""
+        from .._lenses.schemas import VerifierAnswer
 
-    lead, anchor = defect.lead, defect.lead.anchor
-    assert anchor is not None
-    ranks: list[list[Candidate]] = [[], [], []]
-    for each in cast.independent:
-        ranks[2 if each.id in defect.executors else _is_finder(each.id, defect, families)].append(each)
-    room = min((each.room for each in next(filter(None, ranks), [])), default=0)
-    rules, claim, rows = rules_for(rules, [anchor.sheet]), _wording(defect), anchors.rows(anchor.sheet)
-    overhead = prompt_tokens(verifier_messages("", claim, rules))
-    for radius in _RADII:
-        code = page(
-            anchor.sheet.heading, runs_of(rows[max(0, anchor.first - radius) : anchor.last + radius + 1])
+        checkpoint()
+        subject, lead, anchor = self._subject, defect.lead, defect.lead.anchor
+        assert anchor is not None
+        ranks = strangers_first(cast.independent, defect.calls)
+        room = min(each.room for each in next(filter(None, ranks)))
+        rules, claim = rules_for(subject.project.rules, [anchor.sheet]), _wording(defect)
+        message = authors_words(subject, min(_MESSAGE_TOKENS, room // 16))
+        used = prompt_tokens(verifier_messages("", claim, message, rules, None))
+        elsewhere = start_of(self._elsewhere(defect), max(0, min(_CHANGE_TOKENS, (room - used) // 2)))
+        for radius in _RADII:
+            rows = self._around(anchor, radius)
+            code = "\n\n".join(filter(None, (page(anchor.sheet.heading, runs_of(rows)), elsewhere)))
+            if (tokens := used + tokens_in(code)) <= room:
+                break
+        if anchor.in_diff:
+            lines = {lead.path: {row.new for row in rows}}
+            gathered = gathered_for(subject, [anchor.sheet], lines, used=tokens, room=room)
+        else:
+            gathered = gathered_for(subject, lead.seen, None, used=tokens, room=room)
+        messages, readable = verifier_messages(code, claim, message, rules, gathered), readable_of(subject)
+        return Question(
+            messages=messages,
+            schema=VerifierAnswer,
+            tokens=tokens + (GATHERED_FRAME + gathered.tokens if gathered else 0),
+            ranks=ranks,
+            answers=[Answer.awaited("verifier", lead.lens, f"verify {printable(lead.path)}:{lead.line}")],
+            key=digest(*(message.text for message in messages), bool(readable)),
+            readable=readable,
         )
-        if (tokens := overhead + tokens_in(code)) <= room:
-            break
-    messages = verifier_messages(code, claim, rules)
-    return Question(
-        messages=messages,
-        schema=VerifierAnswer,
-        tokens=tokens,
-        ranks=ranks,
-        answers=[Answer.awaited("verifier", lead.lens, f"verify {printable(lead.path)}:{lead.line}")],
-        key=digest(*(message.text for message in messages)),
-    )
 
+    def _around(self, anchor: Anchor, radius: int) -> list[Line]:
+        return self._anchors.rows(anchor.sheet)[max(0, anchor.first - radius) : anchor.last + radius + 1]
 
-def _is_finder(executor: str, defect: Defect, families: dict[str, str]) -> bool:
-    """Whether the executor, or its model under another id, reported the defect."""
-    return families.get(executor, executor) in {families.get(each, each) for each in defect.executors}
+    def _elsewhere(self, defect: Defect) -> str:
+        """The defect's other places, and for one outside the diff, the change that is said to cause it."""
+        lead = defect.lead
+        places = [
+            each.anchor
+            for each in defect.others
+            if each.anchor and (each.path, each.line) != (lead.path, lead.line)
+        ]
+        pages = [
+            page(each.sheet.heading, runs_of(self._around(each, _RADIUS_OF_OTHERS)))
+            for each in places[:_MOST_PLACES]
+        ]
+        if not lead.in_diff:
+            names = words_of(f"{lead.quote} {lead.title} {lead.detail}")
+            hunks = [page(sheet.heading, runs_of(sheet.rows(0))) for sheet in lead.seen]
+            pages += sorted(hunks, key=lambda text: -len(names & words_of(text)))
+        return "\n\n".join(pages)
 
 
 def _wording(defect: Defect) -> str:
-    lead = defect.lead
-    side = "the line removed before line" if lead.anchor and lead.anchor.row.kind == "-" else "line"
-    wordings = dict.fromkeys(f"- {claim.title}: {claim.detail[:_LONGEST_DETAIL]}" for claim in defect.claims)
-    place = f"In {printable(lead.path)}, {side} {lead.line}:\n{lead.quote[:_LONGEST_DETAIL]}"
-    return "\n".join((place, "", *list(wordings)[:_MOST_WORDINGS]))
+    def place(claim: Claim, longest: int) -> str:
+        side = "the line removed before line" if claim.anchor and claim.anchor.row.kind == "-" else "line"
+        return f"{printable(claim.path)}, {side} {claim.line}:\n{claim.quote[:longest]}"
+
+    def said(claim: Claim) -> str:
+        return f"- {claim.title}: {claim.detail[:_LONGEST_DETAIL]}"
+
+    own = takewhile(lambda claim: claim not in defect.others[:1], defect.claims)
+    wordings = list(dict.fromkeys(map(said, own)))[:_MOST_WORDINGS]
+    # Every report of the group is shown, because one ruling settles them all.
+    others = [f"\nAlso in {place(claim, 200)}\n{said(claim)}" for claim in defect.others]
+    return "\n".join((f"In {place(defect.lead, _LONGEST_DETAIL)}", "", *wordings, *others))

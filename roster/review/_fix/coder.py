@@ -9,13 +9,13 @@ from typing import Any
 
 import anyio.to_thread
 
+from ..._base.tokens import tokens_in
 from ...events import printable
-from ...models import CommandModel, Message, Model, Reply, ask
-from ...models._internal import CommandTask, made_of
+from ...models import Message, Model, Reply, ask
+from ...models._internal import CommandTask
 from .._lenses.parts import LARGEST_PART
 from .._panel.cast import Candidate
 from .._panel.fences import FENCES, fenced
-from .._panel.tokens import tokens_in
 from .._report import Finding
 from .edits import EditRefused, as_seen, edited_files, file_in, write_files
 
@@ -69,8 +69,7 @@ async def ask_for_fix(
     messages = await anyio.to_thread.run_sync(_fitting_prompt, room, root, findings, edited, failure)
     # The task goes to a provider too, which ignores it, because the hold may move to a program.
     task = CommandTask(cwd=root, allow_empty=True)
-    is_program = holder and any(isinstance(part, CommandModel) for part in made_of(holder.model))
-    schema = None if is_program else CoderAnswer
+    schema = None if holder and holder.is_program else CoderAnswer
     reply = await ask(coder, messages, schema=schema, check=check, task=task)
     await anyio.to_thread.run_sync(write_files, files)
     return reply
@@ -85,6 +84,8 @@ def _fitting_prompt(
         places: dict[str, list[int]] = {path: [] for path in edited if failure}
         for finding in findings:
             places.setdefault(finding.path, []).append(finding.line)
+            for other in finding.also_at:
+                places.setdefault(other.path, []).append(other.line)
         texts = {path: _lines(root, path) for path in places}
         for radius in _RADII:
             code = "\n\n".join(
@@ -125,4 +126,7 @@ def _excerpt(path: str, lines: list[str], numbers: list[int], radius: int) -> st
 def _said(finding: Finding) -> str:
     what = "removed by the change" if finding.deleted else "code"
     place = f"{printable(finding.path)}:{finding.line}"
-    return f"{place}: {finding.title}\n{what}: {finding.quote}\n{finding.detail}"
+    lines = [f"{place}: {finding.title}", f"{what}: {finding.quote}", finding.detail]
+    lines += [f"suggested: {finding.suggestion}"] if finding.suggestion else []
+    lines += [f"also at {printable(each.path)}:{each.line}: {each.title}" for each in finding.also_at]
+    return "\n".join(lines)

@@ -18,10 +18,11 @@ from ..._base.text import decode
 from ...leasing import Roster, RosterExhausted
 from ...models import Model, ModelError, Usage
 from ...models._internal import find_program, run_process
+from .._authors import authors_of
 from .._diff.values import DiffError
 from .._git.change import Change
 from .._options import MAX_ROUNDS, Keywords, Options
-from .._panel.cast import authors_named, cast_for, holder_of
+from .._panel.cast import cast_for, holder_of
 from .._prose import listed
 from .._report import Report, Verdict
 from .._review import review
@@ -157,7 +158,7 @@ class _Rounds:
     async def _coder(self) -> AsyncIterator[Model]:
         """The enclosing hold's coder, or else a new hold, on one that leaves a reviewer if there is any."""
         roster = self._roster
-        with scope(author=authors_named(roster, self._options.author)):
+        with scope(author=authors_of(self._change, self._options.author, roster)):
             others = {each.family for each in cast_for(roster, "reviewer").independent}
         # An author may well fix its own change. It is the reviewers who avoid it.
         token = CURRENT.set(attrs.evolve(current_scope(), authors=()))

@@ -25,7 +25,7 @@ def render_github(report: Report) -> str:
 
 def _annotation(finding: Finding) -> str:
     level = "error" if finding.blocking else "notice" if finding.severity == "info" else "warning"
-    lines = [finding.title, *safe_lines(finding.detail), words.credit(finding)]
+    lines = [finding.title, *safe_lines(finding.detail), words.also_at(finding), words.credit(finding)]
     place = {}
     if is_plain_path(finding.path):
         place = {"file": finding.path} | ({"line": str(finding.line)} if finding.line > 0 else {})

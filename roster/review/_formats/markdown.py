@@ -5,11 +5,15 @@ from __future__ import annotations
 import re
 import textwrap
 from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 from ...events import printable
 from .._prose import clip, safe_lines, without_commands
 from .._report import Finding, Report
 from . import words
+
+if TYPE_CHECKING:
+    from .._opinions.result import Opinions
 
 #: GitHub refuses a comment of over 65,536 characters.
 _LONGEST_COMMENT = 64_000
@@ -29,11 +33,31 @@ def render_markdown(report: Report) -> str:
     head += _section("Not reviewed", words.not_reviewed(report))
     tail = _section("Skipped", words.skipped(report))
     tail += _section("Reviewed by", words.reviewers(report) if report.files else [])
-    tail += _section("Notes", [*report.notes, *filter(None, [words.spending(report)])])
+    tail += _section("Read", words.what_was_read(report))
+    findings, more = words.for_people(report)
+    return _page(report, head, [_finding(finding) for finding in findings], [*filter(None, [more]), *tail])
+
+
+def opinions_as_markdown(result: Opinions[Any, Any]) -> str:
+    head = [
+        f"## roster lenses: {'complete' if result.complete else 'incomplete'}",
+        words.summary_of_opinions(result),
+    ]
+    head += _section("Not reviewed", result.gaps)
+    body = [
+        f"### {_prose(clip(heading, 300))}\n\n"
+        + "\n".join(f"{'  ' * depth}- {_prose(clip(text, 3000))}" for depth, text in outline)
+        for heading, outline in words.said(result)
+    ]
+    # The judgement is last, and must not be what is cut.
+    judgement = [] if result.judgement is None else [body.pop()]
+    return _page(result, head, judgement + body, _section("Reviewed by", words.reviewers(result)))
+
+
+def _page(result: Report | Opinions[Any, Any], head: list[str], body: list[str], tail: list[str]) -> str:
+    tail = tail + _section("Notes", [*result.notes, *filter(None, [words.spending(result)])])
     room = _LONGEST_COMMENT - sum(map(len, head + tail))
-    findings = words.shown_findings(report)
-    body = _as_many_as_fit([_finding(finding) for finding in findings], room)
-    return "\n\n".join(head + body + tail) + "\n"
+    return "\n\n".join(head + _as_many_as_fit(body, room) + tail) + "\n"
 
 
 def _as_many_as_fit(blocks: list[str], room: int) -> list[str]:
@@ -57,15 +81,25 @@ def _finding(finding: Finding) -> str:
     if finding.quote.strip():
         blocks.append(_quote(finding))
     blocks += filter(None, map(_prose, safe_lines(clip(finding.detail, 3000))))
+    blocks += [_prose(clip(text, 1500)) for text in (words.also_at(finding), words.ruling(finding)) if text]
     return "\n\n".join(blocks)
 
 
 def _quote(finding: Finding) -> str:
-    lines = textwrap.dedent("\n".join(safe_lines(finding.quote)[:_QUOTED_LINES])).split("\n")
-    marker = "- " if finding.deleted else "  "
-    code = without_commands("\n".join(marker + clip(line, 300) for line in lines))
+    """The code, as a patch if there is a fix."""
+    lines = _marked("- " if finding.deleted or finding.suggestion else "  ", finding.quote)
+    code = without_commands(
+        "\n".join(lines + (_marked("+ ", finding.suggestion) if finding.suggestion else []))
+    )
     fence = "`" * max(3, _longest_backticks(code) + 1)
     return f"{fence}diff\n{code}\n{fence}"
+
+
+def _marked(marker: str, code: str) -> list[str]:
+    lines = textwrap.dedent("\n".join(safe_lines(code))).split("\n")
+    if len(lines) > _QUOTED_LINES:
+        lines[_QUOTED_LINES - 1 :] = ["…"]
+    return [marker + clip(line, 300) for line in lines]
 
 
 def _longest_backticks(text: str) -> int:

@@ -60,9 +60,13 @@ def _rule(finding: Finding) -> str:
 def _result(finding: Finding) -> dict[str, Any]:
     result: dict[str, Any] = {
         "ruleId": _rule(finding),
-        # Code scanning has a gate of its own, which must not fail on code that the change left alone.
-        "level": _LEVELS[finding.severity] if finding.in_diff else "note",
-        "message": _message("\n".join(filter(None, (finding.title, finding.detail, words.credit(finding))))),
+        # Code scanning has a gate of its own, which must not fail on old faults in unchanged code.
+        "level": _LEVELS[finding.severity] if finding.in_diff or finding.blocking else "note",
+        "message": _message(
+            "\n".join(
+                filter(None, (finding.title, finding.detail, words.also_at(finding), words.credit(finding)))
+            )
+        ),
         # Code scanning refuses a whole log if one result has no location.
         "locations": _locations(finding.path, max(finding.line, 1)) or _locations("unknown", 1),
         "partialFingerprints": {"roster/v1": finding.fingerprint},

@@ -5,11 +5,15 @@ from __future__ import annotations
 import re
 import textwrap
 from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 from ...events import printable
 from .._prose import clip, safe_lines, without_commands
 from .._report import Finding, Report
 from . import words
+
+if TYPE_CHECKING:
+    from .._opinions.result import Opinions
 
 _STYLES = {
     "bold": "1",
@@ -18,6 +22,7 @@ _STYLES = {
     "warning": "1;33",
     "info": "1;36",
     "pass": "1;32",
+    "complete": "1;32",
     "fail": "1;31",
     "incomplete": "1;33",
 }
@@ -29,16 +34,27 @@ _CODE_SPAN = re.compile(r"`[^`]{1,40}`")
 
 def render_text(report: Report, *, color: bool, width: int) -> str:
     page = _Page(color, max(width, 40))
-    for finding in words.shown_findings(report):
+    findings, more = words.for_people(report)
+    for finding in findings:
         page.finding(finding)
+    page.blocks += [more] if more else []
     page.section("Not reviewed", words.not_reviewed(report), style="incomplete")
     page.section("Skipped", words.skipped(report))
     if report.files:
         page.section("Reviewed by", words.reviewers(report))
-    page.section("Spent", [spent] if (spent := words.spending(report)) else [])
-    page.section("Notes", report.notes)
-    page.verdict(report)
-    return "\n\n".join(page.blocks) + "\n"
+    page.section("Read", words.what_was_read(report))
+    return page.closed(report, report.verdict, words.summary(report))
+
+
+def opinions_as_text(result: Opinions[Any, Any], *, color: bool, width: int) -> str:
+    page = _Page(color, max(width, 40))
+    for heading, outline in words.said(result):
+        page.outline(heading, outline)
+    page.section("Not reviewed", result.gaps, style="incomplete")
+    page.section("Reviewed by", words.reviewers(result))
+    return page.closed(
+        result, "complete" if result.complete else "incomplete", words.summary_of_opinions(result)
+    )
 
 
 class _Page:
@@ -54,8 +70,10 @@ class _Page:
         lines += [self._paint(line, "bold") for line in title[1:]]
         # Never wrapped, so that a terminal or an editor can follow it.
         lines.append(_INDENT + without_commands(printable(words.place(finding))))
-        lines += self._quote(finding)
-        lines += self._wrap(finding.detail, _INDENT)
+        lines += self._code(finding.quote, self._paint("-" if finding.deleted else "|", finding.severity))
+        lines += self._code(finding.suggestion or "", self._paint("+", "pass"))
+        for text in (finding.detail, printable(words.also_at(finding)), words.ruling(finding)):
+            lines += self._wrap(text, _INDENT)
         credit = " · ".join(filter(None, (words.credit(finding), finding.fingerprint)))
         lines += [self._paint(line, "dim") for line in self._wrap(printable(credit), _INDENT)]
         self.blocks.append("\n".join(lines))
@@ -65,18 +83,27 @@ class _Page:
             lines = [line for item in items for line in self._wrap(printable(item), "  ", hanging="    ")]
             self.blocks.append("\n".join([self._paint(heading, style), *lines]))
 
-    def verdict(self, report: Report) -> None:
-        label = report.verdict.upper()
-        text = "\n".join(self._wrap(words.summary(report), " " * (len(label) + 2)))
-        self.blocks.append(self._paint(label, report.verdict) + text[len(label) :])
+    def outline(self, heading: str, lines: Sequence[tuple[int, str]]) -> None:
+        rows = [self._paint(without_commands(printable(heading)), "bold")]
+        for depth, text in lines:
+            rows += self._wrap(text, indent := "  " * (depth + 1), hanging=f"{indent}  ")
+        self.blocks.append("\n".join(rows))
 
-    def _quote(self, finding: Finding) -> list[str]:
-        if not finding.quote.strip():
+    def closed(self, result: Report | Opinions[Any, Any], verdict: str, summary: str) -> str:
+        """The whole page, with what every result ends in."""
+        self.section("Spent", [spent] if (spent := words.spending(result)) else [])
+        self.section("Notes", result.notes)
+        text = "\n".join(self._wrap(summary, " " * (len(verdict) + 2)))
+        return (
+            "\n\n".join((*self.blocks, self._paint(verdict.upper(), verdict) + text[len(verdict) :])) + "\n"
+        )
+
+    def _code(self, code: str, bar: str) -> list[str]:
+        if not code.strip():
             return []
-        quoted = textwrap.dedent("\n".join(safe_lines(finding.quote))).split("\n")
+        quoted = textwrap.dedent("\n".join(safe_lines(code))).split("\n")
         if len(quoted) > _QUOTED_LINES:
             quoted[_QUOTED_LINES - 1 :] = ["…"]
-        bar = self._paint("-" if finding.deleted else "|", finding.severity)
         room = self._width - len(_INDENT) - 2
         return [f"{_INDENT}{bar} {without_commands(clip(line, room))}" for line in quoted]
 

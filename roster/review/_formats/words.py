@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
 from .._prose import clip, count
-from .._report import SEVERITY_RANK, Call, Finding, Report, ReviewedFile
+from .._report import SEVERITY_RANK, Call, Finding, Place, Report, ReviewedFile
+
+if TYPE_CHECKING:
+    from .._opinions.result import Opinion, Opinions
 
 _NAMED_FILES = 10
+_MOST_ADVICE = 5
+_MOST_PLACES = 10
 
 
 def shown_findings(report: Report) -> list[Finding]:
@@ -17,7 +23,36 @@ def shown_findings(report: Report) -> list[Finding]:
     return sorted(standing, key=lambda f: (not f.blocking, SEVERITY_RANK[f.severity], f.path, f.line))
 
 
-def place(finding: Finding) -> str:
+def for_people(report: Report) -> tuple[list[Finding], str | None]:
+    """All that blocks or is critical, a few pieces of advice, and a sentence that counts the rest."""
+    weighty, advice = list[Finding](), list[Finding]()
+    for each in shown_findings(report):
+        is_weighty = each.blocking or (each.severity == "critical" and each.in_diff and not each.known)
+        (weighty if is_weighty else advice).append(each)
+    advice.sort(key=lambda each: bool(each.known))
+    rest = advice[_MOST_ADVICE:]
+    more = f"… and {len(rest):,} more ({_by_severity(rest)}), which the JSON report lists."
+    return [*weighty, *advice[:_MOST_ADVICE]], more if rest else None
+
+
+def _by_severity(findings: Iterable[Finding]) -> str:
+    severities = Counter[str](finding.severity for finding in findings)
+    return ", ".join(f"{severities[name]:,} {name}" for name in SEVERITY_RANK if severities[name])
+
+
+def also_at(finding: Finding) -> str:
+    """The other places at which the same cause was reported."""
+    places = [each for each in dict.fromkeys(map(place, finding.also_at)) if each != place(finding)]
+    return f"Also at {_some(places, _MOST_PLACES)}" if places else ""
+
+
+def ruling(finding: Finding) -> str:
+    """The verifier's reason, where it did more than agree."""
+    did_more = finding.regraded_from or finding.verification == "unsure"
+    return f"Verifier: {finding.verification_reason}" if did_more and finding.verification_reason else ""
+
+
+def place(finding: Finding | Place) -> str:
     return f"{finding.path}:{finding.line}" if finding.line > 0 else finding.path
 
 
@@ -37,6 +72,8 @@ def credit(finding: Finding) -> str:
     elif finding.verification == "unverified":
         reason = finding.verification_reason
         parts.append(f"unverified ({clip(reason, 200)})" if reason else "unverified")
+    if finding.regraded_from:
+        parts.append(f"regraded from {finding.regraded_from}")
     if not finding.blocking:
         parts.append("does not block")
     return " · ".join(filter(None, parts))
@@ -48,9 +85,8 @@ def summary(report: Report) -> str:
     if not report.files and not shown and report.complete:
         return "The change is empty: there was nothing to review."
     if shown:
-        severities = Counter[str](finding.severity for finding in shown)
-        kinds = ", ".join(f"{severities[name]:,} {name}" for name in SEVERITY_RANK if severities[name])
-        found = f"{count(len(shown), 'finding')} ({kinds}), {len(report.blocking) or 'none'} blocking"
+        blocking = len(report.blocking) or "none"
+        found = f"{count(len(shown), 'finding')} ({_by_severity(shown)}), {blocking} blocking"
     elif report.complete:
         found = "No findings"
     elif any(call.outcome == "ok" for call in report.calls):
@@ -66,7 +102,7 @@ def summary(report: Report) -> str:
     return f"{found}. {covered}{'' if report.complete else '; the review is incomplete'}."
 
 
-def reviewers(report: Report) -> list[str]:
+def reviewers(report: Report | Opinions[Any, Any]) -> list[str]:
     """A line for each executor that answered: as what, and whether independently of the author."""
     answered: dict[tuple[str, str], list[Call]] = {}
     for call in report.calls:
@@ -78,8 +114,15 @@ def reviewers(report: Report) -> list[str]:
         work = f"{role}: {lenses}" if lenses and role != "verifier" else role
         cached = sum(call.cached for call in calls)
         from_cache = f"; {cached} of {count(len(calls), 'answer')} from the cache" if cached else ""
-        lines.append(f"{executor} ({work}), {_independence(report, role, calls)}{from_cache}")
+        lines.append(
+            f"{executor} ({work}), {_independence(report, role, calls)}{_made_of(calls)}{from_cache}"
+        )
     return lines or ["nobody"]
+
+
+def _made_of(calls: Sequence[Call]) -> str:
+    model, family = _joined(call.model for call in calls), _joined(call.family for call in calls)
+    return (f"; model {model}" if model else "") + (f"; family {family}" if family not in ("", model) else "")
 
 
 _BECAUSE: dict[str | None, str] = {
@@ -89,7 +132,7 @@ _BECAUSE: dict[str | None, str] = {
 }
 
 
-def _independence(report: Report, role: str, calls: Sequence[Call]) -> str:
+def _independence(report: Report | Opinions[Any, Any], role: str, calls: Sequence[Call]) -> str:
     if dependent := [call for call in calls if call.independent is False]:
         share = "" if len(dependent) == len(calls) else f" in {len(dependent)} of {len(calls)} calls"
         because = _joined(_BECAUSE.get(call.because, call.because) for call in dependent)
@@ -119,14 +162,20 @@ def _by_reason(files: Iterable[ReviewedFile]) -> list[str]:
     groups: dict[str, list[str]] = {}
     for file in files:
         groups.setdefault(file.reason or "no reason was given", []).append(file.path)
-    lines = []
-    for reason, paths in groups.items():
-        more = f" and {len(paths) - _NAMED_FILES:,} more" if len(paths) > _NAMED_FILES else ""
-        lines.append(f"{', '.join(paths[:_NAMED_FILES])}{more}: {reason}")
-    return lines
+    return [f"{_some(paths, _NAMED_FILES)}: {reason}" for reason, paths in groups.items()]
 
 
-def spending(report: Report) -> str | None:
+def _some(names: Sequence[str], most: int) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def what_was_read(report: Report) -> list[str]:
+    """The commits, and the files of which models saw more than the diff."""
+    commits = [f"{name} {id}" for name, id in (("base", report.base), ("head", report.head)) if id]
+    return [*commits, *([f"beyond the diff: {_some(report.read, _NAMED_FILES)}"] if report.read else [])]
+
+
+def spending(report: Report | Opinions[Any, Any]) -> str | None:
     usage = report.usage
     if not (usage.input_tokens or usage.output_tokens):
         return None
@@ -134,3 +183,45 @@ def spending(report: Report) -> str | None:
     cost = "" if usage.cost is None else f", ${usage.cost:.{2 if usage.cost >= 0.1 else 4}f}"
     calls = count(sum(not call.cached for call in report.calls), "call")
     return f"{calls}, {usage.input_tokens:,} tokens in{cached} and {usage.output_tokens:,} out{cost}"
+
+
+def summary_of_opinions(result: Opinions[Any, Any]) -> str:
+    lenses = len({each.lens for each in result.opinions})
+    heard = f"{count(len(result.opinions), 'opinion')} from {lenses:,} lens{'' if lenses == 1 else 'es'}"
+    return heard + ("." if result.judgement is None else ", and a judgement.")
+
+
+def said(result: Opinions[Any, Any]) -> Iterator[tuple[str, list[tuple[int, str]]]]:
+    """A heading for each opinion and for the judgement, with its outline."""
+    data = result.to_json()
+    for opinion, each in zip(result.opinions, data["opinions"], strict=True):
+        yield _heading(opinion), list(_outline(each["value"], 0))
+    if result.judgement is not None:
+        yield "Judgement", list(_outline(data["judgement"], 0))
+
+
+def _heading(opinion: Opinion[Any]) -> str:
+    return " · ".join(filter(None, (opinion.lens, opinion.section, opinion.call.executor)))
+
+
+def _outline(data: Any, depth: int) -> Iterator[tuple[int, str]]:
+    """JSON data as lines, each with its depth."""
+    if not _is_nested(data):
+        yield depth, _word_for(data)
+        return
+    for key, value in data.items() if isinstance(data, dict) else enumerate(data, 1):
+        if _is_nested(value):
+            yield depth, f"{key}:"
+            yield from _outline(value, depth + 1)
+        else:
+            yield depth, f"{key}: {_word_for(value)}" if isinstance(data, dict) else _word_for(value)
+
+
+def _is_nested(data: object) -> bool:
+    return isinstance(data, dict | list) and bool(data)
+
+
+def _word_for(value: object) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return "none" if value in (None, "", [], {}) else " ".join(str(value).split())

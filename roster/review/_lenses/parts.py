@@ -8,9 +8,9 @@ from itertools import accumulate
 
 import attrs
 
+from ..._base.tokens import QUARTERS, quarters_in, tokens_in
 from .._diff.sheet import Sheet, is_changed, page, row_text, runs_of
 from .._diff.values import Line
-from .._panel.tokens import QUARTERS, quarters_in, tokens_in
 
 #: No part is larger, whatever the window, unless one line is: the answer about it has to fit in one reply.
 LARGEST_PART = 40_000
@@ -20,11 +20,12 @@ _SEPARATOR = quarters_in("\n...\n")
 
 @attrs.frozen(eq=False)
 class Part:
-    """What one call is shown of the change."""
+    """What one call is shown of the change. For a piece of a file, ``lines`` has the numbers of its rows."""
 
     sheets: tuple[Sheet, ...]
     pages: tuple[str, ...] = attrs.field(repr=False)
     tokens: int
+    lines: dict[str, set[int]] | None = attrs.field(default=None, repr=False)
 
     @property
     def text(self) -> str:
@@ -52,7 +53,8 @@ def split(sheets: Sequence[Sheet], *, room: int, most_room: int) -> Plan:
         runs = list(runs_of(sheet.rows()))
         for piece in _split(runs, room * QUARTERS - quarters_in(sheet.heading) - _SEPARATOR):
             if (part := _part(sheet, page(sheet.heading, piece))).tokens <= most_room:
-                pieces.append(part)
+                lines = {sheet.file.path: {row.new for run in piece for row in run}}
+                pieces.append(attrs.evolve(part, lines=lines))
             else:
                 too_long.setdefault(sheet, []).extend(row.new for run in piece for row in run)
     return Plan((*_packed(whole, room), *pieces), too_long)

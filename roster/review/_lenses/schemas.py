@@ -30,13 +30,17 @@ def _line(value: object) -> object:
     return 0 if value is None else value
 
 
+_Severity = Annotated[Literal["critical", "warning", "info"], BeforeValidator(_severity)]
+
+
 class LensFinding(BaseModel):
     path: str
     line: Annotated[int, BeforeValidator(_line)]
     quote: str
-    severity: Annotated[Literal["critical", "warning", "info"], BeforeValidator(_severity)]
+    severity: _Severity
     title: str
     detail: str
+    suggestion: str | None = None
 
 
 class LensAnswer(BaseModel):
@@ -44,10 +48,21 @@ class LensAnswer(BaseModel):
     findings: list[LensFinding]
 
 
+class MergeAnswer(BaseModel):
+    groups: list[list[int]]
+
+
+class Evidence(BaseModel):
+    path: str
+    quote: str
+
+
 class VerifierAnswer(BaseModel):
     # The reason is first, so that a model thinks before it rules.
     reason: str
+    evidence: list[Evidence] | None = None
     verdict: Annotated[Literal["confirmed", "refuted", "unsure"], BeforeValidator(_word)]
+    severity: _Severity | None = None
 
 
 class Edit(BaseModel):

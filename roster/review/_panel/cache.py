@@ -30,25 +30,28 @@ class AnswerCache:
     """A damaged or unreadable entry is a miss. ``problem`` says why answers could not be kept, if so.
 
     ``premises`` are things that the question also showed, and that may grow without changing the answer.
+    ``trail`` is what the model read with its tools: the answer holds only while that reads the same.
     """
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self.problem: str | None = None
 
-    def get(self, key: str, premises: frozenset[str]) -> Any:
+    def get(self, key: str, premises: frozenset[str]) -> tuple[Any, list[str]] | None:
+        """The answer and its trail."""
         entry = self._entry(key)
         with suppress(LookupError, TypeError):
             if entry.get("version") == VERSION and premises.issuperset(entry["premises"]):
-                return entry["answer"]
+                return entry["answer"], list(map(str, entry.get("trail", ())))
         return None
 
-    def put(self, key: str, premises: Iterable[str], answer: object) -> None:
+    def put(self, key: str, premises: Iterable[str], answer: object, trail: list[str]) -> None:
         version = self._entry(key).get("version")
         if isinstance(version, int) and version > VERSION:
             self.problem = f"{self._folder} has answers of version {version}, from a newer roster"
             return
-        entry = {"version": VERSION, "premises": sorted(premises), "answer": answer}
+        entry = {"version": VERSION, "premises": sorted(premises), "answer": answer, "trail": trail}
+        temporary = None
         try:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             handle, temporary = tempfile.mkstemp(prefix=f"{key}.", suffix=".answer", dir=self._folder)
@@ -57,6 +60,9 @@ class AnswerCache:
             os.replace(temporary, self._path(key))
         except OSError as error:
             self.problem = f"{self._folder}: {error.strerror}"
+            if temporary:
+                with suppress(OSError):
+                    os.unlink(temporary)
 
     def prune(self) -> None:
         """Once a day, remove the old entries."""
@@ -75,6 +81,6 @@ class AnswerCache:
     def _entry(self, key: str) -> dict[str, Any]:
         try:
             entry = json.loads(self._path(key).read_bytes())
-        except (OSError, ValueError):
+        except (OSError, ValueError, RecursionError):
             return {}
         return entry if isinstance(entry, dict) else {}

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 
 import attrs
 
@@ -12,8 +11,8 @@ from ..._base.scope import current_scope
 from ..._base.spelling import hint
 from ...leasing import ExecutorState, Roster
 from ...leasing._internal import lineup
-from ...models import Model, Request, Usage, effective_settings
-from ...models._internal import info_of
+from ...models import CommandModel, Model, Request, Usage, effective_settings
+from ...models._internal import info_of, made_of, plain_name
 from .cache import digest
 
 
@@ -25,6 +24,7 @@ class Candidate:
     """
 
     id: str
+    state: ExecutorState
     family: str
     rank: int
     slots: int
@@ -32,6 +32,11 @@ class Candidate:
     room: int
     identity: str | None
     model: Model
+    caches_prefix: bool
+
+    @property
+    def is_program(self) -> bool:
+        return any(isinstance(part, CommandModel) for part in made_of(self.model))
 
     def is_filled_by(self, usage: Usage) -> bool:
         """Some servers cut a prompt to fit and say nothing. A combinator's usage is that of several calls."""
@@ -87,7 +92,8 @@ def _candidate(roster: Roster, state: ExecutorState, role: str) -> Candidate:
     window, answer = state.context_window, settings.max_tokens or 0
     return Candidate(
         id=state.id,
-        family=(state.family or state.id).casefold(),
+        state=state,
+        family=plain_name(state.family or state.id),
         rank=state.priority.get(role, 0),
         slots=state.slots,
         window=window,
@@ -100,22 +106,8 @@ def _candidate(roster: Roster, state: ExecutorState, role: str) -> Candidate:
             current_scope().effort,
         ),
         model=model,
+        caches_prefix=info.caches_prefix and settings.cache is not False,
     )
-
-
-def deal(candidates: Sequence[Candidate], hands: int, led: Counter[str]) -> list[list[Candidate]]:
-    """Share the executors among at most ``hands`` votes, keeping a family together if there are enough.
-
-    The first of each hand is the one to prefer. ``led`` counts those, so that they spread over the slots.
-    """
-    families: dict[str, list[Candidate]] = {}
-    ordered = sorted(candidates, key=lambda each: (each.rank, (led[each.id] + 1) / each.slots))
-    for candidate in ordered:
-        families.setdefault(candidate.family, []).append(candidate)
-    units = list(families.values()) if len(families) >= hands else [[candidate] for candidate in ordered]
-    dealt = [[each for unit in units[hand::hands] for each in unit] for hand in range(min(hands, len(units)))]
-    led.update(hand[0].id for hand in dealt)
-    return dealt
 
 
 def authors_named(roster: Roster, names: Iterable[str]) -> tuple[str, ...]:

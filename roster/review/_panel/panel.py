@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import json
-from collections import Counter, deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager, suppress
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,17 +15,19 @@ import anyio.lowlevel
 import anyio.to_thread
 
 from ..._base.errors import ConfigError
-from ..._base.scope import Budget, current_scope, scope
+from ..._base.scope import current_scope, scope
 from ..._base.tasks import task_group
 from ...leasing import Roster, RosterExhausted
 from ...leasing._internal import lineup
-from ...models import BadRequest, Model, ModelError, Reply, ask
+from ...models import Model, ModelError, Reply
 from .._events import LensesPlanned, LensFinished
 from .._secrets import find_secrets
 from .cache import AnswerCache, digest
-from .cast import Candidate, cast_for, deal
-from .fences import echoes_prompt
-from .questions import ANSWER_TOKENS, Answer, Question
+from .cast import Candidate, cast_for
+from .conversation import converse
+from .pacing import HeadStart, Spending, prices_of
+from .questions import Answer, Question
+from .votes import deal, strangers_first
 
 
 class Panel:
@@ -39,7 +41,8 @@ class Panel:
         self.answers: list[Answer] = []
         self._led: Counter[str] = Counter()
         self._max_wait = max_wait
-        self._spending = None if max_cost is None else _Spending(max_cost)
+        self._spending = None if max_cost is None else Spending(max_cost)
+        self._head_start = HeadStart()
 
     def expect(self, stage: str, answers: Sequence[Answer]) -> None:
         self.answers += answers
@@ -59,6 +62,11 @@ class Panel:
                     answer.update(outcome="timeout", error=f"the timeout of {timeout:g} s ran out")
                     self._finish(answer)
 
+    def notes(self) -> list[str]:
+        return (
+            [f"Answers were not cached: {self.cache.problem}."] if self.cache and self.cache.problem else []
+        )
+
     async def ask(self, questions: Sequence[Question]) -> None:
         for answer in await self.recall(questions):
             self._finish(answer)
@@ -73,13 +81,18 @@ class Panel:
         found = await anyio.to_thread.run_sync(_look_up, self.cache, questions, abandon_on_cancel=True)
         roles = {answer.call.role for _, answer, _, _ in found}
         has_authors = {role: bool(lineup(self.roster, role).authors) for role in roles}
-        for question, answer, candidate, value in found:
+        recalled = []
+        for question, answer, candidate, (value, trail) in found:
+            if trail and not (question.readable and await question.readable.holds(trail)):
+                continue
             borrowed = candidate is question.lender
             independent = False if borrowed else True if has_authors[answer.call.role] else None
             answer.value, answer.finished = value, True
-            answer.update(outcome="ok", error=None, cached=True, executor=candidate.id)
+            answer.credit(candidate)
+            answer.update(outcome="ok", error=None, cached=True)
             answer.update(independent=independent, because="nobody" if borrowed else None)
-        return [answer for _, answer, _, _ in found]
+            recalled.append(answer)
+        return recalled
 
     async def run(
         self, answer: Answer, candidate: Candidate, job: Callable[[Model], Awaitable[tuple[Reply[Any], Any]]]
@@ -96,7 +109,7 @@ class Panel:
             if spare:  # it can go anywhere, so the votes that cannot get their slots first
                 await anyio.lowlevel.checkpoint()
                 await anyio.lowlevel.checkpoint()
-            untried = {each for rank in question.ranks for each in rank} - failed - set(hand)
+            untried = set(question.everyone) - failed - set(hand)
             await self._ask(question, answer, hand, None if untried else question.lender)
             if untried and answer.call.outcome == "unavailable":
                 failed.update(hand)
@@ -111,33 +124,30 @@ class Panel:
                 for answer in waiting:
                     self._finish(answer)
                 return
-            used = {answer.call.executor for answer in question.answers if answer.ok}
-            hands = deal([each for each in able if each.id not in used], len(waiting), self._led)
+            new, kin, _ = strangers_first(able, (answer.call for answer in question.answers if answer.ok))
+            hands = deal(new if len(new) >= len(waiting) else new + kin, len(waiting), self._led)
             async with task_group() as tasks:
                 for answer, hand in zip(waiting, hands, strict=False):
                     tasks.start_soon(vote, answer, hand)
                 for answer in waiting[len(hands) :]:
-                    tasks.start_soon(partial(vote, answer, able or _everyone(question), spare=True))
+                    tasks.start_soon(partial(vote, answer, able or question.everyone, spare=True))
 
     async def _ask(
         self, question: Question, answer: Answer, hand: Sequence[Candidate], lender: Candidate | None
     ) -> None:
-        def check(reply: Reply[Any]) -> str | None:
-            if any(each.id == reply.executor and each.is_filled_by(reply.usage) for each in hand):
-                cause = f"the prompt filled {reply.executor}'s context window, so it may have been cut"
-                raise BadRequest(cause, usage=reply.usage)
-            return "it repeats the prompt" if echoes_prompt(reply.text, question.messages) else None
+        if not (able := [*hand, *filter(None, [lender])]):
+            answer.fail(RosterExhausted(self.why_nobody(question, answer.call.role)))
+            return
 
         async def job(seat: Model) -> tuple[Reply[Any], Any]:
-            reply = await ask(seat, question.messages, schema=question.schema, check=check)
+            reply, answer.trail = await converse(watched(seat), question, able)
             return reply, reply.value
 
-        if not hand and not lender:
-            answer.fail(RosterExhausted(self.why_nobody(question, answer.call.role)))
-        elif self._spending is None:
-            await self._attempt(answer, hand, lender, job)
-        else:
-            prices = await prices_of([*hand, *filter(None, [lender])], question.tokens)
+        async with self._head_start.turn(question.prefix, able[0]) as watched:
+            if self._spending is None:
+                await self._attempt(answer, hand, lender, job)
+                return
+            prices = await prices_of(able, question.tokens, at_most=True)
             async with self._spending.turn(max(price or 0.0 for price in prices)):
                 with scope(budget=self._spending.budget):
                     await self._attempt(answer, hand, lender, job)
@@ -170,6 +180,9 @@ class Panel:
             answer.update(outcome="ok", error=None, usage=answer.call.usage + reply.usage)
             answer.update(executor=reply.executor, independent=reply.independent, because=reply.because)
         finally:
+            for each in (*hand, *filter(None, [lender])):
+                if each.id == answer.call.executor:
+                    answer.credit(each)
             answer.update(seconds=round(answer.call.seconds + anyio.current_time() - started, 3))
 
     def why_nobody(self, question: Question, role: str) -> str:
@@ -199,7 +212,7 @@ class Panel:
     async def _remember(self, question: Question, answer: Answer) -> None:
         if self.cache is None or not answer.ok:
             return
-        for candidate in (*_everyone(question), *filter(None, [question.lender])):
+        for candidate in (*question.everyone, *filter(None, [question.lender])):
             if candidate.id == answer.call.executor and candidate.identity and self._is_unchanged(candidate):
                 key, value = (
                     _key(question, answer, candidate),
@@ -209,7 +222,9 @@ class Panel:
                 if any(secret.severity for secret in find_secrets(json.dumps(value))):
                     return
                 with anyio.CancelScope(shield=True):  # it has been paid for
-                    await anyio.to_thread.run_sync(self.cache.put, key, question.premises, value)
+                    await anyio.to_thread.run_sync(
+                        self.cache.put, key, question.premises, value, answer.trail
+                    )
 
     def _is_unchanged(self, candidate: Candidate) -> bool:
         """An executor may have been replaced under its id since the plan was made."""
@@ -218,68 +233,22 @@ class Panel:
         return False
 
 
-class _Spending:
-    """A budget stops calls once it is spent. This also holds them while those in flight may spend it."""
-
-    def __init__(self, limit: float) -> None:
-        self.budget = Budget(cost=limit)
-        self._limit = limit
-        self._promised: list[float] = []
-        self._waiting: deque[tuple[anyio.Event, float]] = deque()
-
-    @asynccontextmanager
-    async def turn(self, estimate: float) -> AsyncIterator[None]:
-        """Wait until a call of about this cost may start, or until it is clear that the budget is spent."""
-        waiter = (admitted := anyio.Event(), estimate)
-        self._waiting.append(waiter)
-        self._admit()
-        try:
-            await admitted.wait()
-            yield
-        finally:
-            if admitted.is_set():
-                self._promised.remove(estimate)
-            else:
-                self._waiting.remove(waiter)
-            self._admit()
-
-    def _admit(self) -> None:
-        while self._waiting and (
-            not self._promised or self.budget.spent_cost + sum(self._promised) < self._limit
-        ):
-            admitted, estimate = self._waiting.popleft()
-            self._promised.append(estimate)
-            admitted.set()
-
-
-async def prices_of(candidates: Sequence[Candidate], tokens: int) -> list[float | None]:
-    """What a question of this size would cost on each. The first use loads the price list."""
-    from ...models._internal import estimate
-
-    def work() -> list[float | None]:
-        return [estimate(each.model, tokens, ANSWER_TOKENS) for each in candidates]
-
-    return await anyio.to_thread.run_sync(work, abandon_on_cancel=True)
-
-
-def _everyone(question: Question) -> list[Candidate]:
-    return [each for rank in question.ranks for each in rank]
-
-
 def _key(question: Question, answer: Answer, candidate: Candidate) -> str:
     return digest(question.key, question.answers.index(answer), candidate.identity)
 
 
 def _look_up(
     cache: AnswerCache, questions: Sequence[Question]
-) -> list[tuple[Question, Answer, Candidate, Any]]:
+) -> list[tuple[Question, Answer, Candidate, tuple[Any, list[str]]]]:
     cache.prune()
     found = []
     for question in questions:
         for answer in question.open:
             for candidate in (each for each in question.first_choice if each.identity):
-                if (stored := cache.get(_key(question, answer, candidate), question.premises)) is not None:
+                if stored := cache.get(_key(question, answer, candidate), question.premises):
                     with suppress(ValueError):
-                        found.append((question, answer, candidate, question.schema.model_validate(stored)))
-                        break
+                        value = question.schema.model_validate(stored[0])
+                        if not (question.check and question.check(value)):
+                            found.append((question, answer, candidate, (value, stored[1])))
+                            break
     return found

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
 
 import attrs
 
+from ..._base.tokens import tokens_in
 from ...leasing import RosterExhausted
 from ...models import BadOutput, BudgetExceeded, Message, ModelError, Refused, Usage
 from .._report import Call, Outcome
 from .._secrets import mask
 from .cast import Candidate
-from .tokens import tokens_in
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
@@ -37,6 +37,7 @@ class Answer:
     call: Call
     value: Any = None
     finished: bool = False
+    trail: list[str] = attrs.Factory(list)
 
     @classmethod
     def awaited(cls, role: str, lens: str | None, purpose: str) -> Answer:
@@ -49,21 +50,45 @@ class Answer:
     def update(self, **fields: Any) -> None:
         self.call = attrs.evolve(self.call, **fields)
 
+    def credit(self, candidate: Candidate) -> None:
+        self.update(executor=candidate.id, model=candidate.state.model, family=candidate.state.family)
+
     def fail(self, error: Exception) -> None:
         spent = error.usage if isinstance(error, ModelError) else Usage()
         self.update(
             outcome=_outcome(error),
             error=_cause(error),
             executor=error.executor if isinstance(error, ModelError) else None,
+            model=None,
+            family=None,
             usage=self.call.usage + spent,
         )
+
+
+class Toolbox(Protocol):
+    """The tools of one conversation. ``trail`` records what they were asked, and what they gave."""
+
+    @property
+    def tools(self) -> Sequence[Callable[..., Any]]: ...
+
+    @property
+    def trail(self) -> list[str]: ...
+
+
+class Readable(Protocol):
+    """Code that a model may look into before it answers."""
+
+    def toolbox(self, tokens: int) -> Toolbox: ...
+
+    async def holds(self, trail: list[str]) -> bool: ...
 
 
 @attrs.define(eq=False, kw_only=True)
 class Question:
     """``ranks`` lists who may answer: a later group only when no earlier one can.
 
-    ``key`` stands for all that is asked but the ``premises``; see ``AnswerCache``.
+    ``key`` stands for all that is asked but the ``premises``; see ``AnswerCache``. Questions with one
+    ``prefix`` begin with the same long text. ``check`` gives the reason to reject a value of the schema.
     """
 
     messages: tuple[Message, ...]
@@ -74,6 +99,10 @@ class Question:
     answers: list[Answer]
     key: str = ""
     premises: frozenset[str] = frozenset()
+    prefix: str | None = None
+    readable: Readable | None = None
+    check: Callable[[Any], str | None] | None = None
+    attempts: int | None = None
 
     def __attrs_post_init__(self) -> None:
         fitting = ([each for each in rank if each.room >= self.tokens] for rank in self.ranks)
@@ -86,12 +115,19 @@ class Question:
         return self.ranks[0] if self.ranks else [self.lender] if self.lender else []
 
     @property
+    def everyone(self) -> list[Candidate]:
+        return [each for rank in self.ranks for each in rank]
+
+    @property
     def open(self) -> list[Answer]:
         return [answer for answer in self.answers if not answer.finished]
 
 
-def votes_of(role: str, lens: str, votes: int, *, part: str = "") -> list[Answer]:
-    names = [f" · vote {vote}" for vote in range(1, votes + 1)] if votes > 1 else [""]
+def votes_of(
+    role: str, lens: str, votes: Sequence[int] = (1,), *, of: int = 1, part: str = ""
+) -> list[Answer]:
+    """An answer to wait for, for each of these numbers among ``of`` votes."""
+    names = (f" · vote {vote}" if of > 1 else "" for vote in votes)
     return [Answer.awaited(role, lens, f"{lens} lens{part}{name}") for name in names]
 
 

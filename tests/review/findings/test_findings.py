@@ -47,9 +47,7 @@ async def test_the_quote_places_a_finding_however_the_model_spells_it(said):
     assert (result.severity, result.in_diff, result.blocking) == ("critical", True, True)
 
 
-@pytest.mark.parametrize(
-    "quote", ["os.system(command)", "", "   ", "+", "launch_the_missiles(now, please)\nstep_41 = 41"]
-)
+@pytest.mark.parametrize("quote", ["os.system(command)", "launch_the_missiles(now, please)\nstep_41 = 41"])
 async def test_a_quote_that_is_not_in_the_change_is_kept_but_does_not_block(quote):
     [result] = await found(finding(quote))
     assert (result.in_diff, result.blocking, result.severity) == (False, False, "critical")

@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from roster._base.tokens import tokens_in
 from roster.models import Usage
 from roster.review._diff.reader import parse_diff
 from roster.review._diff.sheet import Sheet, page, runs_of
 from roster.review._lenses.parts import split
-from roster.review._panel.tokens import tokens_in
 from tests.review.repositories import new_files
 from tests.review.scripts import by_lens, diff_of, finding, reviewed, reviewer, text_of
 

@@ -88,7 +88,7 @@ def finder(verdict="refuted", **options):
 @pytest.mark.parametrize(("verdict", "blocks"), [("confirmed", True), ("unsure", True), ("Refuted", False)])
 async def test_only_a_refutation_lifts_a_block_and_the_finding_stays_in_the_report(verdict, blocks):
     verifier = reviewer("v", by_lens(verdict), roles=["verifier"])
-    report = await reviewed(finder(), verifier)
+    report = await reviewed(finder(), verifier, context="diff")
     [serious, mild] = report.findings
     assert (serious.verification, serious.verifier, serious.blocking) == (verdict.lower(), "v", blocks)
     assert (mild.verification, report.notes) == (None, ())

@@ -1,0 +1,230 @@
+"""One finding for each root cause. A model proposes the groups, and code sees to it that nothing is lost."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, TypeAlias
+
+import attrs
+
+from ..._base.tokens import tokens_in
+from ...events import printable
+from .._git.stopping import stoppable
+from .._lenses.parts import LARGEST_PART
+from .._lenses.prompts import merger_messages
+from .._options import Options
+from .._panel.cache import digest
+from .._panel.cast import Cast, cast_for
+from .._panel.panel import Panel
+from .._panel.questions import Answer, Question, prompt_tokens
+from .._prose import clip
+from .._report import SEVERITY_RANK, Finding, Place
+from .._subject import Subject
+from .claims import LONGEST_QUOTE, Claim
+from .fingerprints import fingerprints, of_a_group, recognise
+from .merge import Defect, merge
+
+#: Two reports with one title and detail are one defect when they are at most this many lines apart.
+_NEARBY = 10
+_LONGEST_DETAIL = 600
+_ATTEMPTS = 2
+_ROLES = ("judge", "verifier", "reviewer")
+
+_Group: TypeAlias = list[tuple[Defect, Finding]]
+
+
+class Merger:
+    """Makes the findings of one review from its claims."""
+
+    def __init__(self, subject: Subject) -> None:
+        self._subject = subject
+        self._by_words: list[_Group] | None = None
+        #: The groups that the last question listed, in the order of their numbers.
+        self._asked: list[_Group] = []
+        self._merged: dict[Defect, Finding] | None = None
+        self.answers: list[Answer] = []
+
+    async def merge(self, claims: Sequence[Claim], panel: Panel) -> dict[Defect, Finding]:
+        groups = self._by_words = await stoppable(self._grouped_by_words, claims)
+        open_to_models = [group for group in groups if not group[0][0].is_secret]
+        for role in _ROLES if any(_by_a_model(group[0][0]) for group in groups) else ():
+            may_borrow = role == "reviewer" and self._subject.options.allow_self_review
+            cast = cast_for(panel.roster, role, may_borrow=may_borrow)
+            if len(asked := _fitting(open_to_models, cast)) > 1:
+                question = _question(asked, role, cast)
+                self._asked = asked
+                self.answers += question.answers
+                panel.expect("merging", question.answers)
+                await panel.ask([question])
+                if question.answers[0].call.outcome != "unavailable":
+                    break
+        self._merged = self.findings(lambda: claims)
+        return self._merged
+
+    def findings(self, claims: Callable[[], Sequence[Claim]]) -> dict[Defect, Finding]:
+        """Each finding as it stands before verification, in the order of the files."""
+        if self._merged is not None:
+            return self._merged
+        groups = self._grouped_by_words(claims()) if self._by_words is None else self._by_words
+        proposed = [
+            sorted(each) for answer in self.answers if answer.ok for each in answer.value.groups if each
+        ]
+        joined = [[each for number in numbers for each in self._asked[number - 1]] for numbers in proposed]
+        taken = {defect for group in joined for defect, _ in group}
+        merged = map(self._as_one, (*joined, *(group for group in groups if group[0][0] not in taken)))
+        return dict(sorted(merged, key=lambda each: (each[1].path, each[1].line)))
+
+    def notes(self) -> Iterator[str]:
+        if self.answers and not (last := self.answers[-1]).ok:
+            yield f"One defect may be listed more than once, as merging failed: {last.call.error}"
+
+    def _grouped_by_words(self, claims: Sequence[Claim]) -> list[_Group]:
+        defects = sorted(merge(claims), key=lambda each: (each.lead.path, each.lead.line))
+        prints, dismissed = fingerprints(defects), frozenset(self._subject.project.dismissed)
+        earlier = recognise(prints, (*self._subject.baseline, *dismissed))
+        groups: list[_Group] = []
+        latest: dict[object, _Group] = {}
+        for defect in defects:
+            lead, finding = defect.lead, _finding(defect, prints[defect], self._subject.options)
+            if old := earlier.get(defect):
+                finding = attrs.evolve(
+                    finding,
+                    blocking=False,
+                    fingerprint=old,
+                    known="dismissed" if old in dismissed else "baseline",
+                )
+            # An analyzer gives every breach of a rule the same words, and each needs its own fix.
+            words = (lead.path, lead.title, lead.detail) if _by_a_model(defect) else defect
+            if words not in latest or lead.line - latest[words][-1][1].line > _NEARBY:
+                latest[words] = []
+                groups.append(latest[words])
+            latest[words].append((defect, finding))
+        return groups
+
+    def _as_one(self, group: _Group) -> tuple[Defect, Finding]:
+        """It blocks if any of its reports would, and is as severe as the worst of them."""
+        if len(group) == 1:
+            return group[0]
+        options = self._subject.options
+        worst = min((each.severity for _, each in group), key=SEVERITY_RANK.__getitem__)
+
+        def order(member: tuple[Defect, Finding]) -> tuple[bool | int, ...]:
+            defect, finding = member
+            is_of_a_group = finding.fingerprint == of_a_group(finding.fingerprint)
+            dismisses_all = is_of_a_group and finding.known == "dismissed" and finding.severity == worst
+            weight = (dismisses_all, finding.blocking, may_block(defect, finding, options))
+            return *(not each for each in weight), SEVERITY_RANK[finding.severity], not finding.in_diff
+
+        (first, lead), *rest = members = sorted(group, key=order)
+        claims = [claim for each, _ in members for claim in each.claims]
+        defect = Defect(claims, tuple(each.lead for each, _ in rest))
+        several = may_block(first, lead, options) and any(may_block(*member, options) for member in rest)
+        at_lead = (
+            each
+            for _, each in members
+            if (each.path, each.line, each.quote) == (lead.path, lead.line, lead.quote)
+        )
+        return defect, attrs.evolve(
+            lead,
+            severity=worst,
+            lenses=defect.lenses,
+            executors=defect.executors,
+            fingerprint=of_a_group(lead.fingerprint) if several else lead.fingerprint,
+            suggestion=next((each.suggestion for each in at_lead if each.suggestion), None),
+            also_at=tuple(
+                Place(
+                    path=each.path,
+                    line=each.line,
+                    quote=each.quote,
+                    title=each.title,
+                    fingerprint=each.fingerprint,
+                )
+                for _, each in rest
+            ),
+        )
+
+
+def _finding(defect: Defect, fingerprint: str, options: Options) -> Finding:
+    lead = defect.lead
+    at_lead = (each for each in defect.claims if (each.line, each.quote) == (lead.line, lead.quote))
+    return Finding(
+        path=lead.path,
+        line=lead.line,
+        quote=lead.quote[:LONGEST_QUOTE],
+        severity=lead.severity,
+        title=lead.title,
+        detail=lead.detail,
+        lenses=defect.lenses,
+        executors=defect.executors,
+        in_diff=lead.in_diff,
+        blocking=options.is_serious(lead.severity) and lead.in_diff,
+        fingerprint=fingerprint,
+        deleted=lead.anchor is not None and lead.anchor.row.kind == "-",
+        rule=next((claim.rule for claim in defect.claims if claim.rule), None),
+        suggestion=next((claim.suggestion for claim in at_lead if claim.suggestion), None),
+    )
+
+
+def may_block(defect: Defect, finding: Finding, options: Options) -> bool:
+    """Whether it blocks, or would once a verifier confirmed that the change reaches that far."""
+    return defect.lead.anchor is not None and finding.known is None and options.is_serious(finding.severity)
+
+
+def _by_a_model(defect: Defect) -> bool:
+    return not defect.is_secret and any(call.role != "analyzer" for call in defect.calls)
+
+
+def _fitting(groups: Sequence[_Group], cast: Cast) -> list[_Group]:
+    """As many as one prompt holds. The most severe are the last to be left out."""
+    room = min(max((each.room for each in cast.allowed), default=0), LARGEST_PART)
+    room -= prompt_tokens(merger_messages(""))
+    kept = set()
+    for defect, finding in sorted(
+        (group[0] for group in groups), key=lambda each: SEVERITY_RANK[each[1].severity]
+    ):
+        if (room := room - tokens_in(_told(len(groups), finding) + "\n\n")) < 0:
+            break
+        kept.add(defect)
+    return [group for group in groups if group[0][0] in kept]
+
+
+def _question(groups: Sequence[_Group], role: str, cast: Cast) -> Question:
+    from .._lenses.schemas import MergeAnswer
+
+    messages = merger_messages(
+        "\n\n".join(_told(number, group[0][1]) for number, group in enumerate(groups, 1))
+    )
+    return Question(
+        messages=messages,
+        schema=MergeAnswer,
+        tokens=prompt_tokens(messages),
+        ranks=[cast.independent],
+        lender=cast.lender,
+        answers=[Answer.awaited(role, None, "merge findings")],
+        key=digest(*(message.text for message in messages)),
+        check=partial(_why_invalid, len(groups)),
+        attempts=_ATTEMPTS,
+    )
+
+
+def _told(number: int, finding: Finding) -> str:
+    place = f"{printable(finding.path)}:{finding.line}"
+    lines = (
+        f"{number}. {place}: {clip(finding.title, 200)}",
+        clip(finding.quote, 200),
+        clip(finding.detail, _LONGEST_DETAIL),
+    )
+    return "\n   ".join(" ".join(line.split()) for line in lines)
+
+
+def _why_invalid(findings: int, answer: Any) -> str | None:
+    """A number that is left out stays a finding of its own."""
+    numbers = Counter(number for group in answer.groups for number in group)
+    wrong = [number for number, times in numbers.items() if times > 1 or not 1 <= number <= findings]
+    return (
+        f"give each number from 1 to {findings} once, but {wrong[0]} is repeated or unknown"
+        if wrong
+        else None
+    )

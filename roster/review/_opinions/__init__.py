@@ -1,0 +1,1 @@
+"""Lenses, votes and a judge over any text."""

@@ -1,0 +1,85 @@
+"""One executor answers one question, with the tools if it has any use for them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import attrs
+
+from ...models import (
+    BadRequest,
+    Emit,
+    Message,
+    Model,
+    ModelError,
+    Reply,
+    Request,
+    Usage,
+    ask,
+    retry,
+    tool_loop,
+)
+from .cast import Candidate
+from .fences import echoes_prompt
+from .questions import Question
+
+MOST_TURNS = 8
+
+#: For all that the tools give in one conversation. Each later turn pays for it again.
+_MOST_READ = 12_000
+_LEAST_READ = 500
+_LAST_TURN = Message("user", "That was your last use of a tool. Give your answer now.")
+_EXCUSE = re.compile(
+    r"\bsorry\b|\bapolog|\btoo (?:large|long|big) (?:for me|to (?:review|read|process|analy))"
+    r"|\bno (?:diff|code|change|text) (?:was|is|has been) (?:provided|given|attached)"
+    r"|(?:\bI(?:['’]m| am| was)?\s+|(?:^|[.\"])\s?)"
+    r"(?:can(?:not|['’]t)|could(?: not|n['’]t)|w(?:ill not|on['’]t)|(?:unable|not able|failed) to) "
+    r"(?:\w+ly )?(?:access|analy[sz]e|assist|complete|comply|do|examine|help|perform|process|read|review)\b",
+    re.IGNORECASE | re.MULTILINE,
+)
+
+
+async def converse(
+    seat: Model, question: Question, hand: Sequence[Candidate]
+) -> tuple[Reply[Any], list[str]]:
+    """The reply, and the trail of what was read for it."""
+
+    def check(reply: Reply[Any]) -> str | None:
+        if any(each.id == reply.executor and each.is_filled_by(reply.usage) for each in hand):
+            cause = f"the prompt filled {reply.executor}'s context window, so it may have been cut"
+            raise BadRequest(cause, usage=reply.usage)
+        if echoes_prompt(reply.text, question.messages):
+            return "it repeats the prompt"
+        if _is_an_excuse(reply):
+            return "it says that the work was not done: examine the material, and then answer"
+        return question.check(reply.value) if question.check else None
+
+    async def turn(request: Request, emit: Emit) -> Reply[Any]:
+        if sum(bool(message.tool_calls) for message in request.messages) == MOST_TURNS - 1:
+            request = attrs.evolve(request, messages=(*request.messages, _LAST_TURN))
+        return await seat(request, emit)
+
+    asked = partial(ask, prompt=question.messages, schema=question.schema, check=check)
+    spent = Usage()
+    room = min(_MOST_READ, (min(each.room for each in hand) - question.tokens) // 2)
+    if question.readable and room >= _LEAST_READ and not hand[0].is_program:
+        box = question.readable.toolbox(room)
+        try:
+            return await asked(tool_loop(turn, box.tools, max_turns=MOST_TURNS)), box.trail
+        except BadRequest as refusal:  # only its server knows that a model takes no tools
+            spent = refusal.usage
+    try:
+        reply = await asked(retry(seat, attempts=question.attempts) if question.attempts else seat)
+    except ModelError as error:
+        error.usage += spent
+        raise
+    return attrs.evolve(reply, usage=spent + reply.usage), []
+
+
+def _is_an_excuse(reply: Reply[Any]) -> bool:
+    """An empty answer that comes with an apology means "I did not look", and not "I found nothing"."""
+    said = re.split(r"</think(?:ing)?>", reply.text)[-1]
+    return bool(_EXCUSE.search(said)) and not any(value for _, value in reply.value)
