@@ -11,11 +11,12 @@ from typing import Any, Self, TypeVar
 
 import anyio
 
+from ._base.tasks import open_in_own_task
 from .events import Event, EventBus
 from .models import Chunk, Emit, ModelInfo, Reply, Request, ToolCall, Usage
 from .models._internal import Askable, from_attributes
 
-__all__ = ["EventRecorder", "ScriptedModel"]
+__all__ = ["EventRecorder", "ScriptedModel", "open_in_own_task"]
 
 E = TypeVar("E", bound=Event)
 

@@ -1,7 +1,7 @@
 """Leasing. Its public names are imported from ``roster``."""
 
 from .._base.errors import ConfigError, RosterError
-from ._errors import LeaseLost, LeaseTimeout, RosterClosed, RosterExhausted
+from ._errors import ExecutorCrashed, LeaseLost, LeaseTimeout, RosterClosed, RosterExhausted
 from ._events import (
     ExecutorExcluded,
     ExecutorHandedOver,
@@ -21,11 +21,15 @@ from ._lease import Lease
 from ._roster import Roster, open_roster
 from ._seat import Hold, Seat
 from ._snapshot import Exclusion, ExecutorState, LeaseState, Snapshot, WaiterState
+from ._spending import Allowance, AllowanceReached, Spending
 
 __all__ = [
+    "Allowance",
+    "AllowanceReached",
     "ConfigError",
     "Exclusion",
     "Executor",
+    "ExecutorCrashed",
     "ExecutorExcluded",
     "ExecutorHandedOver",
     "ExecutorJoined",
@@ -48,6 +52,7 @@ __all__ = [
     "RosterExhausted",
     "Seat",
     "Snapshot",
+    "Spending",
     "StoreRestored",
     "StoreUnavailable",
     "WaiterState",

@@ -23,19 +23,12 @@ from ..models import (
     UsageLimited,
 )
 from ..models._internal import may_wait, standing_for
+from ._errors import ExecutorCrashed, ExecutorStopped
 from ._ledger.commands import Note
 
 #: Failures that show the provider to be up, and so end a row of outages as a success does.
 ANSWERS = (BadOutput, BadRequest, Refused)
 _LONGEST_DETAIL = 200
-
-
-class ExecutorStopped(Outage):
-    """The executor crashed or stopped under a call. Its restart deals with that, so it is no strike."""
-
-
-class ExecutorCrashed(ExecutorStopped):
-    """This very call broke the executor."""
 
 
 class Call:

@@ -12,7 +12,7 @@ can lose a slot.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextvars import Context, copy_context
 from typing import Literal
 
@@ -21,7 +21,7 @@ import attrs
 
 from .._base.backend import Wakeup, running_backend
 from .._base.errors import RosterError
-from .._base.scope import Scope
+from .._base.scope import CURRENT, Effort, Policy, Scope
 from ..events import Event, EventBus
 from ._call import ANSWERS, Call, note_for
 from ._errors import LeaseLost, LeaseTimeout, RosterClosed, RosterExhausted
@@ -39,6 +39,7 @@ from ._ledger.records import Claim, Decision, Excluded, Granted, Offer, Refused,
 from ._ledger.roles import rules_of
 from ._nesting import Block, TaskBlocks
 from ._runner import Bell, Runner
+from ._spending import Allowance, Meter
 from ._stores import Store
 from ._terms import Terms
 
@@ -92,7 +93,9 @@ class Ticket:
 class Core:
     """Takes tickets to the ledger, and turns its decisions into woken tasks and events."""
 
-    def __init__(self, bus: EventBus, make_store: Callable[[Core], Store]) -> None:
+    def __init__(
+        self, bus: EventBus, make_store: Callable[[Core], Store], allowances: Mapping[str, Allowance] | None
+    ) -> None:
         self.bus = bus
         self._backend = running_backend()
         self.clock = self._backend.clock
@@ -108,6 +111,18 @@ class Core:
         self._quick_leases = 0
         self.store = make_store(self)
         self.origin = self.store.origin
+        self.meter = Meter(self.store, bus, allowances)
+        #: What calls have where their scopes say nothing.
+        self.effort: Effort | None = None
+        self.policy: Policy | None = None
+
+    def scope(self) -> Scope:
+        """The running task's scope, over the roster's defaults."""
+        scope = CURRENT.get()
+        if self.effort is None and self.policy is None:
+            return scope
+        policy = self.policy | scope.policy if self.policy and scope.policy else scope.policy or self.policy
+        return attrs.evolve(scope, effort=scope.effort or self.effort, policy=policy)
 
     def new_id(self) -> str:
         self._count += 1
@@ -116,7 +131,11 @@ class Core:
     def offer(self, executor: str) -> Offer | None:
         return self.store.ledger.directory.offer(self.origin, executor)
 
+    def check_loop(self) -> None:
+        self._backend.require_own_loop("a roster")
+
     def check_open(self) -> None:
+        self._backend.require_own_loop("a roster")
         if self.refusal:
             raise RosterClosed(self.refusal)
 
@@ -235,6 +254,7 @@ class Core:
             because=claim.because,
             avoided=claim.want.avoid,
             waited=waited,
+            tenant=ticket.scope.tenant,
         )
         self._publish_as_asker(ticket, event)
         if ticket.woken is not None:
@@ -245,7 +265,12 @@ class Core:
         if ticket.state == "asked" and not ticket.announced:
             ticket.announced, claim = True, ticket.claim
             event = LeaseWaiting(
-                lease=claim.id, role=claim.want.role, label=claim.label, purpose=claim.purpose, report=report
+                lease=claim.id,
+                role=claim.want.role,
+                label=claim.label,
+                purpose=claim.purpose,
+                report=report,
+                tenant=ticket.scope.tenant,
             )
             self._publish_as_asker(ticket, event)
 
@@ -335,6 +360,7 @@ class Core:
                 purpose=claim.purpose,
                 reason=reason,
                 waited=now - ticket.since,
+                tenant=ticket.scope.tenant,
             )
             self.bus.publish(event)
         if ticket.woken is not None:
@@ -354,6 +380,7 @@ class Core:
             label=claim.label,
             purpose=claim.purpose,
             duration=now - ticket.since,
+            tenant=ticket.scope.tenant,
         )
         self.bus.publish(event)
         self.act_on(decisions)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from .._base.errors import RosterError
+from .._base.errors import Closing, RosterError
+from ..models import Outage
 from ..models._internal import NoModel
 
 
@@ -31,5 +32,13 @@ class LeaseLost(RosterError):
     """A shared roster's lease was not renewed in time, so its slot may be someone else's."""
 
 
-class RosterClosed(RosterError):
+class RosterClosed(Closing):
     """The roster has closed, or is closing."""
+
+
+class ExecutorStopped(Outage):
+    """The executor crashed or stopped under a call. Its restart deals with that, so it is no outage."""
+
+
+class ExecutorCrashed(ExecutorStopped):
+    """The model raised something that is no ``ModelError``, which is the ``__cause__``."""

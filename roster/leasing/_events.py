@@ -41,6 +41,7 @@ class ExecutorLeased(Event):
     because: str | None = None
     avoided: tuple[str, ...] = ()
     waited: float = 0.0
+    tenant: str | None = None
 
     def __str__(self) -> str:
         line = f"{self.executor} takes {self.role}{_for(self.label, self.purpose)}"
@@ -62,6 +63,7 @@ class ExecutorReleased(Event):
     label: str | None = None
     purpose: str | None = None
     duration: float = 0.0
+    tenant: str | None = None
 
     def __str__(self) -> str:
         who = _for(self.label, self.purpose)
@@ -79,6 +81,7 @@ class LeaseWaiting(Event):
     label: str | None = None
     purpose: str | None = None
     report: str = ""
+    tenant: str | None = None
 
     def __str__(self) -> str:
         line = f"waiting for an executor to take {asker(self.role, self.label, self.purpose)}"
@@ -97,6 +100,7 @@ class LeaseAbandoned(Event):
     purpose: str | None = None
     reason: str = ""
     waited: float = 0.0
+    tenant: str | None = None
 
     def __str__(self) -> str:
         who = _for(self.label, self.purpose)
@@ -105,13 +109,17 @@ class LeaseAbandoned(Event):
 
 @attrs.frozen(kw_only=True)
 class ExecutorExcluded(Event):
-    """An executor is out until ``until`` (seconds since the epoch), or with no end in sight if ``None``."""
+    """An executor is out until ``until`` (seconds since the epoch), or with no end in sight if ``None``.
+
+    It has been out ``since`` then, which is earlier than the event if an exclusion is lengthened.
+    """
 
     type: ClassVar[str] = "executor.excluded"
 
     executor: str
     reason: str
     until: float | None = None
+    since: float | None = None
 
     def __str__(self) -> str:
         span = "" if self.until is None or not self.time else f" for {max(self.until - self.time, 0):.0f} s"
@@ -144,6 +152,7 @@ class ExecutorHandedOver(Event):
     label: str | None = None
     purpose: str | None = None
     reason: str = ""
+    tenant: str | None = None
 
     def __str__(self) -> str:
         who = _for(self.label, self.purpose)

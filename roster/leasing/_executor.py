@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterable, Mapping
 from types import MappingProxyType
-from typing import TypeVar
+from typing import Literal, TypeAlias, TypeVar
 
 import attrs
 
@@ -19,6 +19,9 @@ from ._ledger.roles import rules_of
 from ._ledger.standing import COOLDOWNS
 
 V = TypeVar("V")
+FamilyBy: TypeAlias = Literal["model", "maker"]
+
+_HIGHEST_RATE = 10**15
 
 
 @attrs.frozen(init=False, eq=False)
@@ -29,7 +32,8 @@ class Executor:
     ``"default"``; the lowest is picked first. Avoiding an executor also avoids its ``family``. That and
     ``context_window`` (else 128,000) are what the model says of itself, unless given. ``health`` is a URL
     whose 2xx ends an outage early. ``cooldown`` sets the seconds for ``"usage_limit"``, ``"rate_limit"`` and
-    ``"outage"``, and between each ``"probe"``.
+    ``"outage"``, and between each ``"probe"``. ``rpm`` and ``tpm`` are the requests and tokens that it may
+    use in a minute. With ``repeatable=False`` it has effects, so a call that it has begun is not tried again.
     """
 
     id: str
@@ -42,6 +46,11 @@ class Executor:
     context_window: int
     health: str | None = attrs.field(repr=False)
     cooldown: Mapping[str, float] = attrs.field(repr=False)
+    rpm: int | None
+    tpm: int | None
+    repeatable: bool
+    #: What its model was built from, if that is known. It may hold a key.
+    _source: object = attrs.field(default=None, init=False, repr=False)
 
     def __init__(
         self,
@@ -56,6 +65,9 @@ class Executor:
         context_window: int | None = None,
         health: str | None = None,
         cooldown: Mapping[str, float] | None = None,
+        rpm: int | None = None,
+        tpm: int | None = None,
+        repeatable: bool = True,
     ) -> None:
         of = f"executor {check_name(id, 'an executor id')!r}:"
         if not callable(model):
@@ -77,6 +89,8 @@ class Executor:
             check_count(cap, f"{of} role_slots[{role!r}]")
         for key, seconds in times.items():
             check_seconds(seconds, f"{of} cooldown[{key!r}]", positive=True)
+        if not isinstance(repeatable, bool):
+            raise ConfigError(f"{of} repeatable must be True or False, not {repeatable!r}")
         info = info_of(model)
         if context_window is None:
             context_window = info.context_window or 128_000
@@ -91,7 +105,29 @@ class Executor:
             context_window=check_count(context_window, f"{of} context_window"),
             health=health,
             cooldown=MappingProxyType({**COOLDOWNS, **times}),
+            rpm=_rate(rpm, f"{of} rpm"),
+            tpm=_rate(tpm, f"{of} tpm"),
+            repeatable=repeatable,
         )
+
+
+def built_from(executor: Executor, source: object) -> Executor:
+    """Note all that went into the executor's model. Models of equal sources are the same to ``apply``."""
+    object.__setattr__(executor, "_source", source)
+    return executor
+
+
+def is_unchanged(old: Executor, new: Executor) -> bool:
+    if old.model != new.model and (old._source is None or old._source != new._source):
+        return False
+    settings = [field.name for field in attrs.fields(Executor) if field.init and field.name != "model"]
+    return all(getattr(old, name) == getattr(new, name) for name in settings)
+
+
+def _rate(value: object, what: str) -> int | None:
+    if value is not None and check_count(value, what) > _HIGHEST_RATE:
+        raise ConfigError(f"{what} must be at most {_HIGHEST_RATE:,}")
+    return None if value is None else check_count(value, what)
 
 
 def _table(table: Mapping[str, V] | None, keys: Iterable[str], what: str) -> Mapping[str, V]:
@@ -103,18 +139,21 @@ def _table(table: Mapping[str, V] | None, keys: Iterable[str], what: str) -> Map
     return MappingProxyType(dict(table or {}))
 
 
-def spec_of(executor: Executor) -> Spec:
+def spec_of(executor: Executor, family_by: FamilyBy) -> Spec:
     ranks = executor.priority if isinstance(executor.priority, Mapping) else {"default": executor.priority}
     caps = dict(executor.role_slots)
     if executor.slots > 1 and len(executor.roles) > 1:
         caps = {role: executor.slots - 1 for role in executor.roles if rules_of(role).writes} | caps
     # A combinator may answer with any of its models, so it belongs to the family of each.
-    families = tuple(family for part in made_of(executor.model) if (family := info_of(part).family))
+    parts = [info_of(part) for part in made_of(executor.model)]
+    families = tuple(part.family for part in parts if part.family)
+    makers = tuple(dict.fromkeys(part.maker for part in parts if part.maker))
+    kin = makers if family_by == "maker" else ()
     if executor.family is not None and executor.family not in families:
-        families = (executor.family,)
+        families = (executor.family, *kin)
     else:
         plain = [plain_name(name) for name in families if plain_name(name) != name.casefold()]
-        families = tuple(dict.fromkeys((*families, *plain)))
+        families = (*kin, *families, *plain)
     # Hashed, because it is stored, and a URL or a command line may hold a secret.
     digest = hashlib.sha256(identity(executor.model).encode(errors="replace")).hexdigest()[:16]
     return Spec(
@@ -123,7 +162,7 @@ def spec_of(executor: Executor) -> Spec:
         priority={role: ranks.get(role, ranks.get("default", 1)) for role in sorted(executor.roles)},
         slots=executor.slots,
         caps=caps,
-        families=families,
+        families=tuple(dict.fromkeys(families)),
         model=info_of(executor.model).name,
         context_window=executor.context_window,
         cooldowns=dict(executor.cooldown),

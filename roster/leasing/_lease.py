@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from itertools import takewhile
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import anyio
 import attrs
@@ -12,12 +13,16 @@ import attrs
 from .._base.errors import RosterError
 from .._base.scope import CURRENT, Scope
 from ..models import Emit, ModelError, ModelInfo, Reply, Request
-from ..models._internal import Askable, Delegating, call_once
+from ..models._internal import Askable, Delegating, call_once, note_effect
 from ._call import Call
 from ._core import Core, Ticket
 from ._errors import RosterExhausted
+from ._executor import Executor
 from ._ledger.roles import rules_of
 from ._nesting import blocks_of
+
+#: Told who answers, and the ``independent`` and ``because`` of its reply, just before a call starts.
+OnLease: TypeAlias = Callable[[Executor, bool | None, str | None], object]
 
 
 class Handle:
@@ -76,7 +81,7 @@ class Lease(Handle, Askable, Delegating):
     async def __aenter__(self) -> Self:
         if self._ticket.state != "new":
             raise RosterError("a lease is entered once: call roster.lease() again, or use roster.seat()")
-        await self._core.acquire(self._ticket, CURRENT.get(), self._core.blocks.enclosing())
+        await self._core.acquire(self._ticket, self._core.scope(), self._core.blocks.enclosing())
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
@@ -122,8 +127,16 @@ class LeaseIfFree:
         self._lease.release()
 
 
-async def attempt(core: Core, ticket: Ticket, request: Request, emit: Emit) -> Reply[Any]:
-    """Call the ticket's executor once, when it is this call's turn."""
+async def attempt(
+    core: Core,
+    ticket: Ticket,
+    request: Request,
+    emit: Emit,
+    on_lease: OnLease | None = None,
+    *,
+    avoids: bool = False,
+) -> Reply[Any]:
+    """Call the ticket's executor once, in its turn. ``avoids`` is for a seat that avoids more than its hold."""
     _check_usable(core, ticket)
     claim, role = ticket.claim, ticket.terms.role
     if ticket.turn is None:
@@ -138,26 +151,36 @@ async def attempt(core: Core, ticket: Ticket, request: Request, emit: Emit) -> R
         has_written = claim.independent is not False and is_author(core, ticket, CURRENT.get())
         if has_written and not rules_of(role).may_be_author:
             raise RosterExhausted(f"{ticket.executor} cannot be the {role} of its own work")
+        independent, because = (False, "held") if has_written else (claim.independent, claim.because)
+        if avoids and independent is None:
+            independent = True
+        if on_lease:
+            on_lease(ticket.runner.executor, independent, because)
         core.note_strikes(ticket)
-        work = partial(_work, core, ticket, core.blocks.enclosing(), request)
+        work = partial(_work, core, ticket, core.blocks.enclosing(), independent, request)
         call = ticket.runner.start_call(Call(ticket.executor, work, emit, partial(core.end_call, ticket)))
         ticket.call = call
     except BaseException:
         ticket.turn.release()
         raise
     reply = await call.result()
-    independent, because = (False, "held") if has_written else (claim.independent, claim.because)
     return attrs.evolve(reply, executor=ticket.executor, independent=independent, because=because)
 
 
 async def _work(
-    core: Core, ticket: Ticket, within: tuple[str, ...], request: Request, emit: Emit
+    core: Core,
+    ticket: Ticket,
+    within: tuple[str, ...],
+    independent: bool | None,
+    request: Request,
+    emit: Emit,
 ) -> Reply[Any]:
     """The part of an attempt that runs in the executor's task."""
-    scope, terms, runner, executor = CURRENT.get(), ticket.terms, ticket.runner, ticket.executor
+    scope, terms, runner, executor = core.scope(), ticket.terms, ticket.runner, ticket.executor
     label, purpose = terms.label or scope.label, terms.purpose or scope.purpose
     if (label, purpose) != (scope.label, scope.purpose):
-        CURRENT.set(attrs.evolve(scope, label=label, purpose=purpose))
+        scope = attrs.evolve(scope, label=label, purpose=purpose)
+    CURRENT.set(scope)
 
     def report(error: ModelError | None) -> None:
         """While the slot is still ours, so that no waiter walks into an executor that is out."""
@@ -167,8 +190,21 @@ async def _work(
     try:
         # A model that itself leases from this roster must not wait for the slot that it runs in.
         with core.blocks.inside((*within, ticket.claim.block, _call_block(ticket))):
-            model, role = runner.executor.model, ticket.claim.want.role
-            reply = await call_once(model, request, emit, executor=executor, role=role, bus=core.bus)
+            model = runner.executor.model
+            async with core.meter.call(executor, model, request):
+                if not runner.executor.repeatable:
+                    note_effect()
+                reply = await call_once(
+                    model,
+                    request,
+                    emit,
+                    executor=executor,
+                    role=ticket.claim.want.role,
+                    bus=core.bus,
+                    lease=ticket.claim.id,
+                    independent=independent,
+                    context_window=runner.spec.context_window,
+                )
     except ModelError as error:
         report(error)
         raise

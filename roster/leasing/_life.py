@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from contextlib import asynccontextmanager, nullcontext
 from contextvars import copy_context
 
 import anyio
@@ -10,26 +11,36 @@ from anyio.abc import TaskGroup
 
 from .._base.errors import ConfigError, RosterError
 from .._base.tasks import task_group
+from ..actors import Supervisor
+from ..events import Event, EventBus
+from ..models._internal import errand
 from ._core import Core
 from ._errors import RosterClosed
-from ._executor import Executor
-from ._runner import Runner
+from ._executor import Executor, FamilyBy, is_unchanged, spec_of
+from ._runner import Runner, spawn_branch
 
 _CLOSED = "the roster is closed"
-_STORE_PATIENCE = 3.0
+#: Seconds for the last writes to the store, and the same when the host is cancelled.
+_STORE_PATIENCE, _HURRIED_PATIENCE = 3.0, 1.0
 
 
 class Life:
     """Everything here runs shielded from the host, whose only say is ``close`` and ``hurry``."""
 
     _tasks: TaskGroup
+    _errands: TaskGroup
 
-    def __init__(self, core: Core, *, watching: bool) -> None:
+    def __init__(self, core: Core, family_by: FamilyBy, host: Supervisor | None, *, watching: bool) -> None:
         self.core = core
+        self.is_watching = watching
         self.ready = anyio.Event()
         self.closing = anyio.Event()
         self.ended = anyio.Event()
-        self._watching = watching
+        self._family_by = family_by
+        self._host = host
+        self._branch: Supervisor | None = None
+        self._applying = anyio.Lock()
+        self._storing = anyio.CancelScope()
         self._starting = anyio.CancelScope()
         self._draining = anyio.CancelScope()
         self._running: set[Runner] = set()
@@ -46,11 +57,12 @@ class Life:
                         await store_tasks.start(core.store.run)
                     if self._starting.cancelled_caught:
                         return
-                    async with task_group() as self._tasks:
-                        self.ready.set()
-                        await self.closing.wait()
-                        await self._drain()
-                    with anyio.move_on_after(_STORE_PATIENCE):
+                    store_tasks.start_soon(core.meter.run)
+                    async with _branch_of(self._host, core.bus) as self._branch:
+                        await self._serve()
+                    self._storing.deadline = min(self._storing.deadline, core.clock() + _STORE_PATIENCE)
+                    with self._storing:
+                        await core.meter.finish()
                         await core.store.finish()
                     store_tasks.cancel_scope.cancel()
         finally:
@@ -59,12 +71,23 @@ class Life:
             core.store.close()
             self.ended.set()
 
+    async def _serve(self) -> None:
+        async with task_group() as self._tasks, task_group() as self._errands:
+            self.ready.set()
+            await self.closing.wait()
+            await self._drain()
+            self._errands.cancel_scope.cancel()
+
+    def start_errand(self, work: Callable[[], Awaitable[None]]) -> None:
+        self._errands.start_soon(errand(work))
+
     async def hurry_if_cancelled(self) -> None:
         """Runs unshielded, so that the host's cancellation can cut a drain short."""
         try:
             await self.ended.wait()
         finally:
             self._draining.cancel()
+            self._storing.deadline = self.core.clock() + _HURRIED_PATIENCE
 
     def close(self, drain: float) -> None:
         core = self.core
@@ -98,10 +121,10 @@ class Life:
         self._adding |= ids
         try:
             for runner in runners:
-                runner.enlist(core.runners, watching=self._watching)
-                if not self._watching:
+                runner.enlist(core.runners, watching=self.is_watching)
+                if not self.is_watching:
                     self._start(runner)
-            if not self._watching:
+            if not self.is_watching:
                 for runner in runners:
                     await runner.first_start()
             await core.store.flush()
@@ -114,17 +137,55 @@ class Life:
         runner = self._runner_of(executor)
         self._start(runner)
         try:
-            await runner.first_start()
-            self.core.check_open()
-            if not runner.is_up:
-                fault = runner.fault or "it is taking too long"
-                raise RosterError(f"the new {executor.id} did not start, so the old one stays: {fault}")
+            await self._await_replacement(runner)
             look_up(executor.id)
         except BaseException:
             runner.stop()
             raise
         runner.enlist(self.core.runners)
         await self.core.store.flush()
+
+    async def _await_replacement(self, runner: Runner) -> None:
+        await runner.first_start()
+        self.core.check_open()
+        if not runner.is_up:
+            fault = runner.fault or "it is taking too long"
+            raise RosterError(f"the new {runner.spec.id} did not start, so the old one stays: {fault}")
+
+    async def apply(self, executors: Sequence[Executor]) -> None:
+        """Start all that is new, and only then change the roster, in one step."""
+        core = self.core
+        check_executors(executors)
+        async with self._applying:
+            core.check_open()
+            starting = [
+                self._runner_of(executor)
+                for executor in executors
+                if not ((old := core.runners.get(executor.id)) and is_unchanged(old.executor, executor))
+            ]
+            try:
+                for runner in starting:
+                    self._start(runner)
+                for runner in starting:
+                    if runner.spec.id in core.runners:
+                        await self._await_replacement(runner)
+                    else:
+                        await runner.first_start()
+                core.check_open()
+            except BaseException:
+                for runner in starting:
+                    runner.stop()
+                raise
+            before, ids = list(core.runners.values()), {executor.id for executor in executors}
+            for runner in starting:
+                runner.enlist(core.runners)
+            for runner in before:  # After the joins, or a waiter could be refused in between.
+                if runner.spec.id not in ids:
+                    runner.delist(core.runners)
+            await core.store.flush()
+            for runner in before:
+                if runner.retired and not runner.leases and not runner.calls:
+                    await runner.stopped.wait()
 
     async def remove(self, id: str) -> None:
         core = self.core
@@ -136,17 +197,38 @@ class Life:
             await runner.stopped.wait()
 
     def _runner_of(self, executor: Executor) -> Runner:
-        return Runner(executor, self.core.store, self.core.bus, self.core.changes)
+        core = self.core
+        return Runner(executor, spec_of(executor, self._family_by), core.store, core.bus, core.changes)
 
     def _start(self, runner: Runner) -> None:
         async def keep() -> None:
             try:
-                await runner.keep()
+                await runner.keep(self._branch)
             finally:
                 self._running.remove(runner)
 
         self._running.add(runner)
         self._context.copy().run(self._tasks.start_soon, keep)
+
+
+@asynccontextmanager
+async def _branch_of(host: Supervisor | None, bus: EventBus) -> AsyncIterator[Supervisor | None]:
+    """The executors' branch of the host's supervisor, whose events reach ``bus`` too."""
+    if host is None:
+        yield None
+        return
+    branch = await spawn_branch(host, "executors")
+    below = f"{branch.snapshot().path}/"
+
+    def forward(event: Event) -> None:
+        if f"{getattr(event, 'supervisor', '')}/".startswith(below):
+            bus.publish(event)
+
+    with nullcontext() if host.bus is bus else host.bus.listen(forward):
+        try:
+            yield branch
+        finally:
+            await branch.stop()
 
 
 def check_executors(executors: Sequence[object], *, taken: Iterable[str] = ()) -> None:

@@ -2,25 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Callable, Iterable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from datetime import date
 from functools import lru_cache, partial
+from typing import Any, get_args
 
 import anyio.lowlevel
 
 from .._base.errors import ConfigError, RosterError
+from .._base.scope import Authors, Effort, Policy, Scope
 from .._base.spelling import hint
 from .._base.tasks import task_group
-from ..events import EventBus, printable
-from ..models._internal import ATTEMPTS
+from ..actors import Supervisor
+from ..events import EventBus, Feed, printable
+from ..models._internal import ATTEMPTS, as_model_error
 from ._checks import check_count, check_name, check_seconds, is_strict
 from ._core import Core, Ticket
-from ._executor import Executor
-from ._lease import Lease, LeaseIfFree
+from ._executor import Executor, FamilyBy
+from ._lease import Lease, LeaseIfFree, OnLease
 from ._ledger.commands import Exclude, Resume
 from ._life import Life, check_executors
 from ._seat import Hold, Seat
 from ._snapshot import ExecutorState, Snapshot
+from ._spending import Allowance, Spending, check_allowances
 from ._stores import store_at
 from ._terms import Independence, Names, Terms, checked_terms
 from ._view import Lineup, lineup_of, snapshot_of
@@ -55,7 +60,7 @@ class Roster:
         self,
         role: str,
         *,
-        avoid: Names | None = (),
+        avoid: Authors | None = (),
         prefer: str | None = None,
         borrow: str | None = None,
         independence: Independence | None = None,
@@ -67,10 +72,11 @@ class Roster:
     ) -> Lease:
         """Lease an executor for an ``async with`` block, waiting in line if none is free.
 
-        ``avoid`` takes ids or families. ``prefer`` breaks a tie among the best free executors. ``borrow`` is
-        the one to fall back on when no other can be had, and ``only`` limits the candidates. An executor
-        that is not due back within ``max_wait`` seconds is not waited for. Raises ``RosterExhausted`` if
-        nobody can ever take it, and ``LeaseTimeout`` after ``timeout`` seconds.
+        ``avoid`` takes ids, families, makers and replies. ``prefer`` breaks a tie among the best free
+        executors. ``borrow`` is the one to fall back on when no other can be had, and ``only`` limits the
+        candidates. An executor that is not due back within ``max_wait`` seconds, or has been failing for
+        longer, is not waited for. Raises ``RosterExhausted`` if nobody can ever take it, and
+        ``LeaseTimeout`` after ``timeout`` seconds.
         """
         given = role, avoid, prefer, borrow, independence, label, purpose, timeout, only, max_wait
         # Any other iterable may have changed since last time, and still hash alike.
@@ -85,7 +91,7 @@ class Roster:
         self,
         role: str,
         *,
-        avoid: Names | None = (),
+        avoid: Authors | None = (),
         prefer: str | None = None,
         borrow: str | None = None,
         independence: Independence | None = None,
@@ -102,7 +108,7 @@ class Roster:
         self,
         role: str,
         *,
-        avoid: Names | None = (),
+        avoid: Authors | None = (),
         prefer: str | None = None,
         borrow: str | None = None,
         independence: Independence | None = None,
@@ -127,7 +133,7 @@ class Roster:
         self,
         role: str,
         *,
-        avoid: Names | None = (),
+        avoid: Authors | None = (),
         prefer: str | None = None,
         borrow: str | None = None,
         independence: Independence | None = None,
@@ -179,6 +185,12 @@ class Roster:
             return ["the roster is closed"]
         offers = [offer for id in core.runners if (offer := core.offer(id))]
         found = [f"{offer.spec.id} is out ({offer.unusable.reason})" for offer in offers if offer.unusable]
+        found += [
+            f"{id} is out in every worker ({workers[0].unusable.reason})"
+            for id, post in core.store.ledger.directory.posts.items()
+            if self._life.is_watching and (workers := post.workers()) and workers[0].unusable
+            if all(worker.unusable for worker in workers)
+        ]
         return [printable(problem) for problem in (core.store.problem, *found) if problem]
 
     async def add(self, executor: Executor) -> None:
@@ -199,6 +211,29 @@ class Roster:
         self._core.check_open()
         await self._life.remove(self.executor(id).id)
 
+    async def apply(
+        self, executors: Iterable[Executor], *, allowances: Mapping[str, Allowance] | None = None
+    ) -> None:
+        """Add, replace and remove executors until the roster has these, and take ``allowances`` if given.
+
+        One with the same settings and the same model, or from the same table of a config file, is left alone.
+        Those that go drain in the background. If a replacement cannot start, this raises ``RosterError`` and
+        nothing changes.
+        """
+        self._core.check_open()
+        if allowances is not None:
+            check_allowances(allowances)
+        await self._life.apply(list(executors))
+        if allowances is not None:
+            self._core.meter.allow(allowances)
+
+    async def spending(
+        self, *, by: str | Sequence[str] = "tenant", since: date | None = None
+    ) -> dict[Any, Spending]:
+        """What calls have used, by ``tenant``, ``executor``, ``role`` or ``day``, or by a tuple of these."""
+        self._core.check_loop()
+        return await self._core.meter.report(by, since)
+
     async def exclude(self, id: str, *, reason: str = "paused", seconds: float | None = None) -> None:
         """Give an executor no leases for ``seconds``, or until ``resume``. Calls in flight finish."""
         self._check_known(id)
@@ -214,11 +249,15 @@ class Roster:
         await self._stored()
 
     async def report(self, id: str, error: BaseException | None) -> None:
-        """Say how a call through your own client ended: with a ``ModelError``, or ``None`` for success."""
+        """Say how a call through your own client ended: with its error, or ``None`` for success."""
         self._check_known(id)
         core = self._core
         ticket = next((ticket for ticket in core.own_tickets() if ticket.executor == id), None)
-        core.report(id, error, ticket.strikes_seen if ticket else None)
+        core.report(
+            id,
+            (as_model_error(error) or error) if isinstance(error, Exception) else error,
+            ticket.strikes_seen if ticket else None,
+        )
         if core.store.is_granting():
             await core.store.flush()
         if ticket:
@@ -233,6 +272,7 @@ class Roster:
         await anyio.lowlevel.checkpoint()
 
     def _check_known(self, id: str) -> None:
+        self._core.check_loop()
         if self._life.ended.is_set():
             self._core.check_open()
         known = self._core.store.ledger.directory.posts
@@ -251,6 +291,10 @@ async def open_roster(
     borrow_after: float = 30.0,
     lease_ttl: float = 15.0,
     start: bool = True,
+    family_by: FamilyBy = "model",
+    allowances: Mapping[str, Allowance] | None = None,
+    feed: Feed | None = None,
+    supervisor: Supervisor | None = None,
 ) -> AsyncIterator[Roster]:
     """Start the executors, and lease them for the length of an ``async with`` block.
 
@@ -259,6 +303,9 @@ async def open_roster(
     ``independence="strict"`` turns borrowing off. An executor that is due back within ``borrow_after``
     seconds is waited for, not borrowed around. With ``start=False`` no executor starts, and the roster can
     only watch, pause and resume.
+
+    With ``family_by="maker"``, no two models of one maker are independent. ``allowances`` limits what each
+    tenant may spend. Every event is written to ``feed``. The executors run under a branch of ``supervisor``.
 
     Leaving the block fails the waiters, and gives calls in flight ``drain`` seconds, or none if the block
     failed or was cancelled.
@@ -271,9 +318,17 @@ async def open_roster(
     check_seconds(drain, "drain")
     check_seconds(borrow_after, "borrow_after")
     check_seconds(lease_ttl, "lease_ttl", positive=True)
-    core = Core(EventBus() if bus is None else bus, lambda core: store_at(store, core, lease_ttl))
-    life = Life(core, watching=not start)
-    async with task_group() as tasks:
+    if family_by not in get_args(FamilyBy):
+        raise ConfigError(f'family_by must be "model" or "maker", not {family_by!r}')
+    if feed is not None and not isinstance(feed, Feed):
+        raise ConfigError(f"feed must come from open_feed(), not {type(feed).__name__}")
+    if supervisor is not None and not isinstance(supervisor, Supervisor):
+        raise ConfigError(f"supervisor must come from open_supervisor(), not {type(supervisor).__name__}")
+    bus = EventBus() if bus is None else bus
+    core = Core(bus, lambda core: store_at(store, core, lease_ttl), allowances)
+    life = Life(core, family_by, supervisor, watching=not start)
+    # The feed is outermost, so that it has the first executor's joining and the last call of the drain.
+    async with feed.record(bus) if feed else nullcontext(), task_group() as tasks:
         tasks.start_soon(life.run, name="roster")
         tasks.start_soon(life.hurry_if_cancelled)
         try:
@@ -290,3 +345,42 @@ async def open_roster(
 def lineup(roster: Roster, role: str) -> Lineup:
     """The candidates for ``role`` here, together with those who are not, and why."""
     return lineup_of(roster._core, roster.seat(role)._terms)
+
+
+def can_serve(roster: Roster, role: str | None) -> bool:
+    """Whether a lease of ``role``, or of any, could be had now or once a slot is free.
+
+    An observer answers for the processes that it watches.
+    """
+    core = roster._core
+    if roster.closed or not core.store.is_granting():
+        return False
+    core.store.refresh()
+    return any(
+        offer.is_serving and (role is None or role in offer.spec.priority)
+        for offer in core.store.ledger.directory.offers()
+        if roster._life.is_watching or offer.origin == core.origin
+    )
+
+
+def set_defaults(roster: Roster, *, effort: Effort | None, policy: Policy | None) -> None:
+    """Give every call this effort and policy, from whichever task. A call's own scope goes over them."""
+    roster._core.effort, roster._core.policy = effort, policy
+
+
+def scope_on(roster: Roster) -> Scope:
+    """The present scope as a call on this roster would have it, which is with the roster's defaults."""
+    return roster._core.scope()
+
+
+def observed_seat(roster: Roster, role: str, *, only: Names | None, on_lease: OnLease) -> Seat:
+    """A seat that calls ``on_lease`` before each attempt starts. What that raises ends the call."""
+    seat = roster.seat(role, only=only)
+    seat._on_lease = on_lease
+    return seat
+
+
+def start_task(roster: Roster, work: Callable[[], Awaitable[None]]) -> None:
+    """Run ``work`` as an errand of the caller, in its context, until it ends or the roster has drained."""
+    roster._core.check_open()
+    roster._life.start_errand(work)

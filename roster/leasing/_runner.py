@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 import traceback
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from itertools import count
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import anyio
 from anyio.abc import TaskGroup
 
-from ..actors import Actor, open_supervisor
+from ..actors import Actor, ActorStopped, Supervisor, open_supervisor
 from ..events import EventBus
 from ..models import AuthenticationFailed
 from ..models._internal import lifetime_of
-from ._call import Call, ExecutorStopped
+from ._call import Call
+from ._errors import ExecutorStopped
 from ._events import ExecutorJoined, ExecutorLeft
-from ._executor import Executor, spec_of
+from ._executor import Executor
 from ._ledger.commands import Join, Leave, Note, Resume, SetStatus
-from ._ledger.records import Offer, Status
+from ._ledger.records import Offer, Spec, Status
 from ._stores import Store
 
 #: An executor is ``leaving`` until the ledger has heard so, and then ``retired`` while it drains.
@@ -86,9 +89,9 @@ class ExecutorActor(Actor[None, None]):
 class Runner:
     """What outlasts an executor's restarts."""
 
-    def __init__(self, executor: Executor, store: Store, bus: EventBus, changes: Bell) -> None:
+    def __init__(self, executor: Executor, spec: Spec, store: Store, bus: EventBus, changes: Bell) -> None:
         self.executor = executor
-        self.spec = spec_of(executor)
+        self.spec = spec
         #: Its open leases. Holds are not counted: they move at their next call.
         self.leases = 0
         self.calls: set[Call] = set()
@@ -138,6 +141,8 @@ class Runner:
         self.place = "listed"
         status: Status = "watching" if watching else "up" if is_up else "starting"
         self._store.submit(Join(self.spec, status), then=take_over)
+        if self._given_up is not None:
+            self.give_up(self._given_up)
 
     def delist(self, runners: dict[str, Runner]) -> None:
         def leave() -> None:
@@ -163,14 +168,17 @@ class Runner:
 
     # Its life
 
-    async def keep(self) -> None:
-        """Run the executor until it is stopped, or has retired and drained."""
+    async def keep(self, branch: Supervisor | None) -> None:
+        """Run the executor, under the host's ``branch`` if any, until it stops or has retired and drained."""
         try:
             async with anyio.create_task_group() as tasks:
                 if self.executor.health:
                     tasks.start_soon(self._watch_health, self.executor.health)
                 while not self._is_done():
-                    await self._supervise()
+                    try:
+                        await self._supervise(branch)
+                    except ActorStopped:
+                        self.give_up("its supervisor has stopped")
                     async with anyio.create_task_group() as meanwhile:
                         meanwhile.start_soon(self._revive_on_resume)
                         await self._bell.until(lambda: self._given_up is None or self._is_done())
@@ -181,17 +189,35 @@ class Runner:
             self.stopped.set()
             self._bell.ring()
 
-    async def _supervise(self) -> None:
-        async with open_supervisor(
-            name="executors",
-            bus=self._bus,
-            max_restarts=_MAX_RESTARTS,
-            within=_WITHIN,
-            backoff=_BACKOFF,
-            on_give_up=lambda _: self.give_up(f"too many restarts: {self.fault or 'it keeps exiting'}"),
-        ) as supervisor:
+    @asynccontextmanager
+    async def _own_supervisor(self, branch: Supervisor | None) -> AsyncIterator[Supervisor]:
+        policy: dict[str, Any] = {"max_restarts": _MAX_RESTARTS, "within": _WITHIN, "backoff": _BACKOFF}
+        policy["on_give_up"] = lambda _: self.give_up(
+            f"too many restarts: {self.fault or 'it keeps exiting'}"
+        )
+        if branch is None:
+            async with open_supervisor(name="executors", bus=self._bus, **policy) as supervisor:
+                yield supervisor
+            return
+        # Temporary, so that its giving up is not held against the host.
+        supervisor = await spawn_branch(branch, self.spec.id, restart="temporary", **policy)
+        try:
+            yield supervisor
+        finally:
+            await supervisor.stop()
+
+    async def _supervise(self, branch: Supervisor | None) -> None:
+        async with self._own_supervisor(branch) as supervisor:
             await supervisor.spawn(lambda: ExecutorActor(self), name=self.spec.id)
-            await self._bell.until(lambda: self._given_up is not None or self._is_done())
+            async with anyio.create_task_group() as either:
+
+                async def end_with_supervisor() -> None:
+                    await supervisor.stopped()  # as it does when the host stops or restarts the branch
+                    either.cancel_scope.cancel()
+
+                either.start_soon(end_with_supervisor)
+                await self._bell.until(lambda: self._given_up is not None or self._is_done())
+                either.cancel_scope.cancel()
             self.stopping = self._is_done()
             self.go_down()
             # Stopping the actor would cancel it, so first let the model leave its block in peace.
@@ -256,6 +282,7 @@ class Runner:
 
     def give_up(self, reason: str) -> None:
         self._given_up = self.fault = reason
+        self._has_tried = True
         if self.place == "listed":
             self._store.submit(Note(self.spec.id, "unusable", reason))
         self._bell.ring()
@@ -306,6 +333,17 @@ class Runner:
         self.leases -= 1
         if self._is_draining:
             self._bell.ring()
+
+
+async def spawn_branch(parent: Supervisor, name: str, **policy: Any) -> Supervisor:
+    """A nested supervisor, with a number after its name if that is taken."""
+    numbered = (f"{name}-{number}" for number in count(2))
+    candidate = name
+    while True:
+        try:
+            return await parent.spawn_supervisor(name=candidate, **policy)
+        except ValueError:
+            candidate = next(numbered)
 
 
 def _where(error: BaseException) -> str:

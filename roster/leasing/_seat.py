@@ -12,10 +12,10 @@ from .._base.errors import RosterError
 from .._base.scope import CURRENT, Scope
 from ..models import Emit, ModelError, ModelInfo, Outage, RateLimited, Reply, Request
 from ..models._internal import ESCALATE_AFTER, Askable, Delegating, outcome_of, run_attempts
-from ._call import ExecutorCrashed, puts_out_at_once
+from ._call import puts_out_at_once
 from ._core import Core, Ticket
-from ._errors import RosterExhausted
-from ._lease import Handle, attempt, called_from_within
+from ._errors import ExecutorCrashed, RosterExhausted
+from ._lease import Handle, OnLease, attempt, called_from_within
 from ._ledger.records import Want
 from ._tenure import Tenure, handed_over, tenures_of
 from ._terms import Terms
@@ -31,7 +31,7 @@ class Seat(Askable, Delegating):
     it uses that hold.
     """
 
-    __slots__ = ("_attempts", "_core", "_escalate", "_terms")
+    __slots__ = ("_attempts", "_core", "_escalate", "_on_lease", "_terms")
 
     #: The pauses of an executor whose model is a seat are stored under this.
     _WIRE_NAME = "roster.leasing._seat.Seat"
@@ -41,6 +41,7 @@ class Seat(Askable, Delegating):
         self._terms = terms
         self._attempts = attempts
         self._escalate = escalate
+        self._on_lease: OnLease | None = None
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of the role {self._terms.role}>"
@@ -57,7 +58,8 @@ class Seat(Askable, Delegating):
 
     async def __call__(self, request: Request, emit: Emit) -> Reply[Any]:
         """Answer the request, with as many attempts as the seat allows."""
-        route = _Route(self._core, self._terms, *self._tenure_in(CURRENT.get()), self._escalate)
+        self._core.check_loop()
+        route = _Route(self, *self._tenure_in(self._core.scope()))
         return await run_attempts(route, request, emit, attempts=self._attempts)
 
     def _tenure_in(self, scope: Scope) -> tuple[Tenure | None, Want | None]:
@@ -90,7 +92,7 @@ class Hold(Handle, Seat):
         if self._tenure is not None:
             raise RosterError("a hold is entered once: call roster.hold() again")
         outer = CURRENT.get()
-        self._tenure = tenure = Tenure(self._core, self._terms, outer)
+        self._tenure = tenure = Tenure(self._core, self._terms, self._core.scope())
         await tenure.take()
         label = self._terms.label or outer.label
         self._token = CURRENT.set(attrs.evolve(outer, label=label, holds=(*outer._holds, tenure)))
@@ -126,25 +128,26 @@ class Hold(Handle, Seat):
 class _Route:
     """The attempts of one call: lease, call, report, release."""
 
-    def __init__(
-        self, core: Core, terms: Terms, tenure: Tenure | None, want: Want | None, escalate: str | None
-    ) -> None:
-        self._core = core
-        self._terms = terms
+    def __init__(self, seat: Seat, tenure: Tenure | None, want: Want | None) -> None:
+        self._core = seat._core
+        self._terms = seat._terms
+        self._on_lease = seat._on_lease
         self._tenure = tenure
         self._want = want
-        self._escalate = escalate
+        self._escalate = seat._escalate
         self._ticket: Ticket | None = None
         self._error: ModelError | None = None
         self._failed: tuple[str, ...] = ()
         self._crashes: Counter[str | None] = Counter()
 
     async def attempt(self, request: Request, emit: Emit, *, failures: int) -> Reply[Any]:
+        self._core.meter.check(CURRENT.get().tenant)  # A tenant that has spent all does not wait in line.
         try:
             ticket = await self._escalated() if failures >= ESCALATE_AFTER else None
             if ticket is None and self._tenure:
                 self._ticket = None
-                if (reply := await self._tenure.attempt(request, emit, self._terms, self._want)) is not None:
+                reply = await self._tenure.attempt(request, emit, self._terms, self._want, self._on_lease)
+                if reply is not None:
                     return reply
                 self._tenure = None
             ticket = ticket or await self._acquire(self._terms)
@@ -154,7 +157,7 @@ class _Route:
             self._announce_move(ticket)
             if self._tenure:
                 self._tenure.add_author(ticket.runner)
-            return await attempt(self._core, ticket, request, emit)
+            return await attempt(self._core, ticket, request, emit, self._on_lease)
         finally:
             self._core.release(ticket)
 
@@ -181,7 +184,7 @@ class _Route:
 
     async def _acquire(self, terms: Terms) -> Ticket:
         ticket = Ticket(terms, failed=self._failed)
-        await self._core.acquire(ticket, CURRENT.get(), self._core.blocks.enclosing())
+        await self._core.acquire(ticket, self._core.scope(), self._core.blocks.enclosing())
         self._ticket = ticket
         return ticket
 

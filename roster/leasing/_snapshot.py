@@ -3,20 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Literal, TypeAlias
 
 import attrs
 
 ExclusionKind: TypeAlias = Literal["limit", "outage", "unusable", "pause"]
+TrialState: TypeAlias = Literal["waiting", "due", "running"]
 
 
 @attrs.frozen(kw_only=True)
 class Exclusion:
-    """Why an executor is out. ``until`` is ``None`` when no time is set."""
+    """Why an executor is out. ``until`` is ``None`` when no time is set, and ``since`` when it is not known.
+
+    If a trial call can end it, ``trial`` says whether that is ``waiting`` for ``trial_at``, ``due`` for the
+    next request to make, or ``running``.
+    """
 
     kind: ExclusionKind
     reason: str
     until: float | None
+    since: float | None = attrs.field(default=None, eq=False)
+    trial: TrialState | None = attrs.field(default=None, eq=False)
+    trial_at: float | None = attrs.field(default=None, eq=False)
+    failed_trials: int = attrs.field(default=0, eq=False)
 
 
 @attrs.frozen(kw_only=True)
@@ -64,6 +74,15 @@ class ExecutorState:
     exclusion: Exclusion | None
     #: Who made its model, if that is known.
     maker: str | None = None
+    #: Each process that leases it, by origin, and why it cannot use it (a bad key, crashes), or ``None``.
+    workers: Mapping[str, str | None] = MappingProxyType({})
+    #: The limits for a minute, and what is left of each. Tokens below 0 are a debt.
+    rpm: int | None = None
+    requests_left: int | None = None
+    tpm: int | None = None
+    tokens_left: int | None = None
+    #: When it can next be leased, while a rate is spent.
+    rate_spent_until: float | None = None
 
 
 @attrs.frozen(kw_only=True)

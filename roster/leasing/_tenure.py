@@ -11,10 +11,11 @@ import attrs
 from .._base.errors import RosterError
 from .._base.scope import CURRENT, Scope, scope
 from ..models import Emit, Message, ModelError, Reply, Request
+from ..models._internal import Verbatim
 from ._core import Core, Ticket
 from ._errors import RosterExhausted
 from ._events import ExecutorHandedOver
-from ._lease import attempt, is_author
+from ._lease import OnLease, attempt, is_author
 from ._ledger.directory import admits
 from ._ledger.records import Want
 from ._nesting import Block
@@ -80,7 +81,7 @@ class Tenure(Block):
         return admits(offer, self._core.store.ledger.directory.shunned(want.avoid), want.only)
 
     async def attempt(
-        self, request: Request, emit: Emit, terms: Terms, want: Want | None
+        self, request: Request, emit: Emit, terms: Terms, want: Want | None, on_lease: OnLease | None
     ) -> Reply[Any] | None:
         """Make one attempt, unless the hold has moved to an executor that a seat's ``want`` rules out."""
         async with self._turn:
@@ -90,13 +91,12 @@ class Tenure(Block):
             request = _told(request) if self._must_tell else request
             try:
                 with scope(label=terms.label, purpose=terms.purpose):
-                    reply = await attempt(self._core, self.ticket, request, emit)
+                    avoids = bool(want and want.avoid)
+                    reply = await attempt(self._core, self.ticket, request, emit, on_lease, avoids=avoids)
             except ModelError:
                 await self._core.store.flush()  # so that the next attempt sees what this one reported
                 raise
             self._must_tell = False
-            if want and want.avoid and reply.independent is None:
-                return attrs.evolve(reply, independent=True)
             return reply
 
     async def _be_ready(self) -> None:
@@ -162,10 +162,13 @@ def handed_over(executor: str, successor: Ticket, reason: str) -> ExecutorHanded
         label=claim.label,
         purpose=claim.purpose,
         reason=reason,
+        tenant=successor.scope.tenant,
     )
 
 
 def _told(request: Request) -> Request:
+    if isinstance(request.task, Verbatim):  # A client's own conversation is whole, and is passed on as it is.
+        return request
     system = tuple(takewhile(lambda message: message.role == "system", request.messages))
     messages = (*system, Message("system", _TAKEOVER), *request.messages[len(system) :])
     return attrs.evolve(request, messages=messages)

@@ -8,7 +8,8 @@ from typing import Literal, TypeAlias
 
 import attrs
 
-from .._base.scope import Scope
+from .._base.errors import ConfigError
+from .._base.scope import Authors, Scope, author_names
 from ._checks import check_name, check_names, check_seconds, is_strict
 from ._ledger.records import Want
 from ._ledger.roles import rules_of
@@ -61,7 +62,7 @@ def checked_terms(
     borrow_after: float,
     default_independence: Independence,
     role: str,
-    avoid: Names | None,
+    avoid: Authors | None,
     prefer: str | None,
     borrow: str | None,
     independence: Independence | None,
@@ -74,7 +75,7 @@ def checked_terms(
     want = Want(
         origin=origin,
         role=check_name(role, "a role"),
-        avoid=check_names(avoid, "avoid") if avoid else (),
+        avoid=_avoided(avoid) if avoid else (),
         only=None if only is None else check_names(only, "only"),
         borrow=check_name(borrow, "borrow") if borrow else None,
         follows_hold=not borrow,
@@ -89,3 +90,11 @@ def checked_terms(
         purpose and str(purpose),
         None if timeout is None else check_seconds(timeout, "timeout"),
     )
+
+
+def _avoided(avoid: Authors) -> tuple[str, ...]:
+    try:
+        names = author_names(avoid)
+    except (TypeError, ValueError) as error:
+        raise ConfigError(f"avoid takes names and replies: {error}") from None
+    return check_names(names, "avoid")

@@ -6,7 +6,6 @@ from types import MappingProxyType
 
 import attrs
 
-from .._base.scope import CURRENT
 from ..models._internal import info_of
 from ._core import Core
 from ._ledger.records import Claim, Post
@@ -35,7 +34,7 @@ class Lineup:
 
 
 def lineup_of(core: Core, terms: Terms) -> Lineup:
-    store, scope = core.store, CURRENT.get()
+    store, scope = core.store, core.scope()
     store.refresh()
     want = terms.want_in(scope)
     shunned = store.ledger.directory.shunned(want.avoid)
@@ -78,8 +77,7 @@ def _executor(core: Core, post: Post, to_epoch: float) -> ExecutorState:
     """As this process has it, or else as the best placed of the others has."""
     offer = post.offers.get(core.origin)
     if offer is None or offer.status == "watching":
-        working = [other for other in post.offers.values() if other.status != "watching"]
-        offer = max(working, key=lambda other: (other.open, other.status == "up"), default=offer)
+        offer = max(post.workers(), key=lambda other: (other.open, other.status == "up"), default=offer)
         offer = offer or next(iter(post.offers.values()), None)
     spec = offer.spec if offer else post.spec
     exclusion = offer.exclusion if offer else None
@@ -100,6 +98,9 @@ def _executor(core: Core, post: Post, to_epoch: float) -> ExecutorState:
         ),
         exclusion=exclusion,
         maker=info_of(runner.executor.model).maker if runner else None,
+        workers=MappingProxyType(
+            {each.origin: each.unusable.reason if each.unusable else None for each in post.workers()}
+        ),
     )
 
 

@@ -154,10 +154,13 @@ class Post:
         self.stacks[claim.slot].sort(key=lambda seated: (seated.borrowed, seated.since, seated.order))
         self.spare = [slot for slot in range(max(self.stacks)) if slot not in self.stacks]
 
+    def workers(self) -> list[Offer]:
+        """The offers of the processes that lease it, and do not only watch."""
+        return [offer for offer in self.offers.values() if offer.status != "watching"]
+
     def agree(self) -> None:
         """Take the lowest of the limits that the processes name."""
-        offers = list(self.offers.values())
-        specs = [offer.spec for offer in offers if offer.status != "watching"] or [o.spec for o in offers]
+        specs = [offer.spec for offer in self.workers() or self.offers.values()]
         if specs:
             self.spec = specs[0]
             self.slots = min(spec.slots for spec in specs)
@@ -190,6 +193,10 @@ class Offer:
         self.exclusion = self.unusable or max(self.standing.exclusions.values(), key=end_of, default=None)
         self.open = self.status == "up" and self.exclusion is None
         self.names = frozenset(name.casefold() for name in (self.spec.id, *self.spec.families))
+
+    @property
+    def is_serving(self) -> bool:
+        return self.open
 
     def back_within(self, seconds: float | None, now: float) -> bool:
         """Whether it is in, or due back that soon. With ``None``, whether it can come back at all."""
