@@ -12,12 +12,12 @@ from ._events import (
     SupervisorGaveUp,
 )
 from ._keyed import Keyed
+from ._letters import Undelivered
 from ._node import ActorSnapshot
 from ._notices import Terminated, Timer
 from ._pool import Pool
 from ._ref import ActorRef
 from ._supervisor import Supervisor, open_supervisor
-from ._tree import Undelivered
 
 __all__ = [
     "Actor",

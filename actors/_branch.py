@@ -30,11 +30,11 @@ import anyio.lowlevel
 import attrs
 
 from ..events import printable
-from ._errors import TooManyRestarts
+from ._errors import TooManyRestarts, log
 from ._events import ActorRestarting
 from ._node import GRACE, Needs, Node, Parent
 from ._settings import Policy, Restart
-from ._tree import Tree, log
+from ._tree import Tree
 
 OnGiveUp = Callable[[TooManyRestarts], object]
 
@@ -101,6 +101,12 @@ class Branch(Parent):
 
     def allows_restart_now(self, child: Node) -> bool:
         return self.admit_restart(child, self._restarts) == 0
+
+    def forget_restarts(self) -> None:
+        """Begin the limit and the back-off afresh."""
+        self._restarts.clear()
+        for child in self.children.values():
+            child.short_lives = 0
 
     def _restart_or_give_up(self, child: Node, cause: BaseException | None) -> None:
         delay = self.admit_restart(child, self._restarts)

@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
+import logging
 from typing import TypeVar
 
 from ..events import printable
+
+#: Gets the errors that have no caller to be raised in.
+log = logging.getLogger("roster.actors")
+#: These are meant for the program, not for an actor or a callback.
+FATAL = (KeyboardInterrupt, SystemExit, GeneratorExit)
 
 
 class ActorError(Exception):

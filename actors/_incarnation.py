@@ -27,14 +27,15 @@ import anyio.lowlevel
 from ..events import printable
 from ._actor import Actor
 from ._branch import Branch, Brood
-from ._errors import ActorCrashed, ActorError, ActorStopped, caused
+from ._errors import FATAL, ActorCrashed, ActorError, ActorStopped, caused, log
 from ._events import ActorFailed, ActorStarted
+from ._letters import Reason
 from ._mailbox import Envelope
 from ._node import GRACE, Recipient
 from ._notices import Notices
 from ._ref import ActorRef
 from ._settings import Recipe, Restart
-from ._tree import BATCH, Reason, log
+from ._tree import BATCH
 from ._turns import begin_turn, waiting_for
 
 Phase = Literal["launched", "starting", "started", "serving", "stopping", "ended"]
@@ -43,8 +44,6 @@ Order = Literal["serve", "quit", "halt"]
 
 # Seconds after which a batch of slow messages is cut short, for other tasks to run.
 _SLICE = 0.002
-# These are meant for the program, not for the actor.
-_FATAL = (KeyboardInterrupt, SystemExit, GeneratorExit)
 
 
 class Home(Recipient):
@@ -316,7 +315,7 @@ class Incarnation:
             self._cause = error
         self.quit()
         heard = cell.spawning or (self.in_hand is not None and self.in_hand.settled is not None)
-        if isinstance(error, _FATAL):
+        if isinstance(error, FATAL):
             *_, root = cell.lineage()
             root.begin_stop(-math.inf)
         else:
@@ -325,7 +324,7 @@ class Incarnation:
             log.log(level, "%s crashed", printable(cell.path), exc_info=error)
         if in_turn:
             self._give_up_message("crashed", error)
-        if isinstance(error, _FATAL):
+        if isinstance(error, FATAL):
             raise error
 
     def _give_up_message(self, reason: Reason, cause: BaseException | None = None) -> None:

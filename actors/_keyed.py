@@ -13,7 +13,7 @@ from __future__ import annotations
 import math
 from collections import OrderedDict
 from collections.abc import Hashable
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import anyio
 
@@ -76,10 +76,8 @@ class KeyRef(ActorRef[Any, Any]):
 
     async def stop(self) -> None:
         """End the key's present actor, after what is queued. A later message starts another."""
-        cell = self._present()
-        if cell is not None and (incarnation := cell.incarnation):
-            incarnation.quit_after_queued(anyio.current_time() + self._node.policy.drain)
-            await wait_unless_stuck(cell, incarnation.ending())
+        if cell := self._present():
+            await wait_unless_stuck(cell, cell.wind_down())
 
     def _recipient(self) -> Recipient:
         keys = self._node
@@ -96,11 +94,20 @@ class KeyRef(ActorRef[Any, Any]):
         return self._node.members.get(self._key)
 
 
+class _WindDown(NamedTuple):
+    """A key's ``stop()``. It outlasts the crashes and the waits for a place that come before its end."""
+
+    last_arrival: int
+    deadline: float
+    done: anyio.Event
+
+
 class KeyCell(Member):
     parent: Keys
     #: The cell that gets its place, and the one whose place it gets.
     heir: KeyCell | None = None
     predecessor: KeyCell | None = None
+    _wind_down: _WindDown | None = None
 
     def __init__(self, keys: Keys, ref: KeyRef) -> None:
         super().__init__(keys, ref.name, "transient", keys.recipe, Mailbox(0))
@@ -115,6 +122,34 @@ class KeyCell(Member):
 
     def ran_dry(self) -> None:
         self.parent.went_idle(self)
+
+    def wind_down(self) -> anyio.Event:
+        """Have its actor end after what is queued. Return an event that is set when one has."""
+        deadline = anyio.current_time() + self.parent.policy.drain
+        done = self._wind_down.done if self._wind_down else anyio.Event()
+        self._wind_down = _WindDown(self.mailbox.arrivals, deadline, done)
+        if self.incarnation is not None:
+            self.incarnation.quit_after_queued(deadline)
+        return done
+
+    def launch(self) -> anyio.Event:
+        ready = super().launch()
+        if self._wind_down and self.incarnation:
+            self.incarnation.quit_after_queued(anyio.current_time() + self.parent.policy.drain)
+        return ready
+
+    def incarnation_ended(self, cause: BaseException | None, *, halted: bool) -> None:
+        if (stop := self._wind_down) and (
+            self.mailbox.next_arrival > stop.last_arrival or anyio.current_time() >= stop.deadline
+        ):
+            stop.done.set()
+            self._wind_down = None
+        super().incarnation_ended(cause, halted=halted)
+
+    def close(self) -> None:
+        if self._wind_down:
+            self._wind_down.done.set()
+        super().close()
 
     def sender_left(self) -> None:
         if self.down and not self.mailbox.is_wanted:

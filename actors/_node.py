@@ -16,9 +16,10 @@ from .._base.backoff import backoff
 from ..events import Event
 from ._errors import ActorError, ActorStopped, TooManyRestarts, caused
 from ._events import ActorExited, MessageUndelivered, SupervisorGaveUp
+from ._letters import Reason, Undelivered
 from ._mailbox import Envelope, Mailbox
 from ._settings import Policy, Recipe, Restart, check_choice
-from ._tree import Reason, Tree, Undelivered
+from ._tree import Tree
 
 Kind = Literal["supervisor", "actor", "pool", "keyed"]
 State = Literal["running", "starting", "idle", "busy", "waiting", "restarting", "stopping", "stopped"]
@@ -298,7 +299,7 @@ class Recipient(Node):
             envelope.settle(error=error())
         elif not envelope.asks:  # an asker that no longer waits has had its cancellation or timeout
             path = self.parent.path
-            self.tree.hand_over(
+            self.tree.dead_letters.hand_over(
                 Undelivered(actor=self.name, supervisor=path, message=envelope.message, reason=reason)
             )
 

@@ -12,11 +12,11 @@ import anyio.lowlevel
 
 from ._errors import ActorError
 from ._group import Group, Member
+from ._letters import Reason
 from ._mailbox import Envelope, Mailbox
 from ._node import Needs, Node, Parent
 from ._ref import ActorRef, M_contra, R_co
 from ._settings import Recipe, check_count
-from ._tree import Reason
 from ._turns import deadlock, wait_on, wait_unless_stuck
 
 

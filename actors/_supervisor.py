@@ -18,11 +18,12 @@ from ._branch import Branch, OnGiveUp
 from ._cell import Cell
 from ._errors import ActorError, TooManyRestarts
 from ._keyed import Keyed, Keys
+from ._letters import OnUndelivered
 from ._node import GRACE, ActorSnapshot, Node
 from ._pool import Pool, Workers
 from ._ref import ActorRef
 from ._settings import Expected, Policy, Recipe, Restart, Strategy, Travels, check_count, check_seconds
-from ._tree import OnUndelivered, Tree
+from ._tree import Tree
 from ._turns import caller
 
 K = TypeVar("K", bound=Hashable)
@@ -181,6 +182,10 @@ class Supervisor:
         """Wait until it has stopped for good. Return ``TooManyRestarts`` if that is why, else ``None``."""
         return await self._here().wait_closed()
 
+    def _forget_restarts(self) -> None:
+        """For the roster, whose executor must not use up its restarts on the bugs of single requests."""
+        self._branch.forget_restarts()
+
     def _here(self) -> Branch:
         self._branch.tree.backend.require_own_loop("a supervisor")
         return self._branch
@@ -259,7 +264,7 @@ async def _keep(root: Branch, ready: anyio.Event) -> None:
                     if not root.closed:
                         await root.tree.alarms.ring()
             finally:
-                root.tree.closed = True
+                root.tree.dead_letters.hurry()
                 root.begin_stop(anyio.current_time())
 
 
