@@ -22,6 +22,7 @@ _CONSTRUCTORS = frozenset(
 )
 #: These files stand for their folder, and export what they import.
 _INDEXES = frozenset(("__init__", "index", "mod", "lib"))
+_DEFAULT_EXPORTS = ("export default ", "module.exports =")
 _KEYWORDS = frozenset(
     """and as assert async await bool break case catch char class const crate def default defer elif else end
     enum err except export exports extends false final fn for foreach from func function if impl import in int
@@ -89,6 +90,7 @@ class Edit:
             old = outline(file.old_path or file.path, old_lines)
             new = source.outline if source else outline(file.path, [])
             altered += [*_redefined(old, new, changed), *_vanished(file.path, old, new, changed)]
+            altered += _as_default(file.path, new, changed, altered)
             used += _used(new, changed)
         return cls(
             file.path,
@@ -160,7 +162,8 @@ def _redefined(old: Outline, new: Outline, changed: list[Line]) -> Iterator[Alte
             name, owner = (each.owner, "") if builds else (each.name, each.owner)
             if (signatures := other.get((each.owner, each.name))) is not None:
                 if each.signature not in signatures:
-                    yield Altered(name, Harm.SIGNATURE, line, owner)
+                    is_hidden = side is old and _is_public(each.signature) > any(map(_is_public, signatures))
+                    yield Altered(name, Harm.REMOVED if is_hidden else Harm.SIGNATURE, line, owner)
                 elif each.role == "function":
                     yield Altered(name, Harm.BODY, line, owner)
                 elif each.role == "type" and not _holds_functions(side, each):
@@ -170,6 +173,18 @@ def _redefined(old: Outline, new: Outline, changed: list[Line]) -> Iterator[Alte
             is_shape = builds or not each.has_body
             if is_shape and each.owner in types and each.signature not in (signatures or ()):
                 yield Altered(each.owner, Harm.MEMBERS, line)
+
+
+def _is_public(signature: str) -> bool:
+    return signature.startswith(("export", "pub"))
+
+
+def _as_default(path: str, new: Outline, changed: list[Line], altered: list[Altered]) -> list[Altered]:
+    """Whoever imports a default export gives it a name of their own, so only its module leads to them."""
+    exports = {at: line for at, line in enumerate(new.code, 1) if line.startswith(_DEFAULT_EXPORTS)}
+    names, module = set(WORD.findall(" ".join(exports.values()))), module_of(path)
+    found = [Altered(module, each.harm, each.line) for each in altered if each.name in names]
+    return found or [Altered(module, Harm.SIGNATURE, row.new) for row in changed if row.new in exports]
 
 
 def _signatures(side: Outline) -> dict[tuple[str, str], set[str]]:

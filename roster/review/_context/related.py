@@ -143,7 +143,7 @@ def _definitions_of(
 def _hits(source: Source, altered: Altered, home: str) -> Iterator[tuple[int, int]]:
     """Each line with the name, after how doubtful it is that the change to the file ``home`` breaks it."""
     name, harm, outline = altered.name, altered.harm, source.outline
-    names = "|".join([name, *re.findall(rf"\b{name} as (\w+)", source.text)[:3]])
+    names = "|".join([name, *islice(_aliases(source, name), 3)])
     anywhere = re.compile(rf"(?<!\w)(?:{names})(?!\w)")
     builds = re.compile(
         rf"\b(?:{names})(?:<[^()]*>|\[[^()]*\])?(?:\s*[({{]|\.new\b|::new\b|\s*=\s*\{{| \w+ ?[=(;])"
@@ -176,6 +176,18 @@ def _hits(source: Source, altered: Altered, home: str) -> Iterator[tuple[int, in
             may_be_anothers = bool(before or altered.owner) and not before & receivers
             doubt = is_plain_mention * (1 + (harm == Harm.MEMBERS))
             yield doubt + (may_be_anothers and not (doubt and is_distinctive(name))), line
+
+
+def _aliases(source: Source, name: str) -> Iterator[str]:
+    """The other names under which the file imports a name, or the module of that name."""
+    forms = (
+        rf"\b{name} as (\w+)",
+        rf"\b{name}: (\w+).*= require\b",
+        rf"\b(\w+) (?:from |= require\()['\"].*\b{name}\b",
+    )
+    for line in source.lines:
+        if name in line and len(line) < 300:
+            yield from (alias for form in forms for alias in re.findall(form, line))
 
 
 def _shadows(definition: Definition, outline: Outline) -> bool:

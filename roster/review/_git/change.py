@@ -19,7 +19,7 @@ from .._diff.values import DiffError, FileDiff
 from .command import Git
 from .diff import diff_commits, diff_staged, diff_working_tree
 from .files import MAX_FILE_BYTES, Files, FolderFiles, StoredFiles, generated_paths
-from .revisions import commit_id, head_or_empty, resolve
+from .revisions import EMPTY_TREES, commit_id, head_or_empty, resolve
 
 
 @attrs.frozen(kw_only=True)
@@ -166,7 +166,8 @@ class Change:
         """The base and the head, for the record. Uncommitted work has no head, and a bare diff neither."""
         if self.head or self._new is None or self._before is None:
             return self.base, self.head
-        return self._before.tree, None
+        is_unborn = self._before.tree in EMPTY_TREES
+        return None if is_unborn else self._before.tree, None
 
     @cached_property
     def _steps(self) -> dict[str, list[FileDiff]]:

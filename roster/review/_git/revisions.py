@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import re
 from pathlib import Path
@@ -12,6 +13,11 @@ from .._diff.messages import MAX_MESSAGES, co_authors_in
 from .._diff.text import decode_file
 from .._diff.values import DiffError
 from .command import Git
+
+#: The id of the empty tree, in each of git's hashes.
+EMPTY_TREES = tuple(
+    hashlib.new(name, b"tree 0\0", usedforsecurity=False).hexdigest() for name in ("sha1", "sha256")
+)
 
 _ON_GITHUB = "(on GitHub Actions, give actions/checkout `fetch-depth: 0`)"
 # `REV^!` is the commit alone, and `REV^-N` is short for `REV^N..REV`.
