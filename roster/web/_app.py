@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
 import anyio
@@ -11,11 +11,12 @@ from prometheus_client.exposition import choose_encoder
 from starlette.datastructures import MutableHeaders
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import HTMLResponse, Response
-from starlette.routing import Route, Router
+from starlette.routing import Match, Route, Router
 from starlette.types import Message, Receive, Scope, Send
 
 from ..events import printable
 from ..leasing import Roster, RosterError
+from ..leasing._internal import can_serve
 from ._access import Access, Refusal
 from ._metrics import Metrics
 from ._page import build_page
@@ -45,8 +46,11 @@ class App:
         self._access = access
         self._page = build_page()
         self._watch = Watch(roster) if isinstance(roster, Roster) else None
+        #: An orchestrator has no token and names any host, so these are open, and tell only their status.
+        self._probes = [Route("/livez", self._liveness), Route("/readyz", self._readiness)]
         self._router = Router(
             [
+                *self._probes,
                 Route("/", self._dashboard),
                 Route("/status", self._status),
                 Route("/events", self._events),
@@ -69,7 +73,8 @@ class App:
 
         request = Request(scope)
         try:
-            self._access.check(request)
+            if not any(probe.matches(scope)[0] is Match.FULL for probe in self._probes):
+                self._access.check(request)
             await self._router(scope, receive, send_with_headers)
         except Refusal as refusal:
             await self._refuse(request, refusal)(scope, receive, send_with_headers)
@@ -87,13 +92,17 @@ class App:
             response.headers["WWW-Authenticate"] = 'Bearer realm="roster"'
         return response
 
-    async def _watching(self) -> Watch:
+    def _roster(self) -> Roster:
         try:
             roster = self._source if isinstance(self._source, Roster) else self._source()
         except (AttributeError, LookupError) as error:
             raise Refusal(503, f"the roster is not open ({type(error).__name__} when asked for)") from None
         if roster is None:
             raise Refusal(503, "the roster is not open")
+        return roster
+
+    async def _watching(self) -> Watch:
+        roster = self._roster()
         if self._watch is None or self._watch.roster is not roster:
             if self._watch:
                 self._watch.close()
@@ -132,6 +141,23 @@ class App:
             problems = [str(refusal)]
         return _json({"ok": not problems, "problems": problems}, 503 if problems else 200)
 
+    async def _liveness(self, request: Request) -> Response:
+        """A restart cures only a roster that has ended under a server that goes on."""
+        try:
+            return _probed(not self._roster().closed)
+        except Refusal:
+            return _probed(True)
+
+    async def _readiness(self, request: Request) -> Response:
+        if request.query_params.keys() - {"role"}:  # a slip must not pass for "any role"
+            return Response(status_code=400)
+        try:
+            roster = self._roster()
+        except Refusal:
+            return _probed(False)
+        roles: Sequence[str | None] = request.query_params.getlist("role") or [None]
+        return _probed(all(can_serve(roster, role) for role in roles))
+
     async def _pause(self, request: Request) -> Response:
         self._access.check_change(request)
         reason, seconds = _pause_terms(await _body(request))
@@ -155,6 +181,10 @@ class App:
         except RosterError as error:
             raise Refusal(503, str(error)) from None
         return _json({"ok": True})
+
+
+def _probed(is_well: bool) -> Response:
+    return Response(status_code=200 if is_well else 503)
 
 
 def _json(data: Mapping[str, Any], status: int = 200) -> Response:

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from ..events import Event, Lagged, UnknownEvent, from_json, to_json
+import attrs
+
+from ..events import Event, JournalError, Lagged, UnknownEvent, from_json, to_json
 from ..leasing import (
     ExecutorExcluded,
     ExecutorJoined,
@@ -29,6 +31,7 @@ _DRAWN = (
     ExecutorResumed,
     Lagged,
 )
+_LARGEST_COUNT = 2**53  # that the page can hold
 
 
 def timeline_html(events: Iterable[Event]) -> str:
@@ -37,6 +40,12 @@ def timeline_html(events: Iterable[Event]) -> str:
     for event in events:
         run.add(event)
     return build_page(run.to_json()).html
+
+
+def _check_counts(event: Event) -> None:
+    for field, value in attrs.asdict(event, recurse=False).items():
+        if isinstance(value, int) and abs(value) > _LARGEST_COUNT:
+            raise JournalError(f'the "{field}" of a {event.type} event is a number that is too large')
 
 
 class _Run:
@@ -52,6 +61,8 @@ class _Run:
             event = from_json(to_json(event))
         if isinstance(event, Relayed):
             return self.add(event.event, origin=event.origin)
+        if isinstance(event, (*_DRAWN, CallFinished, ExecutorJoined)):
+            _check_counts(event)
         if event.time:
             self._start = min(self._start or event.time, event.time)
             self._end = max(self._end, event.time)

@@ -3,13 +3,16 @@ import sys
 
 import anyio
 import pytest
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from opentelemetry.trace import SpanKind
 
 from roster import Executor, ExecutorExcluded, LeaseTimeout, LeaseWaiting, open_roster
 from roster.events import EventBus, log_events, trace_events
-from roster.models import BadRequest, Usage
+from roster.models import BadRequest, CallFinished, Usage
 from roster.testing import ScriptedModel
 from tests.support.clock import anyio_backend  # noqa: F401
 
@@ -99,3 +102,60 @@ def test_without_opentelemetry_the_error_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "opentelemetry", None)
     with pytest.raises(ImportError, match='"otel" extra'), trace_events(EventBus()):
         pass
+
+
+CALL = {"executor": "a", "provider": "anthropic", "model": "claude", "tenant": "acme", "seconds": 2.0}
+USAGE = {"input_tokens": 100, "cached_tokens": 40, "cache_write_tokens": 10, "output_tokens": 7}
+GENAI = {
+    "gen_ai.operation.name": "chat",
+    "gen_ai.provider.name": "anthropic",
+    "gen_ai.request.model": "claude",
+}
+
+
+def test_a_providers_call_is_a_client_span_that_leaves_out_unknown_usage(provider):
+    bus = EventBus()
+    with trace_events(bus, tracer_provider=provider):
+        bus.publish(CallFinished(**CALL, **USAGE, lease="l1"))
+        bus.publish(CallFinished(**CALL, outcome="outage"))
+    good, failed = provider.finished()
+    assert (good.name, good.kind) == ("chat claude", SpanKind.CLIENT)
+    assert dict(good.attributes) == GENAI | {
+        "gen_ai.usage.input_tokens": 100,
+        "gen_ai.usage.output_tokens": 7,
+        "gen_ai.usage.cache_read.input_tokens": 40,
+        "gen_ai.usage.cache_creation.input_tokens": 10,
+        "roster.cached_tokens": 40,
+        "roster.estimated": False,
+        "roster.executor": "a",
+        "roster.lease": "l1",
+        "roster.tenant": "acme",
+        "roster.attempt": 1,
+        "roster.outcome": "ok",
+    }
+    assert [name for name in failed.attributes if "tokens" in name] == []
+
+
+def test_the_genai_metrics_have_reported_tokens_and_every_duration_and_no_tenant():
+    bus, reader = EventBus(), InMemoryMetricReader()
+    with trace_events(bus, meter_provider=MeterProvider([reader], shutdown_on_exit=False)):
+        bus.publish(CallFinished(**CALL, **USAGE))
+        bus.publish(CallFinished(**CALL, **USAGE, outcome="cancelled", estimated=True))
+        bus.publish(CallFinished(**CALL, outcome="outage"))
+    metrics = reader.get_metrics_data().resource_metrics[0].scope_metrics[0].metrics
+    found = {
+        (metric.name, metric.unit): [
+            (dict(p.attributes), p.sum, p.explicit_bounds[-1]) for p in metric.data.data_points
+        ]
+        for metric in metrics
+    }
+    assert found == {
+        ("gen_ai.client.operation.duration", "s"): [
+            (GENAI, 4, 81.92),
+            (GENAI | {"error.type": "outage"}, 2, 81.92),
+        ],
+        ("gen_ai.client.token.usage", "{token}"): [
+            (GENAI | {"gen_ai.token.type": "input"}, 100, 67108864),
+            (GENAI | {"gen_ai.token.type": "output"}, 7, 67108864),
+        ],
+    }

@@ -1,6 +1,9 @@
 import asyncio
+import os
+import signal
 import threading
-from contextlib import suppress
+import tracemalloc
+from contextlib import ExitStack, suppress
 from contextvars import ContextVar
 
 import anyio
@@ -234,3 +237,58 @@ async def test_a_thread_wakes_a_subscriber_without_waiting_for_its_loop():
 def test_misuse_is_named(misuse, message):
     with pytest.raises((TypeError, ValueError), match=message):
         misuse(EventBus())
+
+
+async def test_a_cursor_from_before_a_restart_gives_a_gap_and_then_all_that_is_retained():
+    bus = EventBus()
+    sent = [bus.publish(Knock(n=n)) for n in range(3)]
+    with bus.subscribe(Knock, since=500) as events:
+        sent.append(bus.publish(Knock(n=3)))
+    gap, *rest = await collect(events)
+    assert (type(gap), gap.reason, rest) == (Lagged, "restarted", sent)
+
+
+def test_a_listener_that_gives_back_a_coroutine_is_logged_as_a_mistake(caplog):
+    async def save(event):
+        pass
+
+    bus = EventBus()
+    with bus.listen(lambda event: save(event)):
+        bus.publish(Knock())
+    assert "async code uses subscribe()" in caplog.text
+
+
+def test_removing_a_listener_costs_no_memory_for_the_others():
+    """A copy of the others, for each one added or removed, is what would make it quadratic."""
+    bus = EventBus()
+    with ExitStack() as stack:
+        for _ in range(5000):
+            stack.enter_context(bus.listen(print))
+        tracemalloc.start()
+        with bus.listen(print):
+            pass
+        _, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+    assert peak < 5000
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork here")
+@pytest.mark.filterwarnings("ignore:.*multi-threaded")
+def test_a_child_forked_while_a_thread_publishes_can_publish():
+    bus, inside, forked, heard = EventBus(), threading.Event(), threading.Event(), []
+
+    def hold_the_bus(event):
+        inside.set()
+        forked.wait()
+
+    with bus.listen(hold_the_bus, Ring), bus.listen(heard.append, Knock):
+        thread = threading.Thread(target=bus.publish, args=[Ring()])
+        thread.start()
+        inside.wait()
+        if not (child := os.fork()):
+            signal.alarm(20)
+            bus.publish(Knock())
+            os._exit(0 if heard else 1)
+        forked.set()
+        thread.join()
+    assert os.waitpid(child, 0)[1] == 0

@@ -2,9 +2,11 @@ import errno
 import io
 from pathlib import Path
 
+import anyio
 import attrs
 import pytest
 
+from roster import Executor, open_roster
 from roster.actors import ActorStarted
 from roster.events import (
     Event,
@@ -17,6 +19,7 @@ from roster.events import (
 )
 from roster.events._journal import JournalReader
 from roster.leasing._events import ExecutorLeased, Relayed
+from roster.testing import ScriptedModel
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "journal-v1.jsonl"
 
@@ -185,3 +188,26 @@ def test_a_full_disk_does_not_disturb_the_publisher_and_is_reported_at_the_end(p
         for text, Filling.room in [("a", 1000), ("torn", 20), ("lost", 0), ("b", 1000)]:
             bus.publish(Noted(text=text))
     assert [event.text for event in read_journal(path)] == ["a", "b"]
+
+
+@pytest.mark.parametrize("leaves_a_new_file", [False, True])
+def test_events_after_a_rotation_reach_the_path(path, leaves_a_new_file):
+    bus = EventBus()
+    with journal(bus, path):
+        before = bus.publish(Noted(text="before"))
+        old = path.rename(path.with_suffix(".1"))
+        if leaves_a_new_file:
+            path.touch()
+        after = bus.publish(Noted(text="after"))
+    assert (list(read_journal(old)), list(read_journal(path))) == ([before], [after])
+
+
+@pytest.mark.anyio
+async def test_a_journal_around_a_roster_has_the_calls_that_end_in_its_drain(path):
+    bus, executor = EventBus(), Executor("a", ScriptedModel("ok", delay=0.02), roles={"chat"})
+    with journal(bus, path):
+        async with anyio.create_task_group() as tasks, open_roster([executor], bus=bus) as roster:
+            with bus.subscribe(ExecutorLeased) as leases:
+                tasks.start_soon(roster.seat("chat").ask, "hi")
+                await anext(leases)
+    assert [event.outcome for event in read_journal(path) if event.type == "call.finished"] == ["ok"]

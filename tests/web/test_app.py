@@ -10,8 +10,8 @@ from starlette.applications import Starlette
 from starlette.routing import Mount
 from starlette.testclient import TestClient
 
-from roster import ConfigError, Executor, LeaseWaiting, open_roster
-from roster.models import BadRequest, Usage
+from roster import ConfigError, Executor, LeaseAbandoned, LeaseTimeout, LeaseWaiting, open_roster
+from roster.models import BadRequest, CallFinished, Usage
 from roster.testing import EventRecorder, ScriptedModel
 from roster.web import create_app
 from tests.support.clock import anyio_backend  # noqa: F401
@@ -249,3 +249,42 @@ sys.exit(main(["serve"]))
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (2, "<!doctype html>\n")
     assert done.stderr.startswith('roster: the dashboard needs the "web" extra')
+
+
+async def test_counters_start_at_zero_so_that_their_first_step_is_seen(roster):
+    app = create_app(roster)
+    before = await samples(app)
+    async with roster.hold("coder") as coder:
+        await coder.ask("write")
+        await roster.seat("reviewer").ask("review")
+        with pytest.raises(BadRequest):
+            await coder.ask("again")
+    await roster.exclude("a", seconds=60)
+    with pytest.raises(LeaseTimeout):
+        await roster.seat("coder", timeout=1).ask("later")
+    assert {key for key in await samples(app) if key[0].startswith("roster_")} == set(before)
+    assert {value for key, value in before.items() if key[0].endswith("_total")} == {0}
+
+
+async def test_billed_tokens_add_up_and_the_genai_metrics_leave_out_unknown_usage(roster):
+    app, call = create_app(roster), {"executor": "a", "provider": "anthropic", "model": "m", "seconds": 2.0}
+    usage = {"input_tokens": 100, "cached_tokens": 40, "cache_write_tokens": 10, "output_tokens": 7}
+    roster.bus.publish(CallFinished(**call, **usage))
+    roster.bus.publish(CallFinished(**call, outcome="outage"))
+    metrics = await samples(app)
+    billed = {key[2]: value for key, value in metrics.items() if key[0] == "roster_billed_tokens_total"}
+    assert billed == {"uncached_input": 50, "cache_read": 40, "cache_write": 10, "output": 7}
+    assert metrics["gen_ai_client_token_usage_sum", "anthropic", "chat", "input", "m"] == 100
+    assert metrics["gen_ai_client_token_usage_count", "anthropic", "chat", "input", "m"] == 1
+    assert metrics["gen_ai_client_operation_duration_seconds_sum", "anthropic", "chat", "m", "outage"] == 2
+
+
+async def test_names_that_callers_choose_cannot_grow_the_metrics_without_end(roster):
+    app, sizes = create_app(roster), []
+    for start in (0, 300):
+        for n in range(start, start + 300):
+            roster.bus.publish(CallFinished(executor="a", model=f"m{n}", tenant=f"tenant{n}", label=f"l{n}"))
+            roster.bus.publish(LeaseAbandoned(lease="1", role=f"r{n}", reason="exhausted"))
+        text = (await client(app).get("/metrics")).text
+        sizes.append(text.count("\n"))
+    assert (sizes[0], "tenant" in text) == (sizes[1], False)
