@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import secrets
 import time
+from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
@@ -55,11 +56,17 @@ class Watch:
             "time": time.time(),
             "problems": self.roster.problems(),
             "executors": {
-                id: {**attrs.asdict(state), "roles": sorted(state.roles), "priority": dict(state.priority)}
-                for id, state in snapshot.executors.items()
+                id: attrs.asdict(state, value_serializer=_plain) for id, state in snapshot.executors.items()
             },
             "waiting": len(snapshot.waiters),
             "waiters": [attrs.asdict(waiter) for waiter in snapshot.waiters[:most_waiters]],
             "usage": self.tally.usage_json(),
             "usage_since": self.since,
         }
+
+
+def _plain(owner: object, field: object, value: object) -> object:
+    """A snapshot's frozen collections, as JSON takes them."""
+    if isinstance(value, frozenset):
+        return sorted(value)
+    return dict(value) if isinstance(value, Mapping) else value
