@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import string
 
 #: Sizes are counted in quarters of a token, so that they add up exactly.
@@ -16,6 +17,8 @@ _SURCHARGES = (
 )
 # Each byte becomes one with as many bits set as its surcharge, so one count of bits adds them all up.
 _AS_BITS = bytes(sum(2**more - 1 for each, more in _SURCHARGES if byte in each) for byte in range(256))
+# Tokenizers split text at least this finely before they look in their vocabulary.
+_PIECE = re.compile(r"[^\W\d_]{1,12}|\d{1,3}")
 
 
 def quarters_in(text: str) -> int:
@@ -25,6 +28,11 @@ def quarters_in(text: str) -> int:
 
 def tokens_in(text: str) -> int:
     return -(-quarters_in(text) // QUARTERS)
+
+
+def least_tokens_in(text: str) -> int:
+    """Fewer than any tokenizer makes of the text."""
+    return _PIECE.subn("", text)[1] * 3 // 4
 
 
 def start_of(text: str, tokens: int) -> str:

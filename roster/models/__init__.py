@@ -23,6 +23,7 @@ from ._events import CallFinished
 from ._info import ModelInfo, model_info
 from ._programs.command import CommandModel
 from ._providers.anthropic import AnthropicModel
+from ._providers.ollama import OllamaModel
 from ._providers.openai import OpenAIModel
 from ._tools.loop import TooManyTurns, tool_loop
 from ._tools.tool import Tool, idempotency_key, tool
@@ -43,6 +44,7 @@ __all__ = [
     "Model",
     "ModelError",
     "ModelInfo",
+    "OllamaModel",
     "OpenAIModel",
     "Outage",
     "Policy",

@@ -11,17 +11,20 @@ import attrs
 from ._errors import BadOutput, CutShort, ModelError, Refused, Rejected
 from ._typed import Unreadable, read_value, validated
 from ._types import Reply, Request
-from ._verbatim import VerbatimReply
+from ._verbatim import Verbatim, VerbatimReply
 
 
-def accepted(reply: Reply[Any], request: Request, *, limit: int, cap: int) -> Reply[Any]:
-    """The reply with its typed value, or the error that says why it is no answer."""
+def accepted(reply: Reply[Any], request: Request, *, limit: int, cap: int, room: int | None) -> Reply[Any]:
+    """The reply with its typed value, or the error that says why it is no answer.
+
+    ``limit`` is the token limit that it had. The next may be up to ``cap``, as far as there is ``room``.
+    """
     if not isinstance(reply, Reply):
         raise TypeError(f"a model must return a Reply, not {type(reply).__name__}")
     if isinstance(reply, VerbatimReply):
         return reply
     if reply.stop_reason == "length":
-        raise _cut_short(reply, limit, cap)
+        raise _cut_short(reply, limit, cap, room)
     if reply.stop_reason == "refusal":
         raise Refused("the model declined to answer", reply=reply)
     if reply.tool_calls:
@@ -44,17 +47,22 @@ def accepted(reply: Reply[Any], request: Request, *, limit: int, cap: int) -> Re
 def _may_be_empty(request: Request) -> bool:
     """A program may have nothing to say, and so may a model whose tools have done the work."""
     after_tools = bool(request.messages) and request.messages[-1].role == "tool"
-    return request.schema is None and (request.task is not None or after_tools)
+    is_for_program = request.task is not None and not isinstance(request.task, Verbatim)
+    return request.schema is None and (is_for_program or after_tools)
 
 
-def _cut_short(reply: Reply[Any], limit: int, cap: int) -> CutShort:
+def _cut_short(reply: Reply[Any], limit: int, cap: int, room: int | None) -> CutShort:
     spent = f"stop reason: length; {reply.usage.output_tokens:,} output tokens"
     if reply.text.strip() or reply.tool_calls:
         message = f"the token limit of {limit:,} cut the reply ({spent})"
     else:
         message = f"the reply is empty: the token limit of {limit:,} was spent on reasoning ({spent})"
-    error = CutShort(message + ("" if limit < cap else "; raise max_tokens_cap to allow more"), reply=reply)
-    error.next_limit = min(2 * limit, cap) if limit < cap else None
+    if room is not None and room <= limit:
+        return CutShort(f"{message}; the model has no room for more after this prompt", reply=reply)
+    if cap <= limit:
+        return CutShort(f"{message}; raise max_tokens_cap to allow more", reply=reply)
+    error = CutShort(message, reply=reply)
+    error.next_limit = min(2 * limit, cap, room or cap)
     return error
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import logging
 import math
+import sys
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -90,8 +91,9 @@ class Attempt:
     begun: bool = False
     spent: Usage = attrs.field(default=Usage())
     cache_writes: int = 0
-    #: The token limit that was sent and the most that could be, if they are not those of the settings.
-    limits: tuple[int, int] | None = None
+    #: The token limit that was sent, and the most that the model's window or server would allow.
+    limit: int | None = None
+    room: int | None = None
 
     def stay_alive(self) -> None:
         """Re-arm the idle deadline, for a sign of work that is no chunk."""
@@ -179,12 +181,12 @@ async def _watched(model: Model, request: Request, emit: Emit, attempt: Attempt)
         with anyio.CancelScope(deadline=started + settings.idle_timeout) as attempt.idle:
             try:
                 reply = await model(request, _rearming(emit, attempt))
-            except Exception as error:
-                if (known := as_model_error(error)) is None:
+            except BaseException as error:
+                if (meant := as_model_error(error) or _as_crash(error)) is None:
                     raise
-                raise known from error
-            limit, cap = attempt.limits or (settings.max_tokens, settings.max_tokens_cap)
-            reply = accepted(reply, request, limit=limit, cap=cap)
+                raise meant from error
+            limit = attempt.limit or settings.max_tokens
+            reply = accepted(reply, request, limit=limit, cap=settings.max_tokens_cap, room=attempt.room)
             if reply.usage.cost is None and info.price and (pricing := pricing_of(info)):
                 reply = attrs.evolve(reply, usage=pricing.priced(reply.usage))
             attempt.spent = reply.usage
@@ -199,6 +201,19 @@ async def _watched(model: Model, request: Request, emit: Emit, attempt: Attempt)
         if attempt.idle is not None:
             attempt.idle = None
             _record(info, request, attempt, scope, started, outcome)
+
+
+def _as_crash(error: BaseException) -> Exception | None:
+    """A model may await a task that someone else cancels. Its caller would take that for its own end."""
+    asyncio = sys.modules.get("asyncio")
+    if asyncio is None or not isinstance(error, asyncio.CancelledError):
+        return None
+    task = running_backend().current_task()
+    if isinstance(task, asyncio.Task) and (
+        task.cancelling() or anyio.current_effective_deadline() == -math.inf
+    ):
+        return None
+    return RuntimeError("the model raised CancelledError, though nothing had cancelled its call")
 
 
 def _rearming(emit: Emit, attempt: Attempt) -> Emit:

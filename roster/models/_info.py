@@ -93,6 +93,8 @@ class ModelInfo:
     files: tuple[str, ...] = attrs.field(default=(), kw_only=True, repr=False)
     #: Whether a prompt's marked prefix is cached once a response to it has begun.
     caches_prefix: bool = attrs.field(default=False, kw_only=True, repr=False)
+    #: The APIs in which it can be sent a request whole.
+    _apis: frozenset[str] = attrs.field(default=frozenset(), kw_only=True, repr=False, eq=False)
     _pricing: Pricing | None = attrs.field(default=None, kw_only=True, repr=False, eq=False)
     _wrapped: Model | None = attrs.field(default=None, kw_only=True, repr=False, eq=False)
 
@@ -163,6 +165,15 @@ def combined(wire_name: str, inner: tuple[Model, ...]) -> ModelInfo:
 def info_of(model: Model) -> ModelInfo:
     """``model_info``, with every fact unknown for a model that says nothing."""
     return model_info(model) or UNKNOWN
+
+
+def speaks(model: Model, api: str) -> bool:
+    """Whether the model can be sent a ``Verbatim`` request of that API whole."""
+    return api in info_of(model)._apis
+
+
+def apis_of_all(models: tuple[Model, ...]) -> frozenset[str]:
+    return frozenset.intersection(*(info_of(model)._apis for model in models))
 
 
 def made_of(model: Model) -> Iterator[Model]:

@@ -7,10 +7,12 @@ from ._combinators.combinator import resolved
 from ._emit import discard, may_wait, standing_for
 from ._errand import ERRAND, errand
 from ._errors import KINDS, CutShort, NoModel, outcome_of
-from ._info import estimate, from_attributes, identity, info_of, lifetime_of, made_of, plain_name
+from ._info import estimate, from_attributes, identity, info_of, lifetime_of, made_of, plain_name, speaks
 from ._programs.command import CommandTask
 from ._programs.failures import SECRET_NAME
 from ._programs.process import find_program, run_process
+from ._providers.ollama import ollama_url
+from ._providers.wire import arguments_of
 from ._server_errors import as_model_error
 from ._spending import METERS, Meter, input_tokens_of
 from ._tools import transcript

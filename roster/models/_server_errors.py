@@ -37,6 +37,7 @@ _STATUS_OF_TYPE = {
     "rate_limit_error": 429,
     "rate_limit_exceeded": 429,
     "invalid_prompt": 400,
+    "data_residency_mismatch": 403,
     "validationException": 400,
     "throttlingException": 429,
 }
@@ -47,7 +48,7 @@ _BY_WORDING: list[tuple[re.Pattern[str], type[ModelError]]] = [
         (r"insufficient_quota|billing_(error|hard_limit|not_active)|spend[ _]limit", UsageLimited),
         (r"credit balance is too low|usage[ _]limit|insufficient (credits|balance)", UsageLimited),
         (r"invalid_api_key|api key not valid|model_not_found|not a valid model", AuthenticationFailed),
-        (r"content_filter|content_policy_violation|input was flagged", Refused),
+        (r"content_filter|policy_violation|bio_policy|input was flagged", Refused),
         (r"request too large for", BadRequest),
     ]
 ]
@@ -167,6 +168,8 @@ def _implied_status(codes: list[str]) -> int:
             return int(code)
         if code in _STATUS_OF_TYPE:
             return _STATUS_OF_TYPE[code]
+        if "image" in code:  # the Responses API has a code for each way that one can be unfit
+            return 400
     return 500
 
 

@@ -15,7 +15,7 @@ from .._attempts import ATTEMPTS, answer
 from .._call import Delegating
 from .._emit import staged
 from .._errors import ModelError
-from .._info import ModelInfo, combined, lifetime_of
+from .._info import ModelInfo, apis_of_all, combined, lifetime_of
 from .._types import Emit, Model, Reply, Request, Usage
 
 R = TypeVar("R")
@@ -46,6 +46,8 @@ class Combinator(Composite, Delegating):
 
     #: Its name in stored cache keys, which must outlast the name of the class.
     _WIRE_NAME: ClassVar[str]
+    #: Whether it only passes the request on, and needs nothing from the reply.
+    _IS_TRANSPARENT: ClassVar[bool] = False
 
     def __init__(self, *inner: Model) -> None:
         for model in inner:
@@ -55,7 +57,8 @@ class Combinator(Composite, Delegating):
 
     @property
     def model_info(self) -> ModelInfo:
-        return attrs.evolve(combined(self._WIRE_NAME, self.inner), lifetime=self)
+        apis = apis_of_all(self.inner) if self._IS_TRANSPARENT else frozenset()
+        return attrs.evolve(combined(self._WIRE_NAME, self.inner), lifetime=self, apis=apis)
 
     def _parts(self) -> tuple[Model, ...]:
         return self.inner

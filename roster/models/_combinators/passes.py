@@ -48,6 +48,7 @@ def two_pass(first: Model, second: Model, *, shape: Shape = _with_notes) -> Comb
 
 class _Observe(Combinator):
     _WIRE_NAME = "_Observe"
+    _IS_TRANSPARENT = True
 
     def __init__(self, model: Model, observer: Callable[[Chunk], object]) -> None:
         super().__init__(model)

@@ -21,6 +21,7 @@ OnFallback: TypeAlias = Callable[[Exception, Model], object]
 
 class _Retry(Combinator):
     _WIRE_NAME = "_Retry"
+    _IS_TRANSPARENT = True
 
     def __init__(self, *inner: Model, attempts: int) -> None:
         super().__init__(*inner)
@@ -57,6 +58,7 @@ def retry(model: Model, *, attempts: int = ATTEMPTS, escalate: Model | None = No
 
 class _Fallback(Combinator):
     _WIRE_NAME = "_Fallback"
+    _IS_TRANSPARENT = True
 
     def __init__(self, *inner: Model, on: Errors, hook: OnFallback | None) -> None:
         super().__init__(*inner)

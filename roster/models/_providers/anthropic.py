@@ -4,22 +4,28 @@ from __future__ import annotations
 
 import json
 import re
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Set
+from typing import TYPE_CHECKING, Any
 
+from ..._base.scope import Settings
+from .._info import plain_name
 from .._server_errors import ServerError
-from .._types import Chunk, Message, StopReason, Usage
+from .._types import Message, StopReason, Usage
+from .endpoint import sdk_endpoint
+from .known import known
 from .provider import Provider
-from .wire import ANSWER_TOOL, Answer, Json, PartialCall, Plan, arguments_of
+from .wire import ANSWER_TOOL, STALE_STATE, Answer, Format, Json, OutputMode, PartialCall, Plan, arguments_of
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
 _BREAKPOINTS = 4
 _LEAST_THINKING = 1024
-_BEFORE_ADAPTIVE_THINKING = re.compile(r"claude-(3|\w+-4(-[015])?(-\d{8}|-latest)?$)")
+_THOUGHTS = ("thinking", "redacted_thinking")
 _STOP_REASONS: dict[str, StopReason] = {"max_tokens": "length", "refusal": "refusal"}
 # Stops that leave the answer unfinished, with the status whose error says the right thing to do.
 _UNFINISHED = {"model_context_window_exceeded": 400, "pause_turn": 500, "schema_enforcement_failed": 500}
+_ABOUT_PAST_THINKING = re.compile(r"signature|different conversation|messages\.\d+.*thinking")
 
 
 class _Answer(Answer):
@@ -27,7 +33,9 @@ class _Answer(Answer):
         super().__init__(plan, model_name)
         self._counts: dict[str, int] = {}
         self._calls: dict[int, PartialCall] = {}
-        self._thoughts: dict[int, Json] = {}
+        self._blocks: dict[int, Json] = {}
+        #: The pieces of each block's text or thinking.
+        self._pieces: dict[int, list[str]] = {}
 
     def is_complete(self) -> bool:
         return self.ended and self.stop_reason is not None
@@ -38,60 +46,60 @@ class _Answer(Answer):
                 self._read_delta(event["index"], event["delta"])
             case "content_block_start":
                 self._start_block(event["index"], event["content_block"])
+            case "content_block_stop":
+                self.is_thinking = False
             case "message_start":
-                self._read_usage(event["message"])
+                self.read_usage(event["message"])
             case "message_delta":
-                self._read_usage(event)
-                self._stop(event["delta"].get("stop_reason"))
+                self.read_usage(event)
+                self._stop(event["delta"])
             case "message_stop":
                 self.ended = True
             case "error":
                 raise ServerError(200, event)
 
     def read_whole(self, body: Json) -> None:
-        if body.get("error"):
-            raise ServerError(200, body)
-        self._read_usage(body)
+        self.read_usage(body)
         for index, block in enumerate(body["content"]):
             self._start_block(index, block)
-        self._stop(body.get("stop_reason") or "end_turn")
+        self._stop({**body, "stop_reason": body.get("stop_reason") or "end_turn"})
         self.ended = True
 
     def _start_block(self, index: int, block: Json) -> None:
-        if block["type"] == "text" and block.get("text"):
-            self.add_text(block["text"])
-        elif block["type"] == "tool_use":
-            self.calls.append(call := PartialCall(block["id"], block["name"]))
-            self._calls[index] = call
-            if block.get("input"):
-                self.add_arguments(call, json.dumps(block["input"]))
-        elif block["type"] in ("thinking", "redacted_thinking"):
-            self._thoughts[index] = block
-            if block.get("thinking"):
-                self.pending.append(Chunk(block["thinking"], kind="reasoning"))
+        kind = block["type"]
+        self._blocks[index], self.is_thinking = block, kind in _THOUGHTS
+        if kind in ("text", "thinking"):
+            self._read_delta(index, {"type": f"{kind}_delta", kind: block.get(kind) or ""})
+        elif kind == "tool_use":
+            self._calls[index] = call = self.add_call(block["id"], block["name"])
+            if arguments := block.pop("input", None):
+                self.add_arguments(call, json.dumps(arguments))
 
     def _read_delta(self, index: int, delta: Json) -> None:
         match delta["type"]:
-            case "text_delta" if delta["text"]:
-                self.add_text(delta["text"])
+            case "text_delta":
+                self._pieces.setdefault(index, []).append(text := delta["text"])
+                if text:
+                    self.add_text(text)
             case "input_json_delta" if delta["partial_json"] and index in self._calls:
                 self.add_arguments(self._calls[index], delta["partial_json"])
             case "thinking_delta":
-                thought = self._thoughts[index]
-                thought["thinking"] = thought.get("thinking", "") + delta["thinking"]
-                self.pending.append(Chunk(delta["thinking"], kind="reasoning"))
+                self._pieces.setdefault(index, []).append(str(delta["thinking"]))
+                self.add_thought(delta["thinking"])
             case "signature_delta":
-                self._thoughts[index]["signature"] = delta["signature"]
+                self._blocks[index]["signature"] = delta["signature"]
 
-    def _stop(self, reason: str | None) -> None:
+    def _stop(self, delta: Json) -> None:
+        if (reason := delta.get("stop_reason")) is None:
+            return
+        self.stop_reason, self.is_thinking = _STOP_REASONS.get(reason, "end"), False
         if reason in _UNFINISHED:
-            raise ServerError(
-                200, {"code": _UNFINISHED[reason], "message": f"the reply stopped with {reason}"}
-            )
-        if reason is not None:
-            self.stop_reason = _STOP_REASONS.get(reason, "end")
+            error = {"code": _UNFINISHED[reason], "message": f"the reply stopped with {reason}"}
+            self.unfinished = ServerError(200, error)
+        elif reason == "refusal" and (details := delta.get("stop_details")):
+            self.objection = ": ".join(filter(None, map(details.get, ("category", "explanation"))))
 
-    def _read_usage(self, holder: Json) -> None:
+    def read_usage(self, holder: Json) -> None:
         given = holder.get("usage") or {}
         self._counts |= {name: count for name, count in given.items() if isinstance(count, int)}
         cached = self._counts.get("cache_read_input_tokens", 0)
@@ -103,33 +111,36 @@ class _Answer(Answer):
         )
 
     def provider_data(self) -> Json | None:
-        return (
-            {"model": self.model_name, "thinking": list(self._thoughts.values())} if self._thoughts else None
-        )
+        if not any(block["type"] in _THOUGHTS for block in self._blocks.values()):
+            return None
+        content = [
+            {**block, block["type"]: "".join(self._pieces[index])} if index in self._pieces else block
+            for index, block in self._blocks.items()
+            if block["type"] in (*_THOUGHTS, "text", "tool_use")
+        ]
+        return {"content": content}
 
 
-class AnthropicModel(Provider):
-    """A model at Anthropic or, with ``base_url``, on a server that speaks its format.
+class _Messages(Format):
+    PATH = "/v1/messages"
+    ANSWER = _Answer
 
-    ``api_key`` defaults to ``ANTHROPIC_API_KEY``, which is never sent to another ``base_url``. The other
-    arguments are those of ``OpenAIModel``. Sampling settings are not sent, since the API takes none.
-    """
+    def __init__(self, model_name: str) -> None:
+        super().__init__(model_name)
+        facts = known(model_name)
+        self._is_adaptive = facts is None or facts.thinks
+        self._takes_effort = self._is_adaptive or "opus-4-5" in plain_name(model_name)
 
-    _SDK = "anthropic"
-    _CLIENT = "AsyncAnthropic"
-    _OFFICIAL_URL = "https://api.anthropic.com"
-    _PATH = "/v1/messages"
-    _ANSWER = _Answer
-
-    def _strict_schema(self, schema: type[BaseModel]) -> Json:
+    @staticmethod
+    def strict_schema(schema: type[BaseModel]) -> Json:
         import anthropic
 
         return anthropic.transform_schema(schema)
 
-    def _body(self, plan: Plan, declined: set[str]) -> Json:
-        body: Json = {"model": self.model_name, "max_tokens": plan.settings.max_tokens, "stream": True}
+    def body(self, plan: Plan, declined: Set[str]) -> Json:
+        body: Json = {"model": self.model_name, "max_tokens": plan.limit, "stream": True}
         system = [(message, _text(message.text)) for message in plan.system()]
-        turns = [(each, self._blocks(each)) for each in plan.request.messages if each.role != "system"]
+        turns = [(message, self._blocks(message, declined)) for message in plan.turns()]
         if plan.settings.cache and "cache_control" not in declined:
             _mark_breakpoints(system, turns, growing=bool(plan.request.tools))
         if blocks := [block for _, blocks in system for block in blocks]:
@@ -148,48 +159,83 @@ class AnthropicModel(Provider):
             body["output_config"] = {"format": {"type": "json_schema", "schema": plan.schema}}
         if effort := self._effort(plan, declined):
             body.setdefault("output_config", {})["effort"] = effort
-        if (thinking := self._thinking(plan)) and f"thinking {thinking['type']}" not in declined:
+        if thinking := self._thinking(plan, declined):
             body["thinking"] = thinking
         return body
 
-    def _effort(self, plan: Plan, declined: set[str]) -> str | None:
-        wanted, name = plan.settings.reasoning, self.model_name
-        if wanted is None or (_BEFORE_ADAPTIVE_THINKING.match(name) and "opus-4-5" not in name):
+    def _effort(self, plan: Plan, declined: Set[str]) -> str | None:
+        if (wanted := plan.settings.reasoning) is None or not self._takes_effort:
             return None
         efforts = ("max", "high") if wanted == "max" else (wanted,)
         return next((each for each in efforts if f"effort {each}" not in declined), None)
 
-    def _thinking(self, plan: Plan) -> Json | None:
-        if plan.settings.thinking is False:
-            return {"type": "disabled"}
-        if plan.settings.thinking is None or plan.mode == "tool":  # a forced tool allows no thinking
-            return None
-        if not _BEFORE_ADAPTIVE_THINKING.match(self.model_name):
-            return {"type": "adaptive"}
-        budget = (plan.settings.max_tokens or 0) // 2
-        return {"type": "enabled", "budget_tokens": budget} if budget >= _LEAST_THINKING else None
+    def _thinking(self, plan: Plan, declined: Set[str]) -> Json | None:
+        choices: list[Json] = []
+        if plan.settings.thinking is False:  # newer models take only the second, and the newest neither
+            choices = [{"type": "disabled"}, {"type": "between_tools"}]
+        elif plan.settings.thinking and plan.mode != "tool":  # a forced tool allows no thinking
+            if self._is_adaptive:
+                choices = [{"type": "adaptive"}]
+            elif plan.limit // 2 >= _LEAST_THINKING and STALE_STATE not in declined:
+                choices = [{"type": "enabled", "budget_tokens": plan.limit // 2}]
+        return next((each for each in choices if f"thinking {each['type']}" not in declined), None)
 
-    def _option_named(self, complaint: str, body: Json) -> str | None:
-        if (effort := body.get("output_config", {}).get("effort")) and re.search(
-            "effort|output_config", complaint
-        ):
-            return f"effort {effort}"
+    def option_named(self, complaint: str, body: Json) -> str | None:
+        if _ABOUT_PAST_THINKING.search(complaint):
+            return STALE_STATE
         if "thinking" in body and "thinking" in complaint.lower():
             return f"thinking {body['thinking']['type']}"
+        effort = body.get("output_config", {}).get("effort")
+        if effort and re.search("effort|output_config", complaint):
+            return f"effort {effort}"
         return "cache_control" if "cache_control" in complaint else None
 
-    def _blocks(self, message: Message) -> list[Json]:
+    def _blocks(self, message: Message, declined: Set[str]) -> list[Json]:
         if message.role == "tool":
             result = {"type": "tool_result", "tool_use_id": _call_id(message.tool_call_id or "")}
             return [{**result, "content": message.text, "is_error": message.is_error}]
-        kept = message.provider_data or {}
-        # A signature is good only with the model that made it, and a conversation may change hands.
-        thoughts = kept.get("thinking", ()) if kept.get("model") == self.model_name else ()
         calls = [
             {"type": "tool_use", "id": _call_id(call.id), "name": call.name, "input": arguments_of(call)}
             for call in message.tool_calls
         ]
-        return [*map(dict, thoughts), *_text(message.text), *calls]
+        state = self.state_of(message, declined)
+        kept = [dict(block) for block in state.get("content") or state.get("thinking", ())]
+        places = [block for block in kept if block["type"] == "tool_use"]
+        if len(places) != len(calls) or "".join(block.get("text", "") for block in kept) != message.text:
+            # The message has been edited, or was stored with its thinking alone.
+            return [*(block for block in kept if block["type"] in _THOUGHTS), *_text(message.text), *calls]
+        for place, call in zip(places, calls, strict=True):
+            place.update(call)
+        return [block for block in kept if block.get("text") != ""]
+
+
+class AnthropicModel(Provider):
+    """A model at Anthropic or, with ``base_url``, on a server that speaks its format.
+
+    ``api_key`` defaults to ``ANTHROPIC_API_KEY``, which is never sent to another ``base_url``. ``client`` is
+    an async client of the SDK, as for Bedrock or Vertex. The other arguments are those of ``OpenAIModel``.
+    Sampling settings are not sent, since the API takes none.
+    """
+
+    _PROVIDER = "anthropic"
+    _OFFICIAL_URL = "https://api.anthropic.com"
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        api_key: str | None = None,
+        base_url: str | None = None,
+        settings: Settings | None = None,
+        output: OutputMode = "native",
+        price: tuple[float, float] | None = None,
+        headers: Mapping[str, str] | None = None,
+        extra_body: Mapping[str, Any] | None = None,
+        client: object = None,
+    ) -> None:
+        endpoint = sdk_endpoint(self._PROVIDER, self._OFFICIAL_URL, client, api_key, base_url, headers)
+        super().__init__(name, endpoint, settings, output, price, extra_body)
+        self._format = self._relayed["messages"] = _Messages(name)
 
 
 def _text(text: str) -> list[Json]:
@@ -218,6 +264,6 @@ def _mark_breakpoints(
     """Mark the caller's last marks, then the end of a conversation that will grow, then the system prompt."""
     wanted = [blocks for message, blocks in reversed(system + turns) if message.cache]
     wanted += [blocks for _, blocks in (turns[-1:] if growing else []) + system[-1:]]
-    ends = {id(blocks[-1]): blocks[-1] for blocks in wanted if blocks}
+    ends = {id(blocks[-1]): blocks[-1] for blocks in wanted if blocks and blocks[-1]["type"] not in _THOUGHTS}
     for block in list(ends.values())[:_BREAKPOINTS]:
         block["cache_control"] = {"type": "ephemeral"}

@@ -1,11 +1,10 @@
-"""What the HTTP providers share: one attempt through the SDK, stepping down from what a server rejects."""
+"""What the HTTP providers share: one attempt, stepping down from what a server rejects."""
 
 from __future__ import annotations
 
 import json
 import math
 import re
-import sys
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Self, get_args
 from weakref import WeakKeyDictionary
@@ -14,25 +13,32 @@ import attrs
 
 from ..._base.scope import NO_SETTINGS, Settings
 from ..._base.tasks import task_group
-from ...events import printable
+from ..._base.text import printable
 from .._ask import Askable
-from .._call import ATTEMPT, Delegating, call_once, effective_settings
-from .._errors import AuthenticationFailed, BadRequest, Outage
+from .._call import ATTEMPT, Delegating, call_once, chosen_settings, effective_settings
+from .._errors import AuthenticationFailed, BadRequest, ModelError, Outage, Refused
 from .._info import ModelInfo
 from .._prices import Pricing
-from .._server_errors import Broken, ServerError
+from .._server_errors import Broken, ServerError, spent_until
+from .._spending import texts_of
 from .._types import Emit, Reply, Request, Usage
-from .endpoint import Endpoint
-from .wire import Answer, Json, OutputMode, Plan, SchemaForms
+from .._verbatim import Api, Verbatim, VerbatimReply
+from .endpoint import Endpoint, Unusable
+from .known import known
+from .limits import Limit, Limits, tokens_cut_from
+from .relay import Relay
+from .wire import STALE_STATE, Answer, Format, Json, OutputMode, Plan, SchemaForms
 
 if TYPE_CHECKING:
+    import httpx2
     from pydantic import BaseModel
 
 _REJECTS_MODE = {
     "native": re.compile(
-        r"response.format|output.(config(?!\.effort)|format)|schema|structured output|grammar|guided", re.I
+        r"response.format|text\.format|output.(config(?!\.effort)|format)|schema|structured output|grammar|guided",
+        re.I,
     ),
-    "tool": re.compile(r"tool|function|schema", re.I),
+    "tool": re.compile(r"\A(?!.*(reasoning|between_tools|signature)).*(tool|function|schema)", re.I | re.S),
 }
 _LONGEST_MESSAGE = 600
 # Long enough for a burst of first calls to be sent before the price list competes with them for the CPU.
@@ -40,25 +46,19 @@ _PRICE_LIST_DELAY = 0.4
 
 
 class Provider(Askable, Delegating):
-    """A model behind an HTTP API. Subclasses know one format."""
+    """A model behind an HTTP API. A subclass says where it is, and in which format it is spoken to."""
 
-    _SDK: ClassVar[str]
-    _CLIENT: ClassVar[str]
-    _OFFICIAL_URL: ClassVar[str]
-    _PATH: ClassVar[str]
-    _ANSWER: ClassVar[type[Answer]]
+    _PROVIDER: ClassVar[str]
+    _format: Format
 
     def __init__(
         self,
         name: str,
-        *,
-        api_key: str | None = None,
-        base_url: str | None = None,
-        settings: Settings | None = None,
-        output: OutputMode = "native",
-        price: tuple[float, float] | None = None,
-        headers: Mapping[str, str] | None = None,
-        extra_body: Mapping[str, Any] | None = None,
+        endpoint: Endpoint,
+        settings: Settings | None,
+        output: OutputMode,
+        price: tuple[float, float] | None,
+        extra_body: Mapping[str, Any] | None,
     ) -> None:
         if not isinstance(name, str) or not name.strip():
             raise ValueError("a model needs a name")
@@ -68,17 +68,20 @@ class Provider(Askable, Delegating):
             raise ValueError("price must be two numbers: dollars for a million input and output tokens")
         self.model_name = name
         self.settings = settings or NO_SETTINGS
+        self._endpoint = endpoint
         self._output = output
         self._extra_body = dict(extra_body or {})
-        self._endpoint = endpoint = Endpoint(
-            self._SDK,
-            self._CLIENT,
-            self._OFFICIAL_URL,
-            api_key=api_key,
-            base_url=base_url,
-            headers=headers or {},
+        #: The APIs in which it takes a request whole.
+        self._relayed: dict[Api, Format] = {}
+        self._pricing = Pricing(
+            self._PROVIDER, name, None if endpoint.is_official else endpoint.address, price
         )
-        self._pricing = Pricing(self._SDK, name, None if endpoint.is_official else endpoint.address, price)
+        facts = known(name)
+        self._window = facts.window if facts else None
+        self._thinks = facts.thinks if facts else None
+        #: Served by its maker, perhaps through a gateway, and so free of the habits of self-hosted servers.
+        self._is_hosted = endpoint.is_official or facts is not None
+        self._limits = Limits()
         self._forms: WeakKeyDictionary[type[BaseModel], SchemaForms] = WeakKeyDictionary()
         # What the server has turned down, so that it is asked only once.
         self._modes: WeakKeyDictionary[type[BaseModel], OutputMode] = WeakKeyDictionary()
@@ -90,19 +93,21 @@ class Provider(Askable, Delegating):
     @property
     def model_info(self) -> ModelInfo:
         """What it is. No key is in it."""
-        place = f"{self._SDK}:{self.model_name}@{self._endpoint.address}"
+        place = f"{self._PROVIDER}:{self.model_name}@{self._endpoint.address}"
         shaping = attrs.asdict(attrs.evolve(self.settings, idle_timeout=None, cache=None))
         details = json.dumps([shaping, self._output, self._extra_body], sort_keys=True, default=str)
         return ModelInfo(
             self.model_name,
-            provider=self._SDK,
-            caches_prefix=self._SDK == "anthropic" or self._endpoint.is_official,
+            provider=self._PROVIDER,
+            context_window=self._window,
+            caches_prefix=self._is_hosted,
             price=self._pricing.given,
             pricing=self._pricing,
             settings=self.settings,
             cache_key=f"{place} {details}",
             identity=place,
             lifetime=self,
+            apis=frozenset(self._relayed),
         )
 
     async def __aenter__(self) -> Self:
@@ -115,22 +120,14 @@ class Provider(Askable, Delegating):
 
     async def __call__(self, request: Request, emit: Emit) -> Reply[Any]:
         """Make one attempt."""
-        attempt = _Attempt(
-            self,
-            ModelInfo(self.model_name, provider=self._SDK, settings=self.settings, pricing=self._pricing),
+        info = ModelInfo(
+            self.model_name, provider=self._PROVIDER, settings=self.settings, pricing=self._pricing
         )
-        async with self:
-            return await call_once(attempt, request, emit)
-
-    def _body(self, plan: Plan, declined: set[str]) -> Json:
-        raise NotImplementedError
-
-    def _strict_schema(self, schema: type[BaseModel]) -> Json:
-        raise NotImplementedError
-
-    def _option_named(self, complaint: str, body: Json) -> str | None:
-        """The optional part of ``body`` that the server complains of, as ``_body`` knows it."""
-        raise NotImplementedError
+        await self._endpoint.enter()
+        try:
+            return await call_once(_Attempt(self, info), request, emit)
+        finally:
+            await self._endpoint.leave()
 
     async def _attempt(self, request: Request, emit: Emit) -> Reply[Any]:
         if self._pricing.ready:
@@ -142,25 +139,37 @@ class Provider(Askable, Delegating):
         return reply
 
     async def _exchange(self, request: Request, emit: Emit) -> Reply[Any]:
-        if (client := self._endpoint.pool.client) is None:
-            raise AuthenticationFailed(self._worded(self._endpoint.pool.problem or ""))
-        from .response import read_response
-
-        answer = None
+        attempt = ATTEMPT.get()
+        answer = relay = limit = None
+        failure: ModelError
         try:
-            plan, response = await self._send(client, request)
-            ATTEMPT.get().begun = True
-            answer = self._ANSWER(plan, self.model_name)
-            await read_response(response, answer, emit)
-            return answer.reply(await self._usage(answer))
+            if task := self._relayable(request):
+                answer = self._relayed[task.api].ANSWER(Plan(request), self.model_name)
+                response = await self._send_whole(task, relay := Relay(task, answer))
+            else:
+                plan, limit, response = await self._send(request)
+                answer = self._format.ANSWER(plan, self.model_name)
+            from .reading import read_response  # by now its libraries have been loaded, on a thread
+
+            attempt.begun = True
+            await read_response(response, answer, emit, relay)
+            usage = await self._usage(answer)
+            if relay and (relay.body or relay.has_begun):
+                return VerbatimReply(usage=usage, body=relay.body)
+            return self._judged(answer.reply(usage), answer, limit)
         except ServerError as error:
             failure = error.as_model_error(self._worded(error.describe()) + self._hint(error))
         except Broken as error:
             failure = Outage(self._worded(str(error)))
+        except Unusable as error:
+            failure = AuthenticationFailed(self._worded(str(error)))
         except BaseException:
             if answer is not None:
-                ATTEMPT.get().spent = self._pricing.priced(answer.usage, answer.cache_writes)
+                attempt.spent = answer.usage
             raise
+        finally:
+            if answer is not None:
+                attempt.cache_writes = answer.cache_writes
         if answer is not None:
             failure.usage = await self._usage(answer)
         raise failure  # out here, it has no link to the server's own words, which may echo a key
@@ -170,60 +179,117 @@ class Provider(Askable, Delegating):
             await self._pricing.load_in_thread()
         return self._pricing.priced(answer.usage, answer.cache_writes)
 
-    async def _send(self, client: Any, request: Request) -> tuple[Plan, Any]:
+    def _judged(self, reply: Reply[Any], answer: Answer, limit: Limit | None) -> Reply[Any]:
+        """The reply, unless it has a fault that only a provider can see."""
+        if answer.objection:
+            raise Refused(self._worded(f"the model declined to answer ({answer.objection})"), reply=reply)
+        counted = reply.usage.input_tokens
+        if not self._is_hosted and (sent := tokens_cut_from(answer.plan.request, counted)):
+            problem = f"the prompt was cut: the server read {counted:,} of about {sent:,} tokens"
+            remedy = "give the server a larger window, or the executor its true context_window"
+            raise BadRequest(self._worded(f"{problem}; {remedy}"), usage=reply.usage)
+        if limit is not None:
+            attempt = ATTEMPT.get()
+            attempt.limit, attempt.room = limit.tokens, self._limits.learn(limit, reply)
+        return reply
+
+    def _relayable(self, request: Request) -> Verbatim | None:
+        """The request's task, if that is to be sent in its place."""
+        if not isinstance(task := request.task, Verbatim):
+            return None
+        is_unchanged = request.messages is task.messages
+        if task.translated:
+            return task if is_unchanged and self._relayed.get(task.api) is self._format else None
+        if is_unchanged and task.api in self._relayed:
+            return task
+        reason = "this model does not speak it" if is_unchanged else "a wrapper has changed the prompt"
+        raise BadRequest(self._worded(f"only the {task.api} API can hold this request, and {reason}"))
+
+    async def _send_whole(self, task: Verbatim, relay: Relay) -> httpx2.Response:
+        spoken = self._relayed[task.api]
+        extra = self._extra_body if spoken is self._format else {}
+        body = relay.request(self._declined)
+        try:
+            return await self._post(spoken.PATH, body | extra, task.headers)
+        except ServerError as error:
+            is_ours = body.get("stream_options") != task.body.get("stream_options")
+            if not (is_ours and error.may_concern_an_option() and "stream_options" in error.text):
+                raise
+        self._declined.add("stream_options")
+        return await self._send_whole(task, relay)
+
+    async def _send(self, request: Request) -> tuple[Plan, Limit, httpx2.Response]:
         """Send the request, again without each option that the server turns down. That costs no tokens."""
         settings = effective_settings(request, own=self.settings)
+        limit = self._first_limit(request, settings)
         mode = self._modes.get(request.schema, self._output) if request.schema else None
         declined = set(self._declined)
+        refusal: tuple[Json, ServerError] | None = None
         while True:
-            plan = self._plan(request, settings, mode)
-            body = self._body(plan, declined)
+            plan = self._plan(request, settings, limit, mode)
+            body = self._format.body(plan, declined)
+            if refusal and refusal[0] == body:
+                raise refusal[1]
             try:
-                response = await self._post(client, body | self._extra_body)
+                response = await self._post(self._format.PATH, body | self._extra_body, {})
             except ServerError as error:
-                if not error.may_concern_an_option():
-                    raise
-                if plan.mode in _REJECTS_MODE and _REJECTS_MODE[plan.mode].search(error.text):
+                refusal = body, error
+                complaint = error.text if error.may_concern_an_option() else ""
+                if plan.mode in _REJECTS_MODE and _REJECTS_MODE[plan.mode].search(complaint):
                     mode = "tool" if plan.mode == "native" else "prompt"
-                elif (option := self._option_named(error.text, body)) and option not in declined:
+                elif lower := self._limits.lowered(limit, error):
+                    limit = lower
+                elif option := self._format.option_named(complaint, body):
                     declined.add(option)
-                else:
-                    raise
                 continue
-            self._declined |= declined
-            if request.schema and plan.mode:
-                self._modes[request.schema] = plan.mode
-            return plan, response
+            self._declined |= declined - {STALE_STATE}
+            if request.schema and mode:
+                self._modes[request.schema] = mode
+            return plan, limit, response
 
-    def _plan(self, request: Request, settings: Settings, wanted: OutputMode | None) -> Plan:
+    def _first_limit(self, request: Request, settings: Settings) -> Limit:
+        assert settings.max_tokens and settings.max_tokens_cap
+        may_think = settings.thinking is not False if self._thinks is None else self._thinks
+        is_free = may_think and not (self.settings.max_tokens or chosen_settings(request).max_tokens)
+        texts = texts_of(request) + ([self._forms_of(request.schema).instruction] if request.schema else [])
+        window = min(filter(None, (ATTEMPT.get().leased.context_window, self._window)), default=None)
+        up_to = settings.max_tokens_cap if is_free else 0
+        return self._limits.first(texts, settings.max_tokens, up_to=up_to, window=window)
+
+    def _forms_of(self, schema: type[BaseModel]) -> SchemaForms:
+        if (forms := self._forms.get(schema)) is None:
+            forms = self._forms[schema] = SchemaForms.of(schema, self._format.strict_schema)
+        return forms
+
+    def _plan(self, request: Request, settings: Settings, limit: Limit, wanted: OutputMode | None) -> Plan:
         if request.schema is None or wanted is None:
-            return Plan(request, settings, None, None, None)
-        if (forms := self._forms.get(request.schema)) is None:
-            forms = self._forms[request.schema] = SchemaForms.of(request.schema, self._strict_schema)
+            return Plan(request, settings, limit.tokens)
+        forms = self._forms_of(request.schema)
         mode = forms.best_mode(wanted)
+        if mode == "native" and request.tools and not self._is_hosted:
+            mode = (
+                "prompt"  # vLLM and Ollama apply the grammar from the first token, so no tool could be called
+            )
         # Compatible servers may ignore a schema, or enforce it without showing it to the model.
         told = mode == "prompt" or not self._endpoint.is_official
         schema = forms.strict if mode == "native" else forms.plain
-        return Plan(request, settings, mode, schema, forms.instruction if told else None)
+        return Plan(request, settings, limit.tokens, mode, schema, forms.instruction if told else None)
 
-    async def _post(self, client: Any, body: Json) -> Any:
-        import httpx2
-
-        sdk = sys.modules[self._SDK]
+    async def _post(self, path: str, body: Json, headers: Mapping[str, str]) -> httpx2.Response:
         try:
-            return await client.post(self._PATH, cast_to=httpx2.Response, body=body, stream=True)
-        except sdk.APIStatusError as error:
-            raise ServerError(error.status_code, error.body, error.response.headers) from None
-        except (sdk.APIConnectionError, httpx2.RequestError) as error:
-            cause = error.__cause__ or error
-            raise Broken(f"cannot reach the server: {str(cause) or type(cause).__name__}") from None
+            response = await self._endpoint.post(path, body, headers)
         except UnicodeEncodeError:
             raise BadRequest(self._worded("the prompt holds a lone surrogate, which is not text")) from None
+        on_rate_spent = ATTEMPT.get().leased.on_rate_spent
+        if on_rate_spent and (seconds := spent_until(response.headers)):
+            on_rate_spent(seconds)
+        return response
 
     def _hint(self, error: ServerError) -> str:
         """The two SDKs disagree on whether ``/v1`` is part of the base URL, so people often get it wrong."""
-        if error.status == 404 and (self._endpoint.address + self._PATH).split("/").count("v1") != 1:
-            return f" (base_url usually {'leaves out' if '/v1/' in self._PATH else 'ends in'} /v1)"
+        path = self._format.PATH
+        if error.status == 404 and (self._endpoint.address + path).split("/").count("v1") != 1:
+            return f" (base_url usually {'leaves out' if '/v1/' in path else 'ends in'} /v1)"
         return ""
 
     def _worded(self, problem: str) -> str:
@@ -234,7 +300,7 @@ class Provider(Askable, Delegating):
 
 @attrs.frozen
 class _Attempt:
-    """The provider as ``call_once`` watches it, once its SDK is loaded."""
+    """The provider as ``call_once`` watches it, once its client is ready."""
 
     provider: Provider
     model_info: ModelInfo

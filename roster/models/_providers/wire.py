@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+import secrets
+from collections.abc import Callable, Iterator, Mapping, Set
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias
 
 import attrs
 
-from ..._base.scope import Settings
+from ..._base.scope import NO_SETTINGS, Settings
+from .._server_errors import ServerError
 from .._types import Chunk, Message, Reply, Request, StopReason, ToolCall, ToolSpec, Usage
 
 if TYPE_CHECKING:
@@ -18,6 +20,8 @@ OutputMode: TypeAlias = Literal["native", "tool", "prompt"]
 Json: TypeAlias = dict[str, Any]
 
 ANSWER_TOOL = "final_answer"
+#: Stands among a server's declined options for the provider state of earlier turns, in one request alone.
+STALE_STATE = "stale state"
 
 
 @attrs.frozen
@@ -25,16 +29,20 @@ class Plan:
     """A request, and how its schema is to be asked for. ``mode`` is ``None`` without a schema."""
 
     request: Request
-    settings: Settings
-    mode: OutputMode | None
+    settings: Settings = NO_SETTINGS
+    limit: int = 0
+    mode: OutputMode | None = None
     #: The JSON schema, in the provider's strict form if the mode is native.
-    schema: Json | None
-    instruction: str | None
+    schema: Json | None = None
+    instruction: str | None = None
 
     def system(self) -> list[Message]:
         """The system messages, then the instruction."""
         given = [message for message in self.request.messages if message.role == "system" and message.text]
         return given + ([Message("system", self.instruction)] if self.instruction else [])
+
+    def turns(self) -> list[Message]:
+        return [message for message in self.request.messages if message.role != "system"]
 
     def tools(self) -> tuple[ToolSpec, ...]:
         if self.mode != "tool" or self.schema is None:
@@ -51,13 +59,14 @@ class SchemaForms:
     instruction: str
 
     @classmethod
-    def of(cls, schema: type[BaseModel], make_strict: Any) -> SchemaForms:
+    def of(
+        cls, schema: type[BaseModel], make_strict: Callable[[type[BaseModel]], Json] | None
+    ) -> SchemaForms:
         plain = schema.model_json_schema()
         try:
             # Strict forms close every object, which would leave a dict field no room for any key.
-            strict = (
-                None if any(_open_objects(plain)) or plain.get("type") == "array" else make_strict(schema)
-            )
+            has_none = any(_open_objects(plain)) or plain.get("type") == "array"
+            strict = plain if make_strict is None else None if has_none else make_strict(schema)
         except (ValueError, RecursionError):
             strict = None
         text = json.dumps(plain, separators=(",", ":"), ensure_ascii=False)
@@ -88,13 +97,21 @@ class Answer:
     """A reply in the making. A provider's subclass reads its events, and leaves chunks in ``pending``."""
 
     def __init__(self, plan: Plan, model_name: str) -> None:
+        self.plan = plan
         self.model_name = model_name
         self.pending: list[Chunk] = []
         self.usage = Usage()
         self.cache_writes = 0
         self.stop_reason: StopReason | None = None
+        #: The server's reason for a refusal.
+        self.objection: str | None = None
+        #: Why the model stopped short of an answer, for a reason that ``stop_reason`` has no word for.
+        self.unfinished: ServerError | None = None
         self.ended = False
+        #: Inside a block of thinking, which may be hidden, so that any sign of life stands for work.
+        self.is_thinking = False
         self.calls: list[PartialCall] = []
+        self._ids: set[str] = set()
         self._text: list[str] = []
         self._answer_tool = ANSWER_TOOL if plan.mode == "tool" else None
 
@@ -105,7 +122,11 @@ class Answer:
         """Read the one body of a server that does not stream."""
         raise NotImplementedError
 
+    def read_usage(self, holder: Json) -> None:
+        raise NotImplementedError
+
     def provider_data(self) -> Json | None:
+        """What the provider needs back if the conversation goes on."""
         raise NotImplementedError
 
     def is_complete(self) -> bool:
@@ -117,6 +138,17 @@ class Answer:
         self._text.append(text)
         self.pending.append(Chunk(text))
 
+    def add_thought(self, text: str) -> None:
+        if text:
+            self.pending.append(Chunk(str(text), kind="reasoning"))
+
+    def add_call(self, given_id: object, name: str) -> PartialCall:
+        """Some servers give calls no id, or all the same one."""
+        call_id = str(given_id) if given_id and given_id not in self._ids else f"call_{secrets.token_hex(8)}"
+        self._ids.add(call_id)
+        self.calls.append(call := PartialCall(call_id, name))
+        return call
+
     def add_arguments(self, call: PartialCall, text: str) -> None:
         call.arguments.append(str(text))
         if call.name == self._answer_tool:
@@ -125,7 +157,10 @@ class Answer:
             self.pending.append(Chunk(text, kind="tool_input", tool_call_id=call.id, tool_name=call.name))
 
     def reply(self, usage: Usage) -> Reply[Any]:
+        if self.unfinished:
+            raise self.unfinished
         assert self.stop_reason is not None
+        state = self.provider_data()
         made = [ToolCall(call.id, call.name, "".join(call.arguments) or "{}") for call in self.calls]
         calls = tuple(call for call in made if call.name != self._answer_tool)
         answers = [call.arguments for call in made if call.name == self._answer_tool]
@@ -137,8 +172,43 @@ class Answer:
             usage=usage,
             stop_reason=stop_reason,
             tool_calls=calls,
-            provider_data=self.provider_data() if calls else None,
+            provider_data=state and {"model": self.model_name, **state},
         )
+
+
+class Format:
+    """One API, as one model is spoken to in it."""
+
+    PATH: ClassVar[str]
+    ANSWER: ClassVar[type[Answer]]
+    #: Makes the form of a schema that the API enforces. ``None`` if it takes any as it is.
+    strict_schema: Callable[[type[BaseModel]], Json] | None = None
+
+    def __init__(self, model_name: str) -> None:
+        self.model_name = model_name
+
+    def body(self, plan: Plan, declined: Set[str]) -> Json:
+        """The request, without the options that the server has ``declined``."""
+        raise NotImplementedError
+
+    def option_named(self, complaint: str, body: Json) -> str | None:
+        """The optional part of ``body`` that the server complains of, as ``body`` knows it."""
+        raise NotImplementedError
+
+    def state_of(self, message: Message, declined: Set[str]) -> Mapping[str, Any]:
+        """A signature is good only with the model that made it, and a conversation may change hands."""
+        kept = message.provider_data or {}
+        return kept if kept.get("model") == self.model_name and STALE_STATE not in declined else {}
+
+
+def function(**fields: Any) -> Json:
+    return {"type": "function", "function": fields}
+
+
+def result_text(message: Message) -> str:
+    """A tool's result, for the formats that have no flag for an error."""
+    is_unmarked = message.is_error and not message.text.lower().startswith("error")
+    return f"Error: {message.text}" if is_unmarked else message.text
 
 
 def arguments_of(call: ToolCall) -> Json:

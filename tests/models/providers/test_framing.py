@@ -3,7 +3,7 @@ from itertools import pairwise
 from hypothesis import given
 from hypothesis import strategies as st
 
-from roster.models._providers.sse import EventReader
+from roster.models._providers.framing import EventReader
 
 BODY = ': hello\n\nevent: x\ndata: {"a": "é\u2028"}\n\ndata:one\ndata: two\nid: 3\n\n\ndata: [DONE]'
 
