@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Generic, TypeAlias
 
 import anyio
@@ -24,6 +25,8 @@ S = TypeVar("S", bound="BaseModel", default=Any)
 Prompt: TypeAlias = str | Iterable[Message]
 
 _READ_AHEAD = 64
+#: The streams whose blocks the running task is in.
+READING: ContextVar[tuple[Stream[Any], ...]] = ContextVar("roster.reading", default=())
 
 
 def as_messages(prompt: Prompt) -> tuple[Message, ...]:
@@ -99,6 +102,8 @@ class Stream(Generic[S]):
         self._chunks: deque[Chunk] = deque()
         self._change: anyio.Event | None = None
         self._ended = False
+        #: How many waits of its reader may depend on the call's end. While there are any, it runs ahead.
+        self._awaited = 0
         self._reply: Reply[S] | None = None
         self._error: Exception | None = None
 
@@ -128,9 +133,9 @@ class Stream(Generic[S]):
             self._chunks.append(chunk)
             if self._change is not None:
                 self._wake()
-            if len(self._chunks) >= _READ_AHEAD:
+            if len(self._chunks) >= _READ_AHEAD and not self._awaited:
                 with waiting_for_reader():
-                    while self._chunks:
+                    while self._chunks and not self._awaited:
                         await self._changed()
 
         try:
@@ -154,6 +159,20 @@ class Stream(Generic[S]):
             self._change = None
 
 
+@contextmanager
+def reading_ahead() -> Iterator[None]:
+    """Let the streams that the running task reads go on without it, as it waits for a slot that they hold."""
+    streams = READING.get()
+    for each in streams:
+        each._awaited += 1
+        each._wake()
+    try:
+        yield
+    finally:
+        for each in streams:
+            each._awaited -= 1
+
+
 @asynccontextmanager
 async def stream(
     model: Model,
@@ -175,10 +194,13 @@ async def stream(
     failure: BaseException | None = None
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(errand(chunks._fill), model, request)
+        token = READING.set((*READING.get(), chunks))
         try:
             yield chunks
         except BaseException as error:
             failure = error  # raised outside the task group, which would wrap it
+        with suppress(ValueError):  # an async generator may be closed in another context
+            READING.reset(token)
         # Unshielded, an outer scope that expired while we wait would keep an `asyncio.timeout()` between
         # the two from knowing its own cancellation, which would then escape both.
         tasks.cancel_scope.shield = True

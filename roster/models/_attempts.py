@@ -32,7 +32,6 @@ from ._verbatim import VerbatimReply
 
 ATTEMPTS = 8
 ESCALATE_AFTER = 3
-NOT_REPEATED = "Not tried again, because a tool has run. Put retry, fallback or the seat inside tool_loop."
 _FIRST_DELAY = 0.5
 _LONGEST_DELAY = 30.0
 _LONGEST_RETRY_AFTER = 600.0
@@ -75,7 +74,7 @@ async def run_attempts(
     delegate()
     if request.check is not None and not isinstance(request.check, Check):
         request = attrs.evolve(request, check=Check(request.check))
-    output, asked = Output(emit), request
+    output, asked = Output(emit, request.task), request
     spent: Usage | None = None
     with counting(attempts) as tally:
         while True:
@@ -119,14 +118,14 @@ def _next_delay(route: Route, error: ModelError, tally: Tally, output: Output) -
         return None
     delay = route.delay(error, proposed)
     if delay is not None and tally.acted:
-        note_not_repeated(error)
+        note_not_repeated(error, tally.note)
         return None
     return delay
 
 
-def note_not_repeated(error: Exception) -> None:
-    if NOT_REPEATED not in getattr(error, "__notes__", ()):
-        error.add_note(NOT_REPEATED)
+def note_not_repeated(error: Exception, note: str) -> None:
+    if note not in getattr(error, "__notes__", ()):
+        error.add_note(note)
 
 
 def _proposed_delay(error: ModelError, failures: int) -> float | None:

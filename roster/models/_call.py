@@ -12,6 +12,7 @@ import sys
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 import anyio
@@ -21,13 +22,15 @@ from .._base.backend import running_backend
 from .._base.scope import CURRENT, NO_SETTINGS, Publisher, Scope, Settings
 from ._accept import accepted
 from ._emit import HEARD, Immediate, discard, may_wait
-from ._errors import ModelError, Outage, outcome_of
+from ._errors import BadRequest, ModelError, Outage, outcome_of
 from ._events import CallFinished
-from ._info import ModelInfo, info_of, pricing_of
+from ._info import ModelInfo, info_of, pricing_of, speaks
 from ._server_errors import as_model_error
 from ._spending import CHARACTERS_A_TOKEN, METERS, check_budgets, input_tokens_of
 from ._types import Chunk, Emit, Model, Reply, Request, Usage
+from ._verbatim import Verbatim
 
+_NOT_REPEATED = "Not tried again, because a tool has run. Put retry, fallback or the seat inside tool_loop."
 _DEFAULTS = Settings(max_tokens=4096, max_tokens_cap=32768, idle_timeout=300.0, cache=True)
 _TIERS = {
     None: NO_SETTINGS,
@@ -46,8 +49,9 @@ class Tally:
     outer: Tally | None
     failures: int = 0
     last_counted: ModelError | None = None
-    #: A tool has started under this loop, so another attempt would repeat its effects.
+    #: Something with effects has started under this loop, which another attempt would repeat.
     acted: bool = False
+    note: str = _NOT_REPEATED
     #: The caller's check is running. Its tools are no part of the attempt.
     checking: bool = False
 
@@ -131,13 +135,23 @@ def delegate() -> None:
         attempt.idle = None
 
 
-def note_effect() -> None:
-    """Say that something with effects is about to run, so that no enclosing loop starts its work again."""
+def note_effect(note: str = _NOT_REPEATED) -> None:
+    """Say that something with effects is about to run, so that no enclosing loop starts its work again.
+
+    ``note`` is added to the error that such a loop then raises.
+    """
     tally = TALLY.get()
     while tally is not None and not tally.checking:
         # A loop that will make no further attempt has no reason to limit those of later turns.
-        tally.acted, tally.limit = True, math.inf
+        tally.acted, tally.note, tally.limit = True, note, math.inf
         tally = tally.outer
+
+
+def excuse_failure() -> None:
+    """Say that the failure which is on its way out uses up no attempt."""
+    for each in tally.chain() if (tally := TALLY.get()) else ():
+        if each.limit > 1:
+            each.limit += 1
 
 
 async def call_once(
@@ -151,9 +165,8 @@ async def call_once(
     """Make one attempt, and return a whole, typed reply or raise. The keywords are those of ``Leased``."""
     delegate()
     attempt = Attempt(ATTEMPT.get().leased if executor is None else Leased(executor, **terms))
-    if executor is not None and request.check is not None:
-        # A check may ask other models, so the loop outside runs it, once the slot is free.
-        request = attrs.evolve(request, check=None)
+    if executor is not None and (request.check is not None or request.task is not None):
+        request = _for_executor(model, request, executor)
     token = ATTEMPT.set(attempt)
     unheard = HEARD.set(False) if emit is discard else None
     try:
@@ -167,6 +180,18 @@ async def call_once(
         ATTEMPT.reset(token)
         if unheard is not None:
             HEARD.reset(unheard)
+
+
+def _for_executor(model: Model, request: Request, executor: str) -> Request:
+    task = request.task
+    if isinstance(task, Verbatim) and not speaks(model, task.api):
+        if not task.translated:
+            raise BadRequest(
+                f"only the {task.api} API can hold this request, and {executor} does not speak it"
+            )
+        task = None  # or a tool loop would hand it to its provider, which would send it without the tools
+    # A check may ask other models, so the loop outside runs it, once the slot is free.
+    return attrs.evolve(request, check=None, task=task)
 
 
 async def _watched(model: Model, request: Request, emit: Emit, attempt: Attempt) -> Reply[Any]:
@@ -268,11 +293,15 @@ def _record(
         )
     if pricing is not None:
         usage = pricing.priced(usage, attempt.cache_writes)
+    at_most = (usage.cost if pricing is None else pricing.at_most(usage)) or 0.0
     for budget in scope.budgets:
         budget.spent_tokens += usage.input_tokens + usage.output_tokens
-        budget.spent_cost += (usage.cost if pricing is None else pricing.at_most(usage)) or 0.0
+        budget.spent_cost += at_most
     buses = {id(bus): bus for bus in (leased.bus, scope.bus) if bus is not None}
-    listeners = [meter.charge for meter in METERS.get()] + [bus.publish for bus in buses.values()]
+    listeners: list[Callable[[CallFinished], object]] = [
+        *(partial(meter.charge, at_most=at_most) for meter in METERS.get()),
+        *(bus.publish for bus in buses.values()),
+    ]
     if not listeners:
         return
     tally = TALLY.get()

@@ -14,6 +14,7 @@ from contextvars import ContextVar
 import attrs
 
 from ._types import Chunk, Emit
+from ._verbatim import Verbatim
 
 HEARD: ContextVar[bool] = ContextVar("roster.heard", default=True)
 
@@ -59,13 +60,14 @@ def staged(emit: Emit, stage: str) -> Emit:
 class Output:
     """An ``emit`` that remembers what went through it."""
 
-    def __init__(self, emit: Emit) -> None:
+    def __init__(self, emit: Emit, task: object = None) -> None:
         self.reached_caller = False
         self.had_text = False
-        heard = HEARD.get()
+        heard, shows = HEARD.get(), task.shows if isinstance(task, Verbatim) else None
 
         def forward(chunk: Chunk) -> Awaitable[None]:  # not async, to spare each chunk a coroutine
-            self.reached_caller = heard
+            if shows is None or shows(chunk):
+                self.reached_caller = heard
             if chunk.kind == "text":
                 self.had_text = True
             return emit(chunk)

@@ -81,6 +81,8 @@ class ModelInfo:
     cache_key: str | None = attrs.field(default=_THE_NAME, validator=_TEXT, kw_only=True, repr=False)
     #: Which deployment it is. Its pauses are stored under this, so a changed one starts afresh.
     identity: str | None = attrs.field(default=None, validator=_TEXT, kw_only=True, repr=False)
+    #: A short digest of its key, which tells a new key from one that has failed.
+    account: str | None = attrs.field(default=None, validator=_TEXT, kw_only=True, repr=False)
     #: What to enter for as long as the model is in use.
     lifetime: AbstractAsyncContextManager[Any] | None = attrs.field(
         default=None, kw_only=True, repr=False, eq=False
@@ -157,6 +159,7 @@ def combined(wire_name: str, inner: tuple[Model, ...]) -> ModelInfo:
         pricing=infos[0]._pricing,
         cache_key=f"{wire_name}({', '.join(keys)})" if len(keys) == len(infos) else None,
         identity=" + ".join(map(identity, inner)),
+        account="+".join(info.account for info in infos if info.account) or None,
         inner=inner,
         files=tuple(glob for info in infos for glob in info.files) if all(i.files for i in infos) else (),
     )

@@ -1,10 +1,10 @@
 """What sister packages may use of ``models``, beside its public names."""
 
-from ._ask import Askable
+from ._ask import READING, Askable, reading_ahead
 from ._attempts import ATTEMPTS, ESCALATE_AFTER, answer, counting, run_attempts
-from ._call import Delegating, Tally, call_once, note_effect
+from ._call import Delegating, Tally, call_once, excuse_failure, note_effect
 from ._combinators.combinator import resolved
-from ._emit import discard, may_wait, standing_for
+from ._emit import discard, may_wait, new_caller, standing_for
 from ._errand import ERRAND, errand
 from ._errors import KINDS, CutShort, NoModel, outcome_of
 from ._info import estimate, from_attributes, identity, info_of, lifetime_of, made_of, plain_name, speaks

@@ -98,6 +98,8 @@ class ServerError(Exception):
         self.codes = [str(code) for code in codes if code]
         self.status = status if status >= 300 else _implied_status(self.codes)
         self._body = body
+        #: The request is known to be at fault, whatever the status says.
+        self.is_callers = False
         self.text = " ".join((*self.codes, self.message))
 
     def may_concern_an_option(self) -> bool:
@@ -117,7 +119,7 @@ class ServerError(Exception):
         )
 
     def as_model_error(self, message: str) -> ModelError:
-        error = self._kind()(message)
+        error = (BadRequest if self.is_callers else self._kind())(message)
         error.status = self.status
         if isinstance(error, Transient):
             error.retry_after = (

@@ -23,8 +23,8 @@ class Meter(Protocol):
     def check(self, tenant: str | None, /) -> None:
         """Raise ``BudgetExceeded`` if no call may start."""
 
-    def charge(self, event: CallFinished, /) -> None:
-        """Count a call that has ended."""
+    def charge(self, event: CallFinished, /, at_most: float) -> None:
+        """Count a call that has ended. ``at_most`` is the dollars that it counts for against a limit."""
 
 
 METERS: ContextVar[tuple[Meter, ...]] = ContextVar("roster.meters", default=())

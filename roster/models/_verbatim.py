@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import attrs
@@ -27,6 +27,8 @@ class Verbatim:
     #: The request's own tuple. Another one there shows that a wrapper has changed the prompt.
     messages: tuple[Message, ...] = ()
     translated: bool = False
+    #: Whether a chunk reaches the caller, who may be shown only some. The others do not rule out a retry.
+    shows: Callable[[Chunk], bool] | None = None
 
 
 @attrs.frozen

@@ -1,10 +1,11 @@
-"""A loopback server that speaks to both SDKs and plays a script. It runs on threads, so use real time.
+"""A loopback server that speaks each provider's API and plays a script. It runs on threads, so use real time.
 
     with ProviderServer(Fault(429), Say("hello")) as server:
         model = server.model("openai")            # or base_url=server.openai_url, or server.url for Anthropic
 
 Each request takes the next step, and the last one repeats. A step is a ``Say``, ``Fault`` or ``Raw``, text, a
 dict (said as JSON), or a function of the ``Received`` request that returns one. GET answers ``health``.
+A request that the real provider would refuse is refused, and takes no step: see ``provider_rules``.
 """
 
 import json
@@ -17,6 +18,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import anyio
 
+from tests.support.dialects import DIALECTS, Bedrock
+from tests.support.provider_rules import as_served, complaint
+
 
 @dataclass
 class Say:
@@ -24,7 +28,8 @@ class Say:
 
     ``stop`` is end, length, refusal, or a provider's own word. ``then`` replaces the proper ending with
     "close" (cleanly), "drop", "stall", "keep-alive", "malformed", or a ``Fault`` sent as an event.
-    ``wait`` is seconds, or a ``threading.Event``, before the first byte.
+    ``wait`` is seconds, or a ``threading.Event``, before the first byte. ``thinks`` is the tokens of hidden
+    thinking that must fit in the request's limit, and ``ponders`` the seconds that it takes, with pings.
     """
 
     text: str | list[str] = ""
@@ -35,6 +40,10 @@ class Say:
     then: object = None
     wait: object = 0
     whole: bool = False  # ignore "stream" and send one JSON body
+    thinks: int = 0
+    ponders: float = 0
+    written: int = 0  # of the input tokens, those written to the cache
+    headers: dict = field(default_factory=dict)
 
     @property
     def pieces(self):
@@ -74,9 +83,31 @@ class Received:
     body: dict
 
     @property
+    def api(self):
+        ends = {
+            "/api/chat": "ollama",
+            "/completions": "chat",
+            "/responses": "responses",
+            "/embeddings": "embeddings",
+        }
+        path = self.path.partition("?")[0]
+        return next((api for end, api in ends.items() if path.endswith(end)), "messages")
+
+    @property
+    def limit(self):
+        """The token limit, under any of its names."""
+        fields = {**self.body, **self.body.get("options", {})}
+        names = ("max_tokens", "max_completion_tokens", "max_output_tokens", "num_predict")
+        return next(filter(None, map(fields.get, names)), None)
+
+    @property
     def text(self):
         """All the text of the prompt, the system prompt first."""
-        parts = [self.body.get("system") or "", *(turn["content"] or "" for turn in self.body["messages"])]
+        turns = self.body.get("messages") or self.body.get("input") or []
+        if isinstance(turns, str):
+            turns = [{"content": turns}]
+        parts = [self.body.get("system") or self.body.get("instructions") or ""]
+        parts += [turn.get("content") or turn.get("output") or "" for turn in turns]
         blocks = [block for part in parts for block in ([{"text": part}] if isinstance(part, str) else part)]
         return "\n".join(filter(None, (block.get("text") or block.get("content") for block in blocks)))
 
@@ -89,114 +120,6 @@ _ERROR_TYPES = {
     429: "rate_limit_error",
     529: "overloaded_error",
 }
-
-
-def _halves(arguments):
-    text = arguments if isinstance(arguments, str) else json.dumps(arguments)
-    return text[: len(text) // 2], text[len(text) // 2 :]
-
-
-def _event(data):
-    name = f"event: {data['type']}\n" if "type" in data else ""
-    return f"{name}data: {json.dumps(data, ensure_ascii=False)}\n\n".encode()
-
-
-class _OpenAI:
-    def __init__(self, say, model):
-        self.say = say
-        self.head = {"id": "chatcmpl-1", "created": 1, "model": model}
-        stop = "tool_calls" if say.calls and say.stop == "end" else say.stop
-        self.stop = {"end": "stop", "refusal": "content_filter"}.get(stop, stop)
-        given, made, cached = say.usage
-        self.usage = {
-            "prompt_tokens": given,
-            "completion_tokens": made,
-            "total_tokens": given + made,
-            "prompt_tokens_details": {"cached_tokens": cached},
-        }
-
-    def _chunk(self, delta, stop=None):
-        choice = {"index": 0, "delta": delta, "finish_reason": stop}
-        return _event({**self.head, "object": "chat.completion.chunk", "choices": [choice]})
-
-    def content(self):
-        yield self._chunk({"role": "assistant", "content": ""})
-        if self.say.reasoning:
-            yield self._chunk({"reasoning_content": self.say.reasoning})
-        for piece in self.say.pieces:
-            yield self._chunk({"content": piece})
-        for index, (call_id, name, arguments) in enumerate(self.say.calls):
-            opening = {"index": index, "id": call_id, "type": "function"}
-            yield self._chunk({"tool_calls": [{**opening, "function": {"name": name, "arguments": ""}}]})
-            for half in _halves(arguments):
-                yield self._chunk({"tool_calls": [{"index": index, "function": {"arguments": half}}]})
-
-    def ending(self, asked):
-        yield self._chunk({}, self.stop)
-        if asked.get("stream_options", {}).get("include_usage"):
-            yield _event({**self.head, "object": "chat.completion.chunk", "choices": [], "usage": self.usage})
-        yield b"data: [DONE]\n\n"
-
-    def whole(self):
-        calls = [
-            {
-                "id": call_id,
-                "type": "function",
-                "function": {"name": name, "arguments": json.dumps(arguments)},
-            }
-            for call_id, name, arguments in self.say.calls
-        ]
-        message = {"role": "assistant", "content": "".join(self.say.pieces), "tool_calls": calls or None}
-        choice = {"index": 0, "message": message, "finish_reason": self.stop}
-        return {**self.head, "object": "chat.completion", "choices": [choice], "usage": self.usage}
-
-
-class _Anthropic:
-    def __init__(self, say, model):
-        self.say = say
-        stop = "tool_use" if say.calls and say.stop == "end" else say.stop
-        self.stop = {"end": "end_turn", "length": "max_tokens"}.get(stop, stop)
-        given, self.made, cached = say.usage
-        self.usage = {"input_tokens": given - cached, "cache_read_input_tokens": cached, "output_tokens": 1}
-        self.head = {"id": "msg_1", "type": "message", "role": "assistant", "model": model}
-
-    def _blocks(self):
-        if self.say.reasoning:
-            thought = {"type": "thinking_delta", "thinking": self.say.reasoning}
-            yield (
-                {"type": "thinking", "thinking": ""},
-                [thought, {"type": "signature_delta", "signature": "sig"}],
-            )
-        if self.say.pieces:
-            yield (
-                {"type": "text", "text": ""},
-                [{"type": "text_delta", "text": each} for each in self.say.pieces],
-            )
-        for call_id, name, arguments in self.say.calls:
-            deltas = [{"type": "input_json_delta", "partial_json": half} for half in _halves(arguments)]
-            yield {"type": "tool_use", "id": call_id, "name": name, "input": {}}, deltas
-
-    def content(self):
-        yield _event({"type": "message_start", "message": {**self.head, "content": [], "usage": self.usage}})
-        yield _event({"type": "ping"})
-        for index, (block, deltas) in enumerate(self._blocks()):
-            yield _event({"type": "content_block_start", "index": index, "content_block": block})
-            for delta in deltas:
-                yield _event({"type": "content_block_delta", "index": index, "delta": delta})
-            yield _event({"type": "content_block_stop", "index": index})
-
-    def ending(self, asked):
-        usage = {"output_tokens": self.made}
-        yield _event({"type": "message_delta", "delta": {"stop_reason": self.stop}, "usage": usage})
-        yield _event({"type": "message_stop"})
-
-    def whole(self):
-        content = [{"type": "text", "text": "".join(self.say.pieces)}]
-        content += [
-            {"type": "tool_use", "id": i, "name": name, "input": given} for i, name, given in self.say.calls
-        ]
-        usage = {**self.usage, "output_tokens": self.made}
-        return {**self.head, "content": content, "stop_reason": self.stop, "usage": usage}
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -222,13 +145,21 @@ class _Handler(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
         received = Received(self.path, {name.lower(): value for name, value in self.headers.items()}, body)
         script = self.script
+        if self.path.endswith("/api/show"):
+            return self._show(body["model"])
+        # Bedrock and Vertex have these in the path.
+        asked = {"model": "in-the-path", "stream": self.path.endswith("-stream"), **body}
         with script.lock:
-            step = script.steps[min(len(script.requests), len(script.steps) - 1)]
-            script.requests.append(received)
+            if refusal := complaint(script, received):
+                script.refused.append(received)
+                step = Fault(*refusal)
+            else:
+                step = script.steps[min(len(script.requests), len(script.steps) - 1)]
+                script.requests.append(received)
             script.active += 1
             script.peak = max(script.peak, script.active)
         try:
-            last = self._play(step(received) if callable(step) else step, received)
+            last = self._play(step(received) if callable(step) else step, received, asked)
         finally:
             with script.lock:
                 script.active -= 1
@@ -236,11 +167,22 @@ class _Handler(BaseHTTPRequestHandler):
         for data in last:
             self.wfile.write(data)
 
-    def _play(self, step, received):
+    def _show(self, name):
+        script = self.script
+        script.shown += 1
+        facts = {"general.architecture": "llama", "llama.context_length": script.window or 131_072}
+        shown = {
+            "model_info": facts,
+            "capabilities": ["completion", "tools", *["thinking"] * ("think" in name)],
+        }
+        status, body = (404, {"error": f"model '{name}' not found"}) if name == "not-pulled" else (200, shown)
+        self._send(status, "application/json", json.dumps(body).encode())
+
+    def _play(self, step, received, asked):
         if isinstance(step, Raw):
             return [self._head(step.status, step.content_type, len(step.body), step.headers), step.body]
         if isinstance(step, Fault):
-            body = json.dumps(step.body).encode()
+            body = json.dumps({"error": step.message} if received.api == "ollama" else step.body).encode()
             return [self._head(step.status, "application/json", len(body), step.headers), body]
         say = step if isinstance(step, Say) else Say(step if isinstance(step, str) else json.dumps(step))
         if isinstance(say.wait, threading.Event):
@@ -248,25 +190,29 @@ class _Handler(BaseHTTPRequestHandler):
                 self._pause(0.005)
         elif say.wait:
             self._pause(say.wait)
-        dialect = (_Anthropic if "/messages" in self.path else _OpenAI)(say, received.body["model"])
-        if say.whole or not received.body.get("stream"):
+        say = as_served(self.script, received, say)
+        dialect = (Bedrock if self.path.endswith("-stream") else DIALECTS[received.api])(say, asked)
+        if say.whole or not asked["stream"]:
             body = json.dumps(dialect.whole()).encode()
-            return [self._head(200, "application/json", len(body)), body]
-        self.wfile.write(self._head(200, "text/event-stream", None))
+            return [self._head(200, "application/json", len(body), say.headers), body]
+        self.wfile.write(self._head(200, dialect.CONTENT_TYPE, None, say.headers))
         for event in dialect.content():
-            self.wfile.write(_framed(event))
-        return [_framed(event) for event in (*self._ending(say.then, dialect, received), b"")]
+            if isinstance(event, float):
+                self._pause(event)
+            else:
+                self.wfile.write(_framed(event))
+        return [_framed(event) for event in (*self._ending(say.then, dialect), b"")]
 
-    def _ending(self, then, dialect, received):
+    def _ending(self, then, dialect):
         if isinstance(then, Fault):
-            return [_event(then.body)]
+            return [dialect.failure(then)]
         if then == "drop":
             raise ConnectionAbortedError
         while then in ("stall", "keep-alive"):
             self._pause(0.02)
             if then == "keep-alive":
-                self.wfile.write(_framed(b": keep-alive\n\n"))
-        return {None: dialect.ending(received.body), "close": [], "malformed": [b"data: {oops\n\n"]}[then]
+                self.wfile.write(_framed(dialect.KEEP_ALIVE))
+        return {None: dialect.ending(), "close": [], "malformed": [b"data: {oops\n\n"]}[then]
 
     def _pause(self, seconds):
         """Wait, unless the client hangs up or the server stops."""
@@ -292,9 +238,15 @@ class _Server(ThreadingHTTPServer):
 
 
 class ProviderServer:
-    """``requests`` has all that it received, and ``peak`` the most that it answered at once."""
+    """``requests`` has all that took a step, ``refused`` the others, and ``peak`` the most at once.
 
-    def __init__(self, *steps):
+    With a ``window`` it is a self-hosted server, which counts tokens. ``loads`` has Ollama's each num_ctx.
+    """
+
+    def __init__(self, *steps, window=None):
+        self.window = window
+        self.loads = []
+        self.shown = 0
         self.lock = threading.Lock()
         self.hung_up = threading.Event()
         self.health = 200
@@ -310,12 +262,17 @@ class ProviderServer:
         """Start a new script, and forget the requests so far."""
         self.steps = steps or ("ok",)
         self.requests = []
+        self.refused = []
 
     def model(self, provider="openai", name="test-model", **options):
-        from roster.models import AnthropicModel, OpenAIModel
+        from roster.models import AnthropicModel, OllamaModel, OpenAIModel
 
         if provider == "anthropic":
             return AnthropicModel(name, base_url=self.url, **options)
+        if provider == "ollama":
+            return OllamaModel(name, base_url=self.url, **options)
+        if provider == "responses":
+            options["api"] = "responses"
         return OpenAIModel(name, base_url=self.openai_url, **options)
 
     async def client_hung_up(self):

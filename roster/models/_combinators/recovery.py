@@ -66,7 +66,7 @@ class _Fallback(Combinator):
         self._hook = hook
 
     async def __call__(self, request: Request, emit: Emit) -> Reply[Any]:
-        output = Output(emit)
+        output = Output(emit, request.task)
         with Bill() as bill, counting(math.inf) as tally:
             for index, model in enumerate(self.inner):
                 is_last = index + 1 == len(self.inner)
@@ -79,7 +79,7 @@ class _Fallback(Combinator):
                     if is_last or output.reached_caller or isinstance(error, BudgetExceeded):
                         raise
                     if tally.acted:
-                        note_not_repeated(error)
+                        note_not_repeated(error, tally.note)
                         raise
                     if isinstance(error, ModelError):
                         bill.usage += error.usage

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import hashlib
 import importlib
 import inspect
 import json
@@ -20,6 +21,7 @@ import attrs
 
 from .._errors import mask
 from .._server_errors import KEY_SHAPE, Broken, ServerError
+from .wire import Json
 
 if TYPE_CHECKING:
     import ssl
@@ -73,6 +75,14 @@ class Endpoint:
         self._secrets.update(value for _, value in parse_qsl(parts.query))
         self._pools: dict[object, _Pool] = {}
 
+    @property
+    def account(self) -> str | None:
+        key = self._key_in_use()
+        return hashlib.sha256(key.encode(errors="replace")).hexdigest()[:8] if key else None
+
+    def _key_in_use(self) -> str:
+        return self._key or ""
+
     def scrubbed(self, text: str) -> str:
         return KEY_SHAPE.sub("[hidden]", mask(text, filter(None, self._secrets), "[hidden]", short=8))
 
@@ -99,7 +109,7 @@ class Endpoint:
                 with anyio.move_on_after(1, shield=True):
                     await self._close(pool.client)
 
-    async def post(self, path: str, body: Mapping[str, Any], headers: Mapping[str, str]) -> httpx2.Response:
+    async def post(self, path: str, body: Json, headers: Mapping[str, str]) -> httpx2.Response:
         """Send one request, and return its response unread. The endpoint must have been entered."""
         pool = self._pools[anyio.lowlevel.current_token()]
         if pool.client is None:
@@ -141,8 +151,8 @@ class Endpoint:
             "timeout": httpx2.Timeout(None, connect=_CONNECT_TIMEOUT),  # the idle deadline covers the rest
         }
 
-    async def _post(self, client: Any, path: str, body: Mapping[str, Any], headers: Mapping[str, str]) -> Any:
-        response = await client.send(
+    async def _post(self, client: Any, path: str, body: Json, headers: Mapping[str, str]) -> httpx2.Response:
+        response: httpx2.Response = await client.send(
             client.build_request("POST", path, json=body, headers=headers), stream=True
         )
         if response.is_success:
@@ -173,13 +183,16 @@ class _SdkEndpoint(Endpoint):
     ) -> None:
         url = base_url or os.environ.get(f"{sdk.upper()}_BASE_URL") or official_url
         super().__init__(url, official_url, api_key, headers)
-        self._sdk = sdk
+        self._sdk, self._variable = sdk, f"{sdk.upper()}_API_KEY"
         # The environment's credentials are for the environment's server, not for one that a config names.
         self._uses_environment = not base_url or self.is_official
 
+    def _key_in_use(self) -> str:
+        ambient = os.environ.get(self._variable, "").strip() if self._uses_environment else ""
+        return self._key or ambient
+
     def _new_client(self) -> Any:
-        variable = f"{self._sdk.upper()}_API_KEY"
-        key = self._key or (os.environ.get(variable, "").strip() if self._uses_environment else _NO_KEY)
+        variable, key = self._variable, self._key_in_use() or ("" if self._uses_environment else _NO_KEY)
         if not _FIT_FOR_HEADER.fullmatch(key):
             raise Unusable(f"{variable} holds characters that cannot be in a key")
         if not key and self._sdk == "openai":  # Anthropic's SDK has other places to look
@@ -208,16 +221,19 @@ class _SdkEndpoint(Endpoint):
             http_client=sdk.DefaultAsyncHttpxClient(**transport),
         )
 
-    async def _post(self, client: Any, path: str, body: Mapping[str, Any], headers: Mapping[str, str]) -> Any:
+    async def _post(self, client: Any, path: str, body: Json, headers: Mapping[str, str]) -> httpx2.Response:
         import httpx2
 
         sdk, options = sys.modules[self._sdk], {"max_retries": 0, "headers": headers}
         try:
-            return await client.post(path, cast_to=httpx2.Response, body=body, options=options, stream=True)
+            response: httpx2.Response = await client.post(
+                path, cast_to=httpx2.Response, body=body, options=options, stream=True
+            )
         except sdk.APIStatusError as error:
             raise ServerError(error.status_code, error.body, error.response.headers) from None
         except sdk.APIConnectionError as error:
             raise _unreachable(error) from None
+        return response
 
     async def _close(self, client: Any) -> None:
         await client.close()
@@ -229,11 +245,13 @@ class _UsersEndpoint(_SdkEndpoint):
     def __init__(self, sdk: str, official_url: str, client: Any, headers: Mapping[str, str] | None) -> None:
         is_of_sdk = any(kind.__module__.partition(".")[0] == sdk for kind in type(client).__mro__)
         if not (is_of_sdk and inspect.iscoroutinefunction(getattr(client, "post", None))):
-            raise TypeError(
-                f"client must be an async client of {sdk}, such as {_CLIENTS[sdk]}, not {type(client).__name__}"
-            )
+            wanted = f"an async client of {sdk}, such as {_CLIENTS[sdk]}"
+            raise TypeError(f"client must be {wanted}, not {type(client).__name__}")
         super().__init__(sdk, official_url, None, str(client.base_url), headers)
         self._client = client
+
+    def _key_in_use(self) -> str:
+        return ""  # it may be a token that is renewed each hour
 
     def scrubbed(self, text: str) -> str:
         held = [getattr(self._client, name, None) for name in _HELD_SECRETS]  # now, since tokens are renewed
@@ -247,20 +265,17 @@ class _UsersEndpoint(_SdkEndpoint):
     async def leave(self) -> None:
         pass
 
-    async def post(self, path: str, body: Mapping[str, Any], headers: Mapping[str, str]) -> httpx2.Response:
+    async def post(self, path: str, body: Json, headers: Mapping[str, str]) -> httpx2.Response:
         import httpx2
 
         try:
-            response: httpx2.Response = await self._post(
-                self._client, path, body, {**self._headers, **headers}
-            )
+            return await self._post(self._client, path, body, {**self._headers, **headers})
         except (ServerError, Broken, UnicodeEncodeError):
             raise
         except httpx2.RequestError as error:
             raise _unreachable(error) from None
         except Exception as error:  # each cloud's library has its own errors for missing credentials
             raise Unusable(f"the client cannot make the request: {type(error).__name__}: {error}") from None
-        return response
 
 
 def sdk_endpoint(

@@ -210,7 +210,7 @@ class OllamaModel(Provider):
         )
 
     async def __aenter__(self) -> Self:
-        """Keep connections open, and learn the window. If the server is down, the first call reports that."""
+        """Keep connections open, and learn the window. A server that is down fails the first call."""
         await super().__aenter__()
         try:
             with anyio.move_on_after(_PATIENCE), suppress(ServerError, Broken, Unusable):

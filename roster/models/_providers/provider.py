@@ -35,11 +35,12 @@ if TYPE_CHECKING:
 
 _REJECTS_MODE = {
     "native": re.compile(
-        r"response.format|text\.format|output.(config(?!\.effort)|format)|schema|structured output|grammar|guided",
+        r"(response|text).format|output.(config(?!\.effort)|format)|schema|structured output|grammar|guided",
         re.I,
     ),
     "tool": re.compile(r"\A(?!.*(reasoning|between_tools|signature)).*(tool|function|schema)", re.I | re.S),
 }
+_UNKNOWN_MODEL = re.compile(r"model_not_found|\bmodel\b.{0,200}(not found|not exist)|\bmodel: ", re.I)
 _LONGEST_MESSAGE = 600
 # Long enough for a burst of first calls to be sent before the price list competes with them for the CPU.
 _PRICE_LIST_DELAY = 0.4
@@ -106,6 +107,7 @@ class Provider(Askable, Delegating):
             settings=self.settings,
             cache_key=f"{place} {details}",
             identity=place,
+            account=self._endpoint.account,
             lifetime=self,
             apis=frozenset(self._relayed),
         )
@@ -212,6 +214,11 @@ class Provider(Askable, Delegating):
         try:
             return await self._post(spoken.PATH, body | extra, task.headers)
         except ServerError as error:
+            # What a caller's own body names, or asks of the model, is no reason to put the executor out.
+            is_unknown = error.status == 404 and not _UNKNOWN_MODEL.search(error.text)
+            error.is_callers = is_unknown or (
+                task.api == "embeddings" and error.status in (403, 404, 405, 501)
+            )
             is_ours = body.get("stream_options") != task.body.get("stream_options")
             if not (is_ours and error.may_concern_an_option() and "stream_options" in error.text):
                 raise

@@ -65,9 +65,9 @@ class SchemaForms:
         plain = schema.model_json_schema()
         try:
             # Strict forms close every object, which would leave a dict field no room for any key.
-            has_none = any(_open_objects(plain)) or plain.get("type") == "array"
+            has_none = any(_open_objects(plain)) or (plain.get("type") != "object" and "$ref" not in plain)
             strict = plain if make_strict is None else None if has_none else make_strict(schema)
-        except (ValueError, RecursionError):
+        except Exception:  # the SDKs raise all kinds for a schema that a caller wrote by hand
             strict = None
         text = json.dumps(plain, separators=(",", ":"), ensure_ascii=False)
         return cls(plain, strict, f"Give your final answer as JSON alone, valid by this JSON schema:\n{text}")
@@ -80,7 +80,10 @@ class SchemaForms:
 
 def _open_objects(node: object) -> Iterator[bool]:
     if isinstance(node, dict):
-        yield bool(node.get("additionalProperties")) or "patternProperties" in node
+        is_bare = node.get("type") == "object" and node.keys().isdisjoint(
+            ("properties", "additionalProperties")
+        )
+        yield is_bare or bool(node.get("additionalProperties")) or "patternProperties" in node
     if isinstance(node, dict | list):
         for child in node.values() if isinstance(node, dict) else node:
             yield from _open_objects(child)
