@@ -4,6 +4,7 @@ import anyio
 import anyio.lowlevel
 import pytest
 
+from roster import current_scope, scope
 from roster.actors import (
     Actor,
     ActorCrashed,
@@ -12,7 +13,7 @@ from roster.actors import (
     MessageUndelivered,
     open_supervisor,
 )
-from tests.actors.cast import Boom, after_first, occupy, outcome, settle, spawn
+from tests.actors.cast import Boom, Puppet, after_first, occupy, outcome, settle, spawn
 from tests.support.clock import anyio_backend  # noqa: F401
 
 pytestmark = pytest.mark.anyio
@@ -259,3 +260,21 @@ async def test_a_restarting_actor_that_asks_a_sibling_due_to_start_after_it_gets
         await a.tell(Boom())
         assert await a.ask(2) == 2
     assert [type(reply) for reply in replies] == [ActorDeadlock]
+
+
+async def test_with_context_scope_only_the_scope_travels():
+    variable = ContextVar("variable")
+
+    def look(_):
+        return variable.get(), current_scope().label
+
+    variable.set("the supervisor's")
+    async with open_supervisor() as supervisor:
+        actor = await spawn(supervisor, context="scope")
+        child = await actor.ask(lambda parent: spawn(parent, context="scope"))
+        pool = await supervisor.spawn_pool(Puppet, size=1, context="scope")
+        keys = await supervisor.spawn_keyed(lambda _: Puppet(), context="scope")
+        variable.set("the sender's")
+        with scope(label="alice"):
+            for ref in (actor, child, pool, keys["a"]):
+                assert await ref.ask(look) == ("the supervisor's", "alice")

@@ -11,8 +11,8 @@ import anyio
 import anyio.lowlevel
 import pytest
 
-from roster.actors import Actor, ActorCrashed, ActorError, open_supervisor
-from tests.actors.cast import Boom, Puppet, forever, settle, spawn
+from roster.actors import Actor, ActorCrashed, ActorError, Pool, open_supervisor
+from tests.actors.cast import Boom, forever, settle, spawn
 from tests.support.clock import VirtualLoop, anyio_backend  # noqa: F401
 
 SEEDS = range(60)
@@ -22,8 +22,9 @@ NEVER = 100_000  # virtual seconds
 class Storm:
     def __init__(self, seed, native):
         self.random, self.native = random.Random(seed), native
-        self.refs, self.supervisors = [], []
-        self.alive, self.handled = Counter(), Counter()
+        self.refs, self.pools, self.supervisors = [], [], []
+        self.told, self.letters = [], []
+        self.alive, self.handled, self.finished = Counter(), Counter(), []
         self.faults, self.replies = [], 0
 
     async def dawdle(self):
@@ -44,6 +45,11 @@ class Storm:
             await anyio.lowlevel.checkpoint()
         elif roll < 0.35 and self.refs:
             await self.send()
+        elif roll < 0.38:
+            actor.after(self.random.choice([0, 0.5]), object())
+        elif roll < 0.41 and len(self.refs) < 30:
+            with suppress(ActorError):
+                self.refs.append(await actor.spawn(lambda: Victim(self), mailbox=2))
 
     def settings(self):
         pick = self.random.choice
@@ -58,17 +64,33 @@ class Storm:
         parent = self.random.choice(self.supervisors)
         restart = self.random.choice(["permanent", "permanent", "transient", "temporary"])
         with suppress(ActorError):
-            if self.random.random() < 0.3:
+            roll, pick = self.random.random(), self.random.choice
+            kind, size = pick([Victim, RunningVictim]), pick([1, 3, 100])
+            if roll < 0.25:
                 self.supervisors.append(await parent.spawn_supervisor(restart=restart, **self.settings()))
+            elif roll < 0.4:
+                self.pools.append(
+                    await parent.spawn_pool(lambda: kind(self), size=pick([1, 3]), mailbox=size)
+                )
+                self.refs.append(self.pools[-1])
+            elif roll < 0.55:
+                limits = {"idle": pick([None, 0, 0.5]), "limit": pick([None, 1, 2]), "mailbox": size}
+                keys = await parent.spawn_keyed(lambda _: kind(self), **limits)
+                self.refs += [keys[key] for key in range(3)]
             else:
-                kind, size = self.random.choice([Victim, RunningVictim]), self.random.choice([1, 3, 100])
                 self.refs.append(await parent.spawn(lambda: kind(self), restart=restart, mailbox=size))
+
+    async def resize(self):
+        if self.pools:
+            with suppress(ActorError):
+                await self.random.choice(self.pools).resize(self.random.randint(1, 3))
 
     async def send(self):
         ref, token = self.random.choice(self.refs), object()
         with suppress(ActorError):
             if self.random.random() < 0.3:
                 await ref.tell(token)
+                self.told.append(token)
             elif await ref.ask(token) is token:
                 self.replies += 1
             else:
@@ -98,14 +120,18 @@ class Storm:
     async def client(self):
         for _ in range(12):
             await self.dawdle()
-            [action] = self.random.choices([self.send, self.grow, self.stop_something], [30, 3, 1])
+            [action] = self.random.choices(
+                [self.send, self.grow, self.resize, self.stop_something], [30, 3, 2, 1]
+            )
             with anyio.fail_after(NEVER):
                 await (self.cancelled(action) if self.random.random() < 0.4 else action())
 
     async def host(self, clients):
-        async with open_supervisor(on_give_up=id, **self.settings()) as root:
+        async with open_supervisor(
+            on_give_up=id, on_undelivered=self.letters.append, **self.settings()
+        ) as root:
             self.supervisors.append(root)
-            self.refs.append(await root.spawn(Puppet))
+            self.refs.append(await root.spawn(lambda: Bystander(self)))
             for _ in range(8):
                 await self.grow()
             for _ in range(6):
@@ -120,17 +146,27 @@ class Victim(Actor):
     async def on_start(self):
         await self.storm.misbehave(self)
         self.storm.alive[self.ref] += 1
-        if self.storm.alive[self.ref] > 1:
+        if self.storm.alive[self.ref] > 1 and not isinstance(self.ref, Pool):
             self.storm.faults.append("two incarnations at once")
 
     async def receive(self, message):
         self.storm.handled[message] += 1
         await self.storm.misbehave(self)
+        self.storm.finished.append(message)
         return message
 
     async def on_stop(self):
         self.storm.alive[self.ref] -= 1
         await self.storm.misbehave(self)
+
+
+class Bystander(Actor):
+    def __init__(self, storm):
+        self.storm = storm
+
+    async def receive(self, message):
+        self.storm.finished.append(message)
+        return message
 
 
 class RunningVictim(Victim):
@@ -139,7 +175,7 @@ class RunningVictim(Victim):
 
 
 @pytest.mark.anyio
-async def test_no_storm_hangs_a_sender_repeats_a_message_or_leaves_a_task(anyio_backend):
+async def test_no_storm_hangs_a_sender_loses_or_repeats_a_message_or_leaves_a_task(anyio_backend):
     replies = 0
     for seed in SEEDS:
         storm = Storm(seed, native=anyio_backend[0] == "asyncio")
@@ -151,6 +187,8 @@ async def test_no_storm_hangs_a_sender_repeats_a_message_or_leaves_a_task(anyio_
         assert storm.faults == [], seed
         assert set(storm.alive.values()) <= {0}, seed
         assert set(storm.handled.values()) <= {1}, seed
+        fates = Counter([*storm.finished, *(letter.message for letter in storm.letters)])
+        assert {fates[token] for token in storm.told} <= {1}, seed
         assert len(anyio.get_running_tasks()) == tasks_before, seed
         replies += storm.replies
     assert replies > 5 * len(SEEDS)

@@ -1,5 +1,7 @@
 import logging
 import math
+import sys
+from functools import partial
 
 import anyio
 import pytest
@@ -346,3 +348,74 @@ async def test_spawn_checks_its_arguments_and_numbers_default_names():
                 await supervisor.spawn(Puppet, **{option: "Puppet"})
         with pytest.raises(TypeError, match="an Actor class or a function"):
             await supervisor.spawn(Puppet())
+
+
+async def test_expected_errors_reach_their_askers_as_they_are_and_restart_nothing(caplog):
+    log, letters, error = [], [], KeyError("no such order")
+    async with open_supervisor(max_restarts=0, on_undelivered=letters.append) as supervisor:
+        ref = await spawn(supervisor, log, expected=[ValueError, LookupError])
+        assert [await outcome(ref.ask(error)) for _ in range(4)] == [error] * 4
+        assert not caplog.records
+        await ref.tell(error)
+    assert (log, letters) == (["start puppet", "stop puppet"], [])
+    assert [(record.levelname, record.exc_info[1]) for record in caplog.records] == [("WARNING", error)]
+
+
+async def test_an_error_is_expected_only_of_receive_and_only_in_its_classes():
+    async with open_supervisor() as supervisor:
+        with pytest.raises(ActorCrashed):
+            await spawn(supervisor, start=explode, expected=[Boom])
+        with pytest.raises(ActorCrashed):
+            await (await spawn(supervisor, expected=[Boom])).ask(ValueError())
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [{"expected": ["ValueError"]}, {"expected": [SystemExit]}, {"expected": 1}, {"context": "none"}],
+    ids=str,
+)
+async def test_every_spawn_names_a_bad_expected_or_context(setting):
+    async with open_supervisor() as supervisor:
+        parent = await (await spawn(supervisor)).ask(lambda actor: actor)
+        for start in (
+            supervisor.spawn,
+            supervisor.spawn_keyed,
+            partial(supervisor.spawn_pool, size=1),
+            parent.spawn,
+        ):
+            with pytest.raises((TypeError, ValueError), match=f"^{next(iter(setting))} must"):
+                await start(Puppet, **setting)
+
+
+async def test_the_wait_grows_to_its_cap_while_lives_are_short_and_starts_over_after_a_long_one():
+    delays, lives = [], iter([0.01] * 8 + [60, 0.01, 1000])
+
+    class Feed(Actor):
+        async def run(self):
+            await anyio.sleep(next(lives))
+            raise ConnectionRefusedError
+
+    async with open_supervisor(backoff=1) as supervisor:
+        with supervisor.bus.listen(lambda event: delays.append(event.delay), ActorRestarting):
+            await supervisor.spawn(Feed)
+            await anyio.sleep(300)
+    assert delays == [1, 2, 4, 8, 16, 30, 30, 30, 1, 2]
+
+
+async def test_a_spawn_among_many_children_takes_no_more_steps_than_among_few():
+    async def steps_of_a_spawn():
+        steps = []
+        sys.settrace(trace := lambda *_: steps.append(None) or trace)
+        try:
+            await supervisor.spawn(Puppet)
+        finally:
+            sys.settrace(tracer)
+        return len(steps)
+
+    tracer = sys.gettrace()
+    async with open_supervisor() as supervisor:
+        await supervisor.spawn(Puppet)
+        among_few = await steps_of_a_spawn()
+        for _ in range(500):
+            await supervisor.spawn(Puppet)
+        assert await steps_of_a_spawn() < 1.5 * among_few
