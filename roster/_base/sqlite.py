@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 import sqlite3
+import stat
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -23,6 +24,14 @@ def connect(path: Path, *, patience: float | None = None) -> sqlite3.Connection:
         os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
     timeout = PATIENCE if patience is None else patience
     return sqlite3.connect(path, timeout=timeout, isolation_level=None, check_same_thread=False)
+
+
+def make_private(path: Path) -> None:
+    """Give a file that has SQLite's own mode, 0644, the one that ``connect`` gives. Any other was chosen."""
+    for suffix in ("", "-wal", "-shm"):
+        with suppress(OSError):  # absent, or another user's
+            if stat.S_IMODE(os.stat(f"{path}{suffix}").st_mode) == 0o644:
+                os.chmod(f"{path}{suffix}", 0o600)
 
 
 def prepare(db: sqlite3.Connection, format_table: str, version: int, schema: Iterable[str]) -> object:

@@ -204,7 +204,10 @@ def read_messages(records: Iterable[object], head: Head, name: str) -> tuple[Mes
         for record in records:
             stored = _StoredMessage.model_validate(record, strict=True)
             calls = tuple(ToolCall(**dict(call)) for call in stored.tool_calls)
-            transcript.add_message(messages, attrs.evolve(Message(**dict(stored)), tool_calls=calls))
+            if stored.role != "tool":  # results are stored as they arrive
+                transcript.sort_results(messages)
+            messages.append(attrs.evolve(Message(**dict(stored)), tool_calls=calls))
+        transcript.sort_results(messages)
         if len(messages) != head.length or not messages:
             raise ValueError(f"it has {len(messages)} of its {head.length} messages")
         if head.calls.keys() - {call.id for call in transcript.open_calls(messages)}:

@@ -41,6 +41,8 @@ from ._stores.urls import open_store
 from ._stream import RunEvent
 
 _PAGE = 1000
+#: A call that a cancellation left behind may be waiting for a lock. The store closes once that has ended.
+_CLOSE_PATIENCE = 0.25
 _STATUSES = (*get_args(Status), "unreadable")
 #: A follower looks at the store less often the longer it has found nothing.
 _FIRST_PAUSE, _PAUSE_GROWTH, _LONGEST_PAUSE = 0.05, 1.25, 1.0
@@ -73,12 +75,12 @@ async def open_runs(store: str | RunStore | None = None, *, claim_ttl: float = 5
     if store is not None and not isinstance(store, str):
         yield Runs(store, claim_ttl)
         return
-    opened = await anyio.to_thread.run_sync(open_store, store)
+    opened = await anyio.to_thread.run_sync(open_store, store, abandon_on_cancel=True)
     try:
         yield Runs(opened, claim_ttl)
     finally:
-        with anyio.CancelScope(shield=True):
-            await anyio.to_thread.run_sync(opened.close)
+        with anyio.move_on_after(_CLOSE_PATIENCE, shield=True):
+            await anyio.to_thread.run_sync(opened.close, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1))
 
 
 class Runs:
@@ -120,7 +122,7 @@ class Runs:
         on_finish: Callable[[RunState], object] | None = None,
         on_event: Callable[[RunEvent], object] | None = None,
     ) -> RunState:
-        """RunClaim the run and run one slice, saving as it goes; see ``roster.runs.advance``.
+        """Claim the run and run one slice, saving as it goes; see ``roster.runs.advance``.
 
         Raises ``RunConflict``, before anything runs, while another worker has the run.
         """

@@ -147,7 +147,8 @@ class RunState:
                 raise ValueError("the message is empty")
             for call in transcript.open_calls(messages):  # providers refuse a call that has no result
                 text = "The run failed before this call had a result. It may or may not have taken effect."
-                transcript.add_message(messages, transcript.result_message(call, text, is_error=True))
+                messages.append(transcript.result_message(call, text, is_error=True))
+            transcript.sort_results(messages)
             messages.append(Message("user", message))
             head.calls, head.turns, head.length = {}, 0, len(messages)
         return RunState(head, tuple(messages))

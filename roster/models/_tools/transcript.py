@@ -28,9 +28,13 @@ def open_calls(messages: Sequence[Message]) -> list[ToolCall]:
 
 
 def add_message(messages: list[Message], message: Message) -> None:
-    """Append a message. Results go in the order of their calls, so that timing never shapes a transcript."""
     messages.append(message)
-    if message.role == "tool":
+    sort_results(messages)
+
+
+def sort_results(messages: list[Message]) -> None:
+    """Put the last batch's results in the order of their calls, so that timing never shapes a transcript."""
+    if messages and messages[-1].role == "tool":
         start = batch_start(messages)
         order = {call.id: index for index, call in enumerate(messages[start].tool_calls)}
         messages[start + 1 :] = sorted(

@@ -41,15 +41,21 @@ class Recorder:
         self._messages: list[Message] = []
         self._events: list[RunEvent] = []
         self._saving = anyio.Lock()
+        self._saves_begun = 0
         self._wanted = anyio.Event()
         self._undelivered: deque[RunEvent | None] = deque()
         self._deliverable = anyio.Event()
 
     def state(self) -> RunState:
-        return RunState(self.head.model_copy(deep=True), tuple(self.messages))
+        return RunState(self.head.model_copy(deep=True), self.conversation())
+
+    def conversation(self) -> tuple[Message, ...]:
+        """The messages, with the latest results in order. The model is given this before each reply."""
+        transcript.sort_results(self.messages)
+        return tuple(self.messages)
 
     def add_message(self, message: Message) -> None:
-        transcript.add_message(self.messages, message)
+        self.messages.append(message)
         self._messages.append(message)
         self.head.length = len(self.messages)
 
@@ -79,10 +85,13 @@ class Recorder:
                 await self.commit()
 
     async def write(self, *, last: bool) -> None:
+        """One save serves all who asked before it began, such as the many tools of one batch."""
+        begun_before = self._saves_begun
         with anyio.CancelScope(shield=True):
             async with self._saving:
-                if self.failure:
+                if self.failure or (self._saves_begun > begun_before and not last):
                     return
+                self._saves_begun += 1
                 messages, events = self._messages, self._events
                 self._messages, self._events = [], []
                 self.head.updated = time.time()

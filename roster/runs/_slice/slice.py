@@ -10,10 +10,12 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Awaitable, Callable, Sequence
+from typing import NoReturn
 
 import anyio
 import attrs
 
+from ..._base.errors import Closing
 from ..._base.scope import NO_SETTINGS, Settings, scope
 from ..._base.tasks import task_group
 from ...models import Chunk, Message, ModelError, Reply, Request, ToolCall
@@ -44,6 +46,7 @@ MAX_CRASHES = 10
 #: The share of a budget after which a tool that cannot be repeated is left to the next slice.
 _LATE = 0.9
 _DELIVERY_GRACE = 5.0
+_SHUTTING_DOWN = "the worker was shutting down"
 
 _STEP_NAMES: dict[Outcome, str] = {
     "model_step_failed": "the model step",
@@ -75,6 +78,7 @@ class Slice:
         self._steps = 0
         self._model_call: Tally | None = None
         self._progressed = False
+        self._closing: Closing | None = None
 
     @property
     def messages(self) -> Sequence[Message]:
@@ -98,6 +102,8 @@ class Slice:
             if isinstance(failure, RunStoreError):
                 failure.state = state
             raise failure
+        if self._closing:
+            raise self._closing
         return state
 
     async def _work_and_save(self) -> None:
@@ -170,7 +176,7 @@ class Slice:
 
     async def _call_model(self, emit: Callable[[Chunk], Awaitable[None]]) -> Reply:
         specs = tuple(tool.spec for tool in self._options.tools.values())
-        request = Request(tuple(self.messages), tools=specs, settings=self._settings)
+        request = Request(self._recorder.conversation(), tools=specs, settings=self._settings)
         try:
             with scope(prefer=self._head.executor), counting(math.inf) as self._model_call:
                 reply = await answer(self._options.model, request, emit)
@@ -196,7 +202,7 @@ class Slice:
         self._recorder.add_message(message)
         self._progressed = True
         self._head.cuts = self._head.crashes = 0
-        if message.role == "assistant" or not transcript.open_calls(self.messages):
+        if message.role == "assistant" or not self._head.calls:
             self._head.failures, self._head.error = 0, None
 
     async def _step(self, outcome: Outcome, policy: Retry, attempt: Callable[[], Awaitable[None]]) -> None:
@@ -239,12 +245,21 @@ class Slice:
                 text = describe_error(error)
                 self._stream.abandon_attempt(text)
                 self._refuse_to_repeat(outcome, text)
+                if isinstance(error, Closing) and outcome != "close_failed":
+                    self._leave_to_next_worker(error, text)
                 self._head.failures += 1
                 delay = retry_delay(policy, error, self._head.failures)
                 if delay is None:
                     raise _Failed(outcome, text) from error
                 if self._head.outcome is None:
                     self._head.error = text
+
+    def _leave_to_next_worker(self, error: Closing, text: str) -> NoReturn:
+        """The second time in a row the caller is told, or one that advances in a loop would never stop."""
+        if (self._head.error or "").startswith(_SHUTTING_DOWN):
+            self._closing = error
+        self._head.error = f"{_SHUTTING_DOWN}: {text}"
+        raise _Paused("running")
 
     def _refuse_to_repeat(self, outcome: Outcome, text: str) -> None:
         """A model that is itself a tool loop has effects of which the run has no record."""

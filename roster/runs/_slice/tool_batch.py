@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import attrs
 
+from ..._base.errors import Closing
 from ...models import Message, Tool, ToolCall
 from ...models._internal import ReadyCall, prepare, transcript
 from .._format import CallProgress, Pending, UserAnswer
@@ -23,9 +24,15 @@ class ToolBatch:
     stream: Stream
     tools: Mapping[str, Tool[..., Any]]
     keep: Callable[[Message], None]
+    #: Where each call of the present batch is in the transcript.
+    _positions: dict[str, str] = attrs.field(init=False, factory=dict)
 
     def triage(self, calls: Sequence[ToolCall]) -> list[ReadyCall]:
         """Settle the calls that need no tool, ask about those that need a person, and return the rest."""
+        start = transcript.batch_start(self.recorder.messages)
+        self._positions.clear()
+        for index, call in enumerate(self.recorder.messages[start].tool_calls):
+            self._positions.setdefault(call.id, f"{start}/{index}")
         asked = {ask.call_id for ask in self.recorder.head.pending}
         return [ready for call in calls if call.id not in asked and (ready := self._triage(call))]
 
@@ -38,7 +45,10 @@ class ToolBatch:
             progress.started = False  # it never began, so nobody need be asked
             raise
         try:
-            result = await ready.run(self._key(ready.call))
+            tool = attrs.evolve(ready.tool, fatal=(*ready.tool.fatal, Closing))
+            result = await attrs.evolve(ready, tool=tool).run(self._key(ready.call))
+        except Closing:  # cut off, as by a cancellation: no result for the model
+            raise
         except Exception:
             progress.started = False  # it ended by itself, so the retry policy decides
             raise
@@ -96,7 +106,4 @@ class ToolBatch:
 
     def _key(self, call: ToolCall) -> str:
         # By position, since a model may use one call id on every turn.
-        messages = self.recorder.messages
-        start = transcript.batch_start(messages)
-        position = f"{self.recorder.head.key}/{start}/{messages[start].tool_calls.index(call)}"
-        return uuid.uuid5(uuid.NAMESPACE_OID, position).hex
+        return uuid.uuid5(uuid.NAMESPACE_OID, f"{self.recorder.head.key}/{self._positions[call.id]}").hex

@@ -34,6 +34,7 @@ class SqliteRunStore:
             self._db = sqlite.connect(path)
         try:
             with self._explaining():
+                sqlite.make_private(path)
                 self._db.execute("PRAGMA synchronous = FULL")  # a tool's result must outlast a power cut too
                 version = sqlite.prepare(self._db, "run_format", VERSION, _SCHEMA)
             check_version(version, f"the run store {path}")

@@ -6,37 +6,48 @@ have run, so each one recognises its own earlier work, and sending it again is s
 
 from __future__ import annotations
 
-import time
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..._base.backoff import backoff
-from ..._base.valkey import connect, without_password
+from ..._base.valkey import connect, server_info, without_password
 from .._format import VERSION, check_version, reading
 from .protocol import RunStoreError, StoredRun
 
 _RETRIES = 3
 
 _PRELUDE = """
-local run, messages, events, answers, index = unpack(KEYS)
+local run, messages, events, answers, index, format = unpack(KEYS)
 local id = ARGV[1]
 local clock = redis.call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
-local revision, worker, expires, saved_by =
-    unpack(redis.call('HMGET', run, 'revision', 'worker', 'expires', 'saved_by'))
+local revision, worker, expires, saved_by, term =
+    unpack(redis.call('HMGET', run, 'revision', 'worker', 'expires', 'saved_by', 'term'))
 local left = (tonumber(expires) or 0) - now
 local function append(list, first, last)
     for i = first, last do redis.call('RPUSH', list, ARGV[i]) end
 end
 local function hold(who, milliseconds)
-    redis.call('HSET', run, 'worker', who, 'expires', string.format('%.0f', now + milliseconds))
+    local ends = string.format('%.0f', now + milliseconds)
+    redis.call('HSET', run, 'worker', who, 'expires', ends, 'term', ends .. ' ' .. milliseconds)
+end
+-- A claim with more time left than it was given shows that the clock has stepped back.
+local function mend_claim()
+    local ends, given = string.match(term or '', '(%d+) (%d+)')
+    if ends and ends == expires and left > tonumber(given) then
+        hold(worker, given)
+        left = tonumber(given)
+    end
 end
 """
 _SCRIPTS = {
-    "create": """
+    "create": f"""
         if revision then return redis.call('HGET', run, 'head') == ARGV[2] end
-        redis.call('DEL', messages, events, answers)
+        -- First, since a full server lets a script go on once it has written anything.
         redis.call('HSET', run, 'revision', 0, 'head', ARGV[2])
+        redis.call('DEL', messages, events, answers)
+        redis.call('SETNX', format, {VERSION})
         redis.call('SADD', index, id)
         append(messages, 3, #ARGV)
         return true
@@ -47,6 +58,7 @@ _SCRIPTS = {
         return {revision, redis.call('HGET', run, 'head') or '', wanted, redis.call('HGETALL', answers)}
     """,
     "claim": """
+        mend_claim()
         if worker ~= ARGV[2] and left > 0 then return left end
         if revision ~= ARGV[3] then return 0 end
         hold(ARGV[2], ARGV[4])
@@ -73,6 +85,7 @@ _SCRIPTS = {
         return redis.call('HGET', answers, ARGV[2]) == ARGV[3]
     """,
     "delete": """
+        mend_claim()
         if left > 0 then return false end
         redis.call('DEL', run, messages, events, answers)
         redis.call('SREM', index, id)
@@ -90,17 +103,19 @@ class ValkeyRunStore:
             self._client, namespace = connect(url)
         except ValueError as error:
             raise RunStoreError(str(error)) from None
+        self._closed = threading.Event()
         self._prefix = f"{{{namespace}}}:run"
         self._scripts = {
             name: self._client.register_script(_PRELUDE + body) for name, body in _SCRIPTS.items()
         }
         try:
-            self._check_format()
+            self._check_server(url)
         except BaseException:
             self.close()
             raise
 
     def close(self) -> None:
+        self._closed.set()
         self._client.connection_pool.disconnect()
 
     def create(self, run_id: str, head: str, messages: Sequence[str]) -> bool:
@@ -148,15 +163,19 @@ class ValkeyRunStore:
     def delete(self, run_id: str) -> bool:
         return bool(self._run("delete", run_id))
 
-    def _check_format(self) -> None:
-        key = f"{self._prefix}:format"
-        self._send(self._client.setnx, key, VERSION)
-        version = self._send(self._client.get, key) or ""
+    def _check_server(self, url: str) -> None:
+        """This writes nothing, so that a full server's runs can be read and deleted."""
+        try:
+            self._send(server_info, self._client, url)
+        except ValueError as error:
+            raise RunStoreError(str(error)) from None
+        version = self._send(self._client.get, f"{self._prefix}:format") or str(VERSION)
         check_version(int(version) if version.isdecimal() else None, self._name)
 
     def _run(self, script: str, run_id: str, *arguments: str | int) -> Any:
         keys = [f"{self._prefix}:{kind}:{run_id}" for kind in ("head", "messages", "events", "answers")]
-        return self._send(self._scripts[script], [*keys, f"{self._prefix}s"], [run_id, *arguments])
+        keys += [f"{self._prefix}s", f"{self._prefix}:format"]
+        return self._send(self._scripts[script], keys, [run_id, *arguments])
 
     def _send(self, command: Callable[..., Any], *arguments: object) -> Any:
         from valkey import exceptions
@@ -168,7 +187,8 @@ class ValkeyRunStore:
                 except exceptions.AuthenticationError:  # a kind of ConnectionError
                     raise
                 except (exceptions.ConnectionError, exceptions.TimeoutError):
-                    time.sleep(backoff(failures, first=0.1, longest=0.5))
+                    if self._closed.wait(backoff(failures, first=0.1, longest=0.5)):
+                        raise
             return command(*arguments)
         except (exceptions.ValkeyError, OSError) as error:
             raise RunStoreError(f"{self._name} cannot be used: {error}") from error
