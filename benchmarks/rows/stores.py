@@ -16,4 +16,12 @@ def valkey(quick: bool) -> Iterator[Line]:
     yield Line(f"{work}, 2 ms apart", "cpu", ours, own("two scripts, in a thread", scripts, **load))
 
 
-ROWS = {"valkey": valkey}
+def bystander(quick: bool) -> Iterator[Line]:
+    work, side = "An idle process, for each of another's leases on Valkey", "sides.shared_store:bystander"
+    in_memory = own("a lease in memory", "sides.leasing:lease", executors=8, count=2000 if quick else 20_000)
+    yield Line(work, "cpu", own("roster", side, needs="store", count=300 if quick else 5000), in_memory, 4)
+    sparse = own("roster", side, needs="store", count=50 if quick else 500, gap=0.002)
+    yield Line(f"{work}, 2 ms apart", "cpu", sparse, in_memory)
+
+
+ROWS = {"valkey": valkey, "bystander": bystander}

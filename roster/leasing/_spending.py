@@ -42,7 +42,7 @@ _NANO = 10**9
 #: No call uses this much. A model that says so must not overflow a store's counters.
 _MOST = 10**15
 #: How long a call waits for the book, and for calls in flight that may turn out to have left room for it.
-_PATIENCE = 2.0
+_BOOK_PATIENCE = _IN_FLIGHT_PATIENCE = 2.0
 #: Charges that nobody waits for gather for this long.
 _GATHER = 0.05
 #: The guess at a call until one like it has ended: this many tokens out, at $10 for a million of any kind.
@@ -219,12 +219,12 @@ class Meter:
     async def _admit(self, tab: _Tab, executor: str, model: Model, request: Request) -> Amount:
         self.check(tab.tenant)
         guess = await _guess(tab, tab.last.get(executor), model, request)
-        give_up_at = anyio.current_time() + _PATIENCE
+        give_up_at = anyio.current_time() + _IN_FLIGHT_PATIENCE
         for tries in itertools.count(1):
             tab.asking = tab.asking.plus(guess)
             try:
                 self._report_on(tab)
-                with anyio.move_on_after(0 if self._fault else _PATIENCE):
+                with anyio.move_on_after(0 if self._fault else _BOOK_PATIENCE):
                     await self._answer()
             finally:
                 tab.asking = tab.asking.plus(guess, -1)
@@ -281,8 +281,10 @@ class Meter:
 
     async def finish(self) -> None:
         """Post all that is charged so far, if ``run`` is still running."""
-        if self._is_running and (self._charges or self._posted or self._changed or self._flying):
-            await self._answer()
+        # Twice, since a posting that failed is sent again as it was, without the later charges.
+        for _ in range(2):
+            if self._is_running and (self._charges or self._posted or self._changed or self._flying):
+                await self._answer()
 
     async def _answer(self) -> None:
         """Wait for the outcome of a posting that is made up from now on."""

@@ -11,7 +11,6 @@ from contextlib import asynccontextmanager, contextmanager
 from typing import Any, Literal, get_args
 
 import anyio
-import anyio.to_thread
 import attrs
 
 from ..models import Message, Model
@@ -75,12 +74,12 @@ async def open_runs(store: str | RunStore | None = None, *, claim_ttl: float = 5
     if store is not None and not isinstance(store, str):
         yield Runs(store, claim_ttl)
         return
-    opened = await anyio.to_thread.run_sync(open_store, store, abandon_on_cancel=True)
+    opened = await Threads()(open_store, store)
     try:
         yield Runs(opened, claim_ttl)
     finally:
         with anyio.move_on_after(_CLOSE_PATIENCE, shield=True):
-            await anyio.to_thread.run_sync(opened.close, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1))
+            await Threads()(opened.close)
 
 
 class Runs:

@@ -5,9 +5,11 @@ The book here is in memory, and each store that outlives a process has its own.
 
 from __future__ import annotations
 
-import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from datetime import date, timedelta
+from functools import lru_cache
+from time import time as _now
 from typing import NamedTuple, Protocol
 
 #: The stored names of the ``Sums``, in their order.
@@ -21,7 +23,12 @@ KEPT_DAYS = 400
 
 def today(*, days_ago: int = 0) -> str:
     """As in ``2026-03-09``. A period is named by such a day, or by its first seven characters for a month."""
-    return time.strftime("%Y-%m-%d", time.gmtime(time.time() - days_ago * 86_400))
+    return _name_of(int(_now() // 86_400) - days_ago)
+
+
+@lru_cache(maxsize=4)  # every call is dated
+def _name_of(day: int) -> str:
+    return (date(1970, 1, 1) + timedelta(day)).isoformat()
 
 
 def periods_of(day: str) -> tuple[str, str]:
