@@ -26,13 +26,13 @@ from .._base.backoff import backoff
 from .._base.errors import ConfigError, RosterError
 from .._base.scope import CURRENT
 from .._base.spelling import hint
+from .._base.threads import in_thread
 from ..events import Event, EventBus, printable
 from ..models import BudgetExceeded, CallFinished, Model, Request, effective_settings
 from ..models._internal import METERS, estimate, info_of, input_tokens_of
 from ._checks import check_name
 from ._stores import Store
 from ._stores.book import Amount, Balance, Heading, Posting, Sums, periods_of, today
-from ._stores.memory import in_thread
 
 T = TypeVar("T")
 

@@ -8,11 +8,13 @@ import os
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
+from functools import partial
 from typing import Any, Literal, get_args
 
 import anyio
 import attrs
 
+from .._base.threads import in_thread
 from ..models import Message, Model
 from ..models._internal import by_name
 from ._advance import in_own_task
@@ -36,7 +38,7 @@ from ._slice.slice import Slice
 from ._state import RunState, answered, checked_id
 from ._stores.claim import RunClaim, Threads, to_text
 from ._stores.protocol import RunStore, StoredRun
-from ._stores.urls import open_store
+from ._stores.urls import BuiltInStore, open_store
 from ._stream import RunEvent
 
 _PAGE = 1000
@@ -74,12 +76,12 @@ async def open_runs(store: str | RunStore | None = None, *, claim_ttl: float = 5
     if store is not None and not isinstance(store, str):
         yield Runs(store, claim_ttl)
         return
-    opened = await Threads()(open_store, store)
+    opened = await in_thread(partial(open_store, store))
     try:
         yield Runs(opened, claim_ttl)
     finally:
         with anyio.move_on_after(_CLOSE_PATIENCE, shield=True):
-            await Threads()(opened.close)
+            await in_thread(opened.close)
 
 
 class Runs:
@@ -88,7 +90,7 @@ class Runs:
     def __init__(self, store: RunStore, claim_ttl: float) -> None:
         self._store = store
         self._claim_ttl = claim_ttl
-        self._threads = Threads()
+        self._threads = Threads(is_users_store=not isinstance(store, BuiltInStore))
         self._followers: dict[str, set[anyio.Event]] = {}
 
     async def create(

@@ -1,6 +1,7 @@
 """Runs whose worker shuts down, whose store misbehaves, or whose turn is very large."""
 
 import signal
+import socket
 import sqlite3
 import stat
 import threading
@@ -16,6 +17,7 @@ from roster.runs._stores import claim
 from roster.runs._stores.urls import open_store
 from roster.testing import ScriptedModel
 from tests.runs.script import by_turn, call, check_stream, results
+from tests.support.release import CURRENT
 
 pytestmark = pytest.mark.anyio
 
@@ -115,6 +117,16 @@ async def test_a_deadline_does_not_wait_for_a_silent_store(url, request, action,
             # Left to run, each would end in a RunStoreError.
             await (runs.create("Go") if action == "create" else runs.advance("r", ScriptedModel()))
     assert deadline.cancelled_caught
+
+
+def test_a_process_that_is_told_to_stop_does_not_wait_for_a_silent_store(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"valkey://127.0.0.1:{silent.getsockname()[1]}/0?socket_timeout=3600"
+        with CURRENT.start("-m", "roster", "runs", "list", "--store", url, cwd=tmp_path) as command:
+            silent.settimeout(60)
+            with silent.accept()[0]:
+                command.terminate()
+                assert command.wait(30) == 130
 
 
 @on_sqlite

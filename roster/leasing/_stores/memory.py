@@ -6,7 +6,7 @@ import os
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 import anyio
 from anyio.abc import TaskStatus
@@ -18,8 +18,6 @@ from .._ledger.commands import Command
 from .._ledger.ledger import Ledger
 from .._ledger.records import Claim, Decision
 from .book import Book, MemoryBook
-
-T = TypeVar("T")
 
 
 class Client(Protocol):
@@ -132,8 +130,3 @@ class Store:
         self._alarm.deadline = self.ledger.due
         self.client.act_on(decisions)
         self.client.changed()
-
-
-async def in_thread(function: Callable[[], T]) -> T:
-    """Not in the host's pool, which may be full. A cancellation does not wait for the store."""
-    return await anyio.to_thread.run_sync(function, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1))

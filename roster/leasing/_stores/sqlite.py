@@ -20,12 +20,13 @@ from anyio.abc import TaskStatus
 
 from ..._base import sqlite
 from ..._base.errors import ConfigError
+from ..._base.threads import in_thread
 from .._events import StoreRestored, StoreUnavailable
 from .._ledger.commands import Command, Exclude, Join, Note, Resume
 from .._ledger.records import Claim, Decision
 from .._ledger.standing import LASTING, end_of
 from .._snapshot import Exclusion
-from .memory import Client, Store, in_thread
+from .memory import Client, Store
 from .sqlite_book import SqliteBook
 
 VERSION = 1

@@ -16,6 +16,7 @@ import anyio.to_thread
 import attrs
 
 from ..._base.tasks import task_group
+from ..._base.threads import in_thread
 from ...models import Message
 from ...models._internal import describe_error
 from .._errors import RunConflict, RunError
@@ -41,13 +42,17 @@ class Threads:
     A cancellation does not wait. Each call is atomic, so one that is left behind acts whole or not at all.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, is_users_store: bool) -> None:
+        self._is_users_store = is_users_store
         self._limiter = anyio.CapacityLimiter(_STORE_THREADS)
 
     async def __call__(self, method: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
         call = functools.partial(method, *args, **kwargs)
         try:
-            return await anyio.to_thread.run_sync(call, abandon_on_cancel=True, limiter=self._limiter)
+            if self._is_users_store:  # which may use `anyio.from_thread`, or keep a connection for each thread
+                return await anyio.to_thread.run_sync(call, abandon_on_cancel=True, limiter=self._limiter)
+            async with self._limiter:
+                return await in_thread(call)
         except RunError:
             raise
         except Exception as error:

@@ -9,8 +9,10 @@ from .protocol import RunStoreError
 from .sqlite import SqliteRunStore
 from .valkey import ValkeyRunStore
 
+BuiltInStore = SqliteRunStore | ValkeyRunStore
 
-def open_store(url: str | None) -> SqliteRunStore | ValkeyRunStore:
+
+def open_store(url: str | None) -> BuiltInStore:
     if url is None:
         from ..._base.folders import state_dir
 

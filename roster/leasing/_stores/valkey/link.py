@@ -19,7 +19,7 @@ from .log import READ_COUNT, Entry, Log, Parcel
 _JOIN_PATIENCE = 0.2
 #: Waking for an entry costs far more than applying it. So a process that expects nothing, once it has been
 #: woken this often in a row, reads only after each rest, until it writes or the log falls quiet.
-_WAKINGS, _REST = 50, 0.05
+_WAKINGS, _REST = 16, 0.05
 
 
 class Link:

@@ -39,12 +39,13 @@ from anyio.abc import TaskStatus
 from ...._base.backend import running_backend
 from ...._base.errors import ConfigError
 from ...._base.tasks import task_group
+from ...._base.threads import in_thread
 from ...._base.valkey import without_password
 from ....events import Event, EventBus
 from ..._events import StoreRestored, StoreUnavailable
 from ..._ledger.commands import Command
 from ..._ledger.records import Claim, Decision, Excluded, Refused, Resumed, Waiting
-from ..memory import Client, Store, in_thread
+from ..memory import Client, Store
 from . import log as limits
 from . import released, wire
 from .account import Account, Item, Outbox
