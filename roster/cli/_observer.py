@@ -42,6 +42,11 @@ def find_id(roster: Roster, given: str) -> str:
 
 def describe(exclusion: Exclusion) -> str:
     """Such as ``paused for 9m 58s: upgrading``."""
-    until = exclusion.until
-    span = "until resumed" if until is None else f"for {format_duration(until - time.time())}"
+    until, now = exclusion.until, time.time()
+    if exclusion.trial == "waiting" and exclusion.trial_at is not None:
+        span = f"until a trial call in {format_duration(exclusion.trial_at - now)}"
+    elif exclusion.trial:
+        span = "and on trial" if exclusion.trial == "running" else "until the next call tries it"
+    else:
+        span = "until resumed" if until is None else f"for {format_duration(until - now)}"
     return f"{_STATES[exclusion.kind]} {span}: {exclusion.reason}"

@@ -37,7 +37,13 @@ def _show(snapshot: Snapshot) -> None:
         print("There are no executors.")
         return
     print_columns([("executor", "model", "roles", "slots", "state"), *map(_row, executors)])
-    lines = [_lease_line(lease) for executor in executors for lease in executor.leases]
+    lines = [
+        f"{executor.id} is unusable in the worker {origin}, 1 of {len(executor.workers)}: {fault}"
+        for executor in executors
+        for origin, fault in executor.workers.items()
+        if fault
+    ]
+    lines += [_lease_line(lease) for executor in executors for lease in executor.leases]
     lines += map(_waiter_line, snapshot.waiters)
     if lines:
         print("", *map(printable, lines), sep="\n")
@@ -49,6 +55,8 @@ def _row(executor: ExecutorState) -> tuple[str, ...]:
         state = describe(executor.exclusion)
     elif executor.status == "draining":
         state = "draining"
+    elif executor.rate_spent_until is not None:
+        state = f"at its rate for {format_duration(executor.rate_spent_until - time.time())}"
     else:
         state = f"{used} in use" if used else "ready"
     return executor.id, executor.model or "-", ", ".join(sorted(executor.roles)), str(executor.slots), state

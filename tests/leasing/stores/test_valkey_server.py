@@ -3,6 +3,7 @@
 import math
 import re
 import time
+from contextlib import AsyncExitStack
 from pathlib import Path
 
 import anyio
@@ -25,7 +26,8 @@ from roster.leasing._stores.valkey import store as valkey_store
 from roster.models import RateLimited
 from roster.runs import RunStoreError, open_runs
 from tests.leasing.stores.test_valkey import executor, process, relayed, take
-from tests.support.valkey import ValkeyServer, free_port, valkey_server  # noqa: F401
+from tests.support import needs
+from tests.support.valkey import free_port, valkey_server  # noqa: F401
 
 pytestmark = pytest.mark.anyio
 
@@ -181,9 +183,14 @@ async def test_an_address_of_several_servers_is_refused_by_name(url, words):
 
 @pytest.mark.parametrize("kind", ["Sentinel", "Cluster"])
 async def test_a_sentinel_or_a_cluster_behind_a_plain_address_is_refused_by_name(tmp_path, kind):
-    (tmp_path / "server.conf").touch()
+    program = needs.program("valkey-server", "redis-server", install="install valkey-server or redis-server")
+    (tmp_path / "server.conf").write_text(f"bind 127.0.0.1\nport {(port := free_port())}\n")
     cluster = ["--cluster-enabled", "yes", "--cluster-port", str(free_port())]
-    options = [str(tmp_path / "server.conf"), *(["--sentinel"] if kind == "Sentinel" else cluster)]
-    with ValkeyServer(tmp_path, options=options) as server:
+    command = [program, "server.conf", *(["--sentinel"] if kind == "Sentinel" else cluster)]
+    async with await anyio.open_process(command, cwd=tmp_path) as server, AsyncExitStack() as stack:
+        stack.callback(server.kill)
+        log = b""
+        while not re.search(b"(?i)ready to accept|sentinel id is", log):
+            log += await server.stdout.receive()
         for database in (0, 1):
-            await assert_refused(f"valkey://127.0.0.1:{server.port}/{database}", f"of a {kind}")
+            await assert_refused(f"valkey://127.0.0.1:{port}/{database}", f"of a {kind}")
