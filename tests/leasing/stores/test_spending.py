@@ -2,14 +2,23 @@
 
 import json
 import sqlite3
-from contextlib import closing, suppress
+from contextlib import closing
 from datetime import date
 from pathlib import Path
 
 import anyio
 import pytest
 
-from roster import Allowance, AllowanceReached, ConfigError, Executor, RosterError, Spending, open_roster, scope
+from roster import (
+    Allowance,
+    AllowanceReached,
+    ConfigError,
+    Executor,
+    RosterError,
+    Spending,
+    open_roster,
+    scope,
+)
 from roster.events import EventBus
 from roster.leasing import _spending
 from roster.leasing._stores import book
@@ -97,7 +106,10 @@ async def test_an_allowance_outlives_the_process_and_its_marks_are_published_onc
                 made.append(await calls_until_refused(roster))
                 await ask(roster, "another")
     assert made == [4, 0]
-    assert [(mark.tenant, mark.percent) for mark in seen.of(AllowanceReached)] == [("acme", 80), ("acme", 100)]
+    assert [(mark.tenant, mark.percent) for mark in seen.of(AllowanceReached)] == [
+        ("acme", 80),
+        ("acme", 100),
+    ]
 
 
 @pytest.mark.parametrize(("period", "next_day"), [("day", 2), ("month", 0)])
@@ -139,7 +151,10 @@ async def test_calls_in_flight_count_against_an_allowance(store, monkeypatch):
 @in_memory
 async def test_a_burst_waits_for_calls_in_flight_that_leave_room(store):
     model = ScriptedModel(usage=USAGE, delay=0.01)
-    async with opened(store, model, acme=Allowance(tokens=1000)) as roster, anyio.create_task_group() as tasks:
+    async with (
+        opened(store, model, acme=Allowance(tokens=1000)) as roster,
+        anyio.create_task_group() as tasks,
+    ):
         for _ in range(20):
             tasks.start_soon(calls_until_refused, roster)
         await calls_until_refused(roster)
@@ -254,7 +269,9 @@ async def test_spending_is_counted_here_while_the_file_refuses_it_and_stored_lat
         await ask(roster)
         await roster.spending()
         with closing(sqlite3.connect(tmp_path / "roster.db", isolation_level=None)) as db:
-            db.execute("CREATE TRIGGER no BEFORE INSERT ON roster_spending BEGIN SELECT raise(FAIL, 'no'); END")
+            db.execute(
+                "CREATE TRIGGER no BEFORE INSERT ON roster_spending BEGIN SELECT raise(FAIL, 'no'); END"
+            )
             assert await calls_until_refused(roster) == 2
             assert calls_in(await roster.spending()) == {"acme": 3}
             db.execute("DROP TRIGGER no")
@@ -296,7 +313,10 @@ def load_sample(store, shared_valkey, *, version="1"):
             db.executescript((SAMPLES / "spending-v1.sql").read_text())
             db.execute("UPDATE roster_spending_format SET version = ?", (version,))
         return
-    prefix, sample = f"{{{store.partition('=')[2]}}}:spending:", json.loads((SAMPLES / "spending-v1.json").read_text())
+    prefix, sample = (
+        f"{{{store.partition('=')[2]}}}:spending:",
+        json.loads((SAMPLES / "spending-v1.json").read_text()),
+    )
     with shared_valkey.client() as client:
         client.set(prefix + "format", version)
         client.sadd(prefix + "periods", *sample["periods"])
