@@ -86,6 +86,9 @@ def server_info(client: Valkey, url: str) -> dict[str, Any]:
         mode = info.get("server_mode") or info.get("redis_mode")
     except ResponseError as error:  # Neither kind lets the URL choose a database.
         info, said = {}, str(error).lower()
+        if "db index" in said:
+            advice = "it may be the address of a Cluster, and roster needs a single primary"
+            raise ValueError(f"the store {without_password(url)} has no such database: {advice}") from None
         mode = "cluster" if "cluster" in said else "sentinel" if "unknown command 'select'" in said else None
     if mode in ("sentinel", "cluster"):
         raise _not_one_server(without_password(url), f"a {mode.title()}")

@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager
 
 from .._base.durations import format_duration
 from .._base.spelling import hint
+from .._base.text import printable
 from ..config import Config, load_config
 from ..config._internal import PROVIDERS, store_url
 from ..leasing import Exclusion, Roster, RosterError, open_roster
@@ -27,7 +28,9 @@ def load_for_one(args: argparse.Namespace) -> Config:
 @asynccontextmanager
 async def observe(config: Config) -> AsyncIterator[Roster]:
     async with open_roster(config.executors, store=store_url(config.store), start=False) as roster:
-        if problems := roster.problems():  # with its store away, every executor would look ready
+        # With its store away, every executor would look ready. One that is out is what we came to see.
+        of_executors = tuple(printable(f"{id} is out ") for id in roster.snapshot().executors)
+        if problems := [problem for problem in roster.problems() if not problem.startswith(of_executors)]:
             raise RosterError("\n".join(problems))
         yield roster
 

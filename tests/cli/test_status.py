@@ -1,9 +1,11 @@
+import re
+
 import anyio
 import pytest
 
 from roster import LeaseWaiting, RosterExhausted, load_config, open_roster
 from roster.config._internal import store_url
-from roster.models import UsageLimited
+from roster.models import AuthenticationFailed, UsageLimited
 from tests.support.project import project  # noqa: F401
 from tests.support.valkey import free_port, shared_valkey, valkey_url  # noqa: F401
 
@@ -88,6 +90,22 @@ async def test_a_shared_store_shows_other_processes_leases_and_waiters(project, 
     assert "1 in use" in out
     assert "parrot has reviewer for home · test lens" in out
     assert "waiting for an executor to take reviewer for next" in out
+
+
+@pytest.mark.anyio
+async def test_a_bad_key_is_shown_by_worker_and_can_be_resumed_when_all_have_one(project, valkey_url):
+    project.write_user(f'store = "{valkey_url}"' + EXECUTORS)
+    async with worker(valkey_url) as one, worker(valkey_url) as two:
+        for count, roster in enumerate([one, two], 1):
+            await roster.report("parrot", AuthenticationFailed("a bad key"))
+            out = (await anyio.to_thread.run_sync(project.run, "status")).out
+            assert (
+                len(re.findall(r"parrot is unusable in the worker \d+\..*, 1 of 2: .*a bad key", out))
+                == count
+            )
+            assert bool(re.search(r"^parrot .* ready$", out, re.MULTILINE)) == (count == 1)
+        assert (await anyio.to_thread.run_sync(project.run, "resume", "parrot")).status == 0
+        assert (await one.seat("reviewer").ask("hello")).text == "hello"
 
 
 @pytest.mark.parametrize("arguments", [["status"], ["pause", "parrot"]])

@@ -49,9 +49,7 @@ class Threads:
     async def __call__(self, method: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
         call = functools.partial(method, *args, **kwargs)
         try:
-            if (
-                self._is_users_store
-            ):  # which may use `anyio.from_thread`, or keep a connection for each thread
+            if self._is_users_store:  # which may use `anyio.from_thread`, or a connection for each thread
                 return await anyio.to_thread.run_sync(call, abandon_on_cancel=True, limiter=self._limiter)
             async with self._limiter:
                 return await in_thread(call)

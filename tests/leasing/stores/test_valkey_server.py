@@ -34,6 +34,9 @@ pytestmark = pytest.mark.anyio
 OPERATING = Path(__file__).parents[3] / "docs" / "operating.md"
 MEGABYTE = 2**20
 
+#: For what is costly, and a matter of the server alone.
+once = pytest.mark.parametrize("anyio_backend", ["asyncio"])
+
 
 @pytest.fixture(autouse=True)
 def short_gate(monkeypatch):
@@ -59,6 +62,7 @@ async def test_events_are_kept_out_of_the_log_that_every_process_reads(valkey_se
     assert "executor.leased" not in str(client.xrange("{roster}:log"))
 
 
+@once
 async def test_both_streams_are_bounded_in_bytes_however_few_their_entries(valkey_server, client):
     async with open_roster([executor()], store=valkey_server.url) as roster:
         await take_long_leases(roster, 250)  # 7 MB of commands, and 15 MB of events
@@ -66,6 +70,7 @@ async def test_both_streams_are_bounded_in_bytes_however_few_their_entries(valke
     assert sizes[0] < 3 * MEGABYTE and sizes[1] < 10 * MEGABYTE
 
 
+@once
 async def test_leasing_goes_on_where_its_own_streams_fill_the_server(valkey_server, client):
     with anyio.fail_after(60):
         async with open_roster([executor()], store=valkey_server.url) as roster:
@@ -129,6 +134,7 @@ async def test_a_waiters_age_keeps_counting_through_a_restart(valkey_server):
         await roster.resume("a")
 
 
+@once
 async def test_the_documented_acl_allows_all_that_roster_does_and_no_more(valkey_server, client, monkeypatch):
     monkeypatch.setattr(valkey_log, "CHECKPOINT_ENTRIES", 4)
     rule = re.search(r"^ACL SETUSER .*?(?=```)", OPERATING.read_text(), re.MULTILINE | re.DOTALL)[0]
@@ -182,6 +188,7 @@ async def test_an_address_of_several_servers_is_refused_by_name(url, words):
 
 
 @pytest.mark.parametrize("kind", ["Sentinel", "Cluster"])
+@once
 async def test_a_sentinel_or_a_cluster_behind_a_plain_address_is_refused_by_name(tmp_path, kind):
     program = needs.program("valkey-server", "redis-server", install="install valkey-server or redis-server")
     (tmp_path / "server.conf").write_text(f"bind 127.0.0.1\nport {(port := free_port())}\n")
