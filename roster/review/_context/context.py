@@ -93,8 +93,11 @@ class Context:
                 (related.uses(Harm.BODY), 0.05),
             )
             fill(excerpts, supplies, tokens)
+            problem = self._revision.problem
         except DiffError as error:
-            self._notes[f"Not all the code around the change could be gathered: {error}."] = None
+            problem = str(error)
+        if problem:
+            self._notes[f"Not all the code around the change could be gathered: {problem}."] = None
         self._paths_read.update(excerpts.paths)
         code, guidance = excerpts.code(), excerpts.guidance()
         return Gathered(code, guidance, tokens_in(code + guidance), excerpts.paths)

@@ -19,8 +19,10 @@ WORD = re.compile(r"[^\W\d]\w*")
 # A parse cannot be interrupted, and minified code can take seconds.
 _MOST_PARSED = 400_000
 _LONGEST_PARSED_LINE = 5000
+# A definition holds the text of those inside it, so without these limits the cost could be quadratic.
+_DEEPEST, _MOST_DECORATORS = 12, 10
 
-_DECORATOR = re.compile(r"\s*(?:@|#\[|template\b)")
+_DECORATOR = re.compile(r"\s*(?:@[\w.]+(?:\(|\s*$)|#\[|template\b)")
 _REQUIRE = re.compile(r"\s*(?:.*=\s*)?require(?:_relative|_once)?\b|export\b.*\bfrom\b")
 # The receiver of a Go method, or the class in `Class::method(`.
 _QUALIFIER = re.compile(r"^func \((?:\w+ )?\*?(\w+)|^[^(]*?\b(\w+)::~?\w+\(")
@@ -139,6 +141,8 @@ def _definitions(nodes: list[tuple[Role, SgNode]], text: str, code: list[str]) -
         span = node.range()
         while span.start.index >= scopes[-1].end:
             scopes.pop()
+        if len(scopes) > _DEEPEST:
+            continue
         scope, body = scopes[-1], node.field("body")
         if role == "value":
             role, body = _role_of_value(node)
@@ -187,7 +191,7 @@ def _definition(
 ) -> Definition:
     lines, span, line = _lines_of(node), node.range(), name.range().start.line + 1
     first, start = lines[0], text.rfind("\n", 0, span.start.index) + 1
-    while first > 1 and _DECORATOR.match(code[first - 2]):
+    while first > max(1, lines[0] - _MOST_DECORATORS) and _DECORATOR.match(code[first - 2]):
         first, start = first - 1, text.rfind("\n", 0, start - 1) + 1
     end = body.range().start.index if body else span.end.index
     if role == "type" and body is None and (brace := text.find("{", start, end)) >= 0:

@@ -22,7 +22,7 @@ from .._diff.sheet import shown
 from .._diff.skips import LOCK_FILES, MEDIA, PROSE
 from .._diff.text import SNIFF_BYTES, decode_file, is_text, is_wide_text, split_lines
 from .._diff.values import SUBMODULE_MODE, SYMLINK_MODE
-from .._git.command import Git
+from .._git.command import Git, GitFailed
 from .._git.files import Files, StoredFiles, is_plain_path
 from .._git.grep import grep
 from .._git.stopping import checkpoint
@@ -91,6 +91,8 @@ class Revision:
         self._sources: dict[str, Source] = {}
         self._kept = 0
         self._wide: set[str] = set()
+        #: Why `having` may have missed some files.
+        self.problem: str | None = None
 
     @cached_property
     def _listed(self) -> frozenset[str]:
@@ -168,10 +170,13 @@ class Revision:
         for anywhere, as_defined in islice(batches, _MOST_SEARCHES):
             words = {*anywhere, *as_defined}
             matches = self._matches(_pattern(anywhere, as_defined), words, only, [*but, *_NOT_CODE])
-            for count, (path, match) in enumerate(matches):
-                paths = found[match.decode(errors="replace")]
-                if count < _MOST_MATCHES or len(paths) < _MANY_FILES:
-                    paths.add(sys.intern(path))
+            try:
+                for count, (path, match) in enumerate(matches):
+                    paths = found[match.decode(errors="replace")]
+                    if count < _MOST_MATCHES or len(paths) < _MANY_FILES:
+                        paths.add(sys.intern(path))
+            except GitFailed as error:  # a partial clone lacks files, and the rest is still worth having
+                self.problem = str(error)
             for path, source in self.sources(self._unsearchable()).items():
                 for word in words.intersection(WORD.findall(source.text)):
                     found[word].add(path)

@@ -284,6 +284,20 @@ async def test_a_change_with_thousands_of_names_is_still_searched(repository):
     assert names[-1] in page_of("use.py", await prompt_for(change))
 
 
+async def test_a_partial_clone_is_not_filled_in_and_the_report_says_what_that_cost(repository, tmp_path):
+    change_of(
+        repository, {"AGENTS.md": "Be kind.\n", "shop.py": LIBRARY, "far/a.py": CALLER}, {"shop.py": ALTERED}
+    )
+    repository.git("config", "uploadpack.allowFilter", "true")
+    repository.git(
+        "clone", "--filter=blob:none", "--sparse", repository.root.as_uri(), str(tmp_path / "clone")
+    )
+    change = Change.from_git("HEAD", cwd=tmp_path / "clone")
+    report = await reviewed(reviewer("a"), diff=change, lenses=["correctness"])
+    assert [note for note in report.notes if "Not all the code around the change" in note]
+    assert "Be kind." in await prompt_for(change)
+
+
 async def test_without_a_repository_that_fits_the_report_says_that_models_saw_only_the_diff(repository):
     repository.commit({"other.py": "a = 1\n"})
     for change, why in (
