@@ -31,7 +31,7 @@ _EFFORT, _EFFORT_PER_TOKEN = 600_000, 30
 
 def budget_for(prompt_tokens: int) -> int:
     """How many tokens to gather for a prompt of this size, so that a review at most doubles."""
-    return min(_LARGEST_BUDGET, prompt_tokens * 4 // 5)
+    return min(_LARGEST_BUDGET, prompt_tokens * 2 // 3)
 
 
 @attrs.frozen

@@ -66,6 +66,7 @@ class Used:
     line: int
     called: bool
     plain: bool
+    member: bool
 
 
 @attrs.frozen(eq=False)
@@ -235,4 +236,4 @@ def _used(new: Outline, changed: list[Line]) -> Iterator[Used]:
             for member, name, call in _USE.findall(new.code[row.new - 1][:1000]):
                 if (name, row.new) not in defined:
                     known = member or call or name in imported or not name.islower() or is_distinctive(name)
-                    yield Used(name, row.new, called=bool(call), plain=not known)
+                    yield Used(name, row.new, called=bool(call), plain=not known, member=bool(member))

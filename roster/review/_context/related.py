@@ -38,7 +38,7 @@ class Related:
         """The enclosing definitions and the imports, and then all of each small file."""
         edits = [(edit, edit.source) for edit in self._edits if edit.source]
         yield from in_turn(_enclosing(source, edit.lines) for edit, source in edits)
-        yield from (Piece(source, source.outline.imports, _MORE) for _, source in edits)
+        yield from (Piece(source, _imports(source.outline), _MORE) for _, source in edits)
         for source in sorted((source for _, source in edits), key=lambda source: len(source.text)):
             if len(source.lines) <= _SMALL_FILE:
                 yield Piece(source, range(1, len(source.lines) + 1), _MORE)
@@ -61,14 +61,17 @@ class Related:
 
     def definitions(self) -> Iterator[Piece]:
         """The head of each definition that the changed lines use, and then their bodies."""
-        reader, bodies = _Reader(self._index.revision, self._effort // 3), []
+        reader, bodies, types = _Reader(self._index.revision, self._effort // 3), [], []
         for source, definition in in_turn(self._defined_for(edit, reader) for edit in self._edits):
             why = _MORE if source.path in self._index.added else f"defines {definition.name}"
             whole = _lines_of(definition, source)
             is_short = len(whole) <= _LONGEST_STATEMENT
             yield Piece(source, whole if is_short else _head(definition), why)
-            bodies.append(Piece(source, whole, why))
-        yield from bodies
+            if definition.role != "type":
+                bodies.append(Piece(source, whole, why))
+            elif why != _MORE:
+                types.append(Piece(source, whole, why))
+        yield from (*bodies, *types)
 
     def _uses_of(self, altered: Altered, path: str, reader: _Reader) -> Iterator[Piece | None]:
         """``None`` for a file with no likely use, so that the other names have their turn."""
@@ -96,6 +99,9 @@ class Related:
         here = {name: each for name, each in here.items() if name not in source.imported}
         names, words = dict.fromkeys(each.name for each in edit.used), set(WORD.findall(source.text))
         not_plain = {each.name for each in edit.used if not each.plain}
+        # `request.get` is not this file's function `get`.
+        bare = {each.name for each in edit.used if not each.member}
+        here = {name: each for name, each in here.items() if each.owner or name in bare}
         definers = self._index.definers(
             (name for name in names if name in not_plain and name not in here), source
         )
@@ -134,6 +140,9 @@ def _definitions_of(
             each for each in outline.definitions if each.name == name and each.line not in outline.imports
         ]
         found.sort(key=lambda each: (bool(each.owner) and each.owner not in words, not each.has_body))
+        # Of several types that have a field `id`, nothing tells which is meant.
+        if len(found) > 1 and found[0].role == "value" and found[0].owner:
+            return
         yield from ((source, each) for each in found[:2])
         # A header only declares a function, and another file has its body.
         if found and (found[0].has_body or found[0].role != "function"):
@@ -220,6 +229,10 @@ def _enclosing(source: Source, lines: Iterable[int]) -> Iterator[Piece]:
             (each for each in bodies if each.role == "function"), bodies[-1] if bodies else None
         ):
             yield Piece(source, range(whole.first, whole.last + 1), _MORE)
+
+
+def _imports(outline: Outline) -> list[int]:
+    return [line for line in outline.imports if all(each.role != "function" for each in outline.around(line))]
 
 
 def _head(definition: Definition) -> range:

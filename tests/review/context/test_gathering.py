@@ -221,10 +221,12 @@ async def test_comments_and_functions_of_the_same_name_are_not_taken_for_uses(re
 async def test_what_the_new_lines_call_is_defined_in_the_prompt(repository):
     start = "from lib.money import rounded\n"
     files = {"lib/money.py": "def rounded(cents):\n    return cents // 100\n", "app.py": start}
+    files["lib/money.py"] += "class Bill:\n    id = 1\nclass Fee:\n    id = 2\n"
     files["other/maths.py"] = "def rounded(turns):\n    pass\n"
-    prompt = await prompt_for(change_of(repository, files, {"app.py": start + "price = rounded(5)\n"}))
+    prompt = await prompt_for(change_of(repository, files, {"app.py": start + "price = rounded(5).id\n"}))
     assert "return cents // 100" in page_of("lib/money.py", prompt)
     assert "maths.py" not in prompt
+    assert "id = " not in prompt
 
 
 async def test_a_small_file_is_shown_whole_and_of_a_large_one_the_imports_and_the_function(
