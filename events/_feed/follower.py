@@ -111,6 +111,9 @@ class Follower(Reader[Delivery[Any]]):
             self._serve([delivery for claim in answer.claims for delivery in self._hold(claim)])
         return 0
 
+    def _owes(self) -> bool:
+        return bool(self._changed)
+
     def _gather_acks(self) -> None:
         for _ in range(len(self._acks)):
             delivery = self._acks.popleft()

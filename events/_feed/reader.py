@@ -124,6 +124,9 @@ class History(Reader[Kept]):
         )
         return 0
 
+    def _owes(self) -> bool:
+        return False
+
     def _begin(self) -> None:
         log, self._end = self._store.newest()
         oldest = self._store.read(0, 1)

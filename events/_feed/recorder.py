@@ -87,6 +87,9 @@ class Recorder(Worker):
     def _failed(self) -> None:
         """The events wait."""
 
+    def _owes(self) -> bool:
+        return True  # at least that it has closed, or it will be taken for dead
+
     def _pack(self) -> None:
         first = self._written + 1
         while len(self._sending) < _WRITE_BATCHES and self._sending_bytes < _WRITE_BYTES:

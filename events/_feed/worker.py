@@ -49,6 +49,10 @@ class Worker(ABC):
     def _failed(self) -> None:
         """Take note that a turn failed. There will be another."""
 
+    @abstractmethod
+    def _owes(self) -> bool:
+        """Whether it has something to tell the store that is worth waiting for, when it closes."""
+
     async def start(self) -> None:
         """Return after the first turn, whatever came of it. ``stop`` must follow, even a cancellation."""
         self._thread.start()
@@ -74,7 +78,8 @@ class Worker(ABC):
             while True:
                 last = self._closing
                 try:
-                    self._tidy()
+                    if not last:
+                        self._tidy()
                     pause = self._turn(last)
                     self.trouble, failures, give_up_at = None, 0, None
                 except Exception as error:
@@ -85,7 +90,7 @@ class Worker(ABC):
                     self._failed()
                     if last:
                         give_up_at = give_up_at or time.monotonic() + self._ttl
-                        if time.monotonic() >= give_up_at or not isinstance(error, Away):
+                        if time.monotonic() >= give_up_at or not (isinstance(error, Away) and self._owes()):
                             return
                     time.sleep(backoff(failures, first=0.02, longest=min(self._beat, 0.5), jitter=True))
                     pause = 0.0

@@ -141,6 +141,13 @@ async def test_closing_without_the_server_raises_with_the_count_lost(valkey_serv
         await lose()
 
 
+async def test_a_reader_with_nothing_to_acknowledge_leaves_without_waiting_for_the_server(valkey_server):
+    async with open_feed(valkey_server.url, ttl=86_400) as feed, feed.follow("billing"), history(feed) as items:
+        valkey_server.stop()
+        with pytest.raises(FeedError, match="cannot use the feed"):
+            await anext(items)
+
+
 async def test_a_busy_event_loop_is_not_taken_for_a_death(tmp_path):
     url, bus = f"sqlite:///{tmp_path}/feed.db", EventBus()
     async with open_feed(url, ttl=0.3) as feed, feed.record(bus), feed.follow("billing"):
