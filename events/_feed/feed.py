@@ -12,10 +12,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar, final, overload
 
-import anyio.to_thread
-
 from ..._base.errors import ConfigError
 from ..._base.text import printable
+from ..._base.threads import in_thread
 from ..._base.valkey import is_valkey_url, without_password
 from .._bus import EventBus, checked_types
 from .._event import Event, Lagged
@@ -54,7 +53,7 @@ async def open_feed(
     )
     buffer, ttl = math.ceil(_amount("buffer", buffer)), min(_amount("ttl", ttl), 86_400)
     connect = _connector(url, limits)
-    await anyio.to_thread.run_sync(_prepare, connect, abandon_on_cancel=True)
+    await in_thread(partial(_prepare, connect))
     feed = Feed(printable(without_password(url)), connect, buffer, ttl)
     try:
         yield feed
@@ -159,7 +158,7 @@ async def progress(feed: Feed) -> list[Progress]:
             return sorted(store.progress())
 
     feed._check_open()
-    return await anyio.to_thread.run_sync(ask, abandon_on_cancel=True)
+    return await in_thread(ask)
 
 
 @asynccontextmanager

@@ -11,10 +11,10 @@ from contextlib import closing, suppress
 from queue import Empty, SimpleQueue
 
 import anyio
-import anyio.to_thread
 
 from ..._base.backend import running_backend
 from ..._base.backoff import backoff
+from ..._base.threads import in_thread
 from .store import Away, Store
 
 log = logging.getLogger("roster.events")
@@ -63,7 +63,7 @@ class Worker(ABC):
         self._closing = True
         self._ring()
         with anyio.CancelScope(shield=True):
-            await anyio.to_thread.run_sync(self._thread.join, limiter=anyio.CapacityLimiter(1))
+            await in_thread(self._thread.join)
 
     def _ring(self) -> None:
         self._bell.put(None)

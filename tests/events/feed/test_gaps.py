@@ -142,7 +142,11 @@ async def test_closing_without_the_server_raises_with_the_count_lost(valkey_serv
 
 
 async def test_a_reader_with_nothing_to_acknowledge_leaves_without_waiting_for_the_server(valkey_server):
-    async with open_feed(valkey_server.url, ttl=86_400) as feed, feed.follow("billing"), history(feed) as items:
+    async with (
+        open_feed(valkey_server.url, ttl=86_400) as feed,
+        feed.follow("billing"),
+        history(feed) as items,
+    ):
         valkey_server.stop()
         with pytest.raises(FeedError, match="cannot use the feed"):
             await anext(items)
