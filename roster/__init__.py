@@ -5,9 +5,12 @@ from typing import TYPE_CHECKING
 from ._base.exports import publish
 from ._base.scope import Scope, current_scope, scope
 from .leasing import (
+    Allowance,
+    AllowanceReached,
     ConfigError,
     Exclusion,
     Executor,
+    ExecutorCrashed,
     ExecutorExcluded,
     ExecutorHandedOver,
     ExecutorJoined,
@@ -30,6 +33,7 @@ from .leasing import (
     RosterExhausted,
     Seat,
     Snapshot,
+    Spending,
     StoreRestored,
     StoreUnavailable,
     WaiterState,
@@ -40,10 +44,13 @@ if TYPE_CHECKING:
     from .config import Config, load_config
 
 __all__ = [
+    "Allowance",
+    "AllowanceReached",
     "Config",
     "ConfigError",
     "Exclusion",
     "Executor",
+    "ExecutorCrashed",
     "ExecutorExcluded",
     "ExecutorHandedOver",
     "ExecutorJoined",
@@ -67,6 +74,7 @@ __all__ = [
     "Scope",
     "Seat",
     "Snapshot",
+    "Spending",
     "StoreRestored",
     "StoreUnavailable",
     "WaiterState",

@@ -29,7 +29,8 @@ COMMANDS = {
     "status": "show each executor, and who is out and why",
     "pause": "take an executor out",
     "resume": "bring an executor back",
-    "events": "print a journal as event lines, or write its timeline",
+    "spend": "show what tenants, executors and roles have spent",
+    "events": "print a journal or a feed as event lines, or write a timeline",
     "runs": "list, show, approve and deny durable runs",
     "serve": "serve the dashboard, status and metrics",
 }

@@ -12,6 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, fie
 from .._base.scope import Settings
 from .._base.spelling import hint
 from ..leasing import Executor
+from ..leasing._internal import built_from
 from ..models import Model
 from ..models._internal import KINDS
 from ._document import Document
@@ -132,7 +133,7 @@ class ExecutorTable(Switch):
         if any(key in table.model_fields for table in PROVIDERS.values()):
             owners = [name for name, table in PROVIDERS.items() if key in table.model_fields]
             return f"is a setting of the provider {' or '.join(owners)} only"
-        if key in ("store", "effort"):
+        if key in ("store", "feed", "effort", "family_by"):
             return "belongs at the top of the file, before the first table"
         return super().complaint(key)
 
@@ -156,7 +157,8 @@ class ExecutorTable(Switch):
 
     def build(self, id: str, root: Path | None) -> Executor:
         shared = set(ExecutorTable.model_fields) - {"provider", "disabled"}
-        return Executor(id, self.build_model(root), **self.model_dump(include=shared, exclude_none=True))
+        executor = Executor(id, self.build_model(root), **self.model_dump(include=shared, exclude_none=True))
+        return built_from(executor, (self, root))  # so that a reload can tell that it has not changed
 
 
 class ApiTable(ExecutorTable, CallSettings):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import reduce
 from pathlib import Path
 from typing import TypeVar
@@ -73,7 +73,7 @@ def load_store(path: str | os.PathLike[str] | None = None) -> str | None:
     """The configured store, for commands that need no executor."""
     mistakes = Mistakes()
     documents = _documents(path, mistakes)
-    layers = _top_levels(documents, _refuse_untrusted(documents, mistakes), mistakes)
+    layers = _top_levels(documents, _refuse_untrusted(documents, mistakes), mistakes, ["store"])
     mistakes.raise_any()
     return _layered(TopLevel, layers).store
 
@@ -126,6 +126,9 @@ def _build(
     return Config(
         executors=executors,
         store=top.store,
+        feed=top.feed,
+        family_by=top.family_by,
+        allowances={name: each.to_allowance() for layer in layers for name, each in layer.allowances.items()},
         effort=top.effort,
         policy=reduce(Policy.__or__, policies) if policies else None,
         review=review.model_copy(update={"ignore": tuple(ignored)}),
@@ -142,12 +145,21 @@ def _refuse_untrusted(documents: list[Document], mistakes: Mistakes) -> bool:
     return bool(refusals)
 
 
-def _top_levels(documents: list[Document], refused: bool, mistakes: Mistakes) -> list[TopLevel]:
+def _top_levels(
+    documents: list[Document], refused: bool, mistakes: Mistakes, urls: Collection[str] = ("store", "feed")
+) -> list[TopLevel]:
+    """The files' settings, in layers. Of ``urls``, only the value that is in force needs its variables."""
+    in_force = {spelling(key): document for document in documents for key in document.tables}
     layers = []
     for document in documents:
-        with_store = [each for each in documents if "store" in map(spelling, each.tables)]
-        needs: Needs = "all" if not refused and with_store[-1:] == [document] else "none"
-        layers.append(mistakes.check(TopLevel, document.tables, document, (), needs=needs))
+        used = {
+            key: value
+            for key, value in document.tables.items()
+            if not refused and spelling(key) in urls and in_force[spelling(key)] is document
+        }
+        rest = {key: value for key, value in document.tables.items() if key not in used}
+        layers.append(mistakes.check(TopLevel, used, document, (), needs="all"))
+        layers.append(mistakes.check(TopLevel, rest, document, (), needs="none"))
     return [layer for layer in layers if layer is not None]
 
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from .._base.scope import Effort, Policy, Reasoning, Settings
+from ..leasing import Allowance
 from ._model_flag import split_model_flag
 from ._tables import Table
 from ._values import (
@@ -26,6 +27,7 @@ from ._values import (
     one_or_more,
 )
 
+FamilyBy = Literal["model", "maker"]
 _Format = Literal["text", "json", "sarif", "markdown", "github"]
 _Context = Literal["diff", "repository", "deep"]
 _Severity = Literal["critical", "warning", "info", "never"]
@@ -108,12 +110,30 @@ class PolicyTable(Table):
         return Policy(roles=self.roles, settings=settings)
 
 
+class AllowanceTable(Table):
+    cost: Amount | None = None
+    tokens: Annotated[Integer, Field(ge=0)] | None = None
+    period: Annotated[Literal["day", "month"], one_of("day", "month")] = "month"
+
+    @model_validator(mode="after")
+    def _has_a_limit(self) -> Self:
+        if self.cost is None and self.tokens is None:
+            raise ValueError("needs cost or tokens")
+        return self
+
+    def to_allowance(self) -> Allowance:
+        return Allowance(cost=self.cost, tokens=self.tokens, period=self.period)
+
+
 class TopLevel(Table):
     """A whole file. Each executor is checked apart, by its provider's table."""
 
     store: StoreUrl | None = None
+    feed: StoreUrl | None = None
+    family_by: Annotated[FamilyBy, one_of(*get_args(FamilyBy))] = "model"
     effort: Annotated[Effort, one_of(*get_args(Effort))] | None = None
     executors: dict[str, Any] = Field(default_factory=dict)
+    allowances: dict[Name, AllowanceTable] = Field(default_factory=dict)
     policy: PolicyTable | None = None
     review: ReviewSettings | None = None
     fix: FixSettings | None = None

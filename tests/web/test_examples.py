@@ -1,16 +1,19 @@
 """The embedding examples, run as their docstrings say."""
 
+import json
 import re
 import runpy
 import signal
 import socket
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import anyio
 import pytest
 
 from roster import Executor, open_roster
+from roster.events import open_feed
+from roster.models import CallFinished
 from roster.testing import ScriptedModel
 from tests.support.clock import anyio_backend  # noqa: F401
 from tests.web.processes import connect, next_event, read_until, running
@@ -25,31 +28,68 @@ def output(name):
     return text
 
 
-def test_fastapi_frees_the_slot_of_a_client_that_disconnects_and_drains_on_sigterm():
+@pytest.fixture
+def service(tmp_path):
+    config = tmp_path / "service.toml"
+    config.write_text((EXAMPLES / "service.toml").read_text().replace("# feed =", "feed ="))
     with (
-        running(EXAMPLES / "fastapi_service.py", 0, SCRIPTED_DELAY="2") as server,
+        running(EXAMPLES / "fastapi_service.py", 0, config, ROSTER_TOKEN="secret") as server,
         connect(server) as http,
-        http.stream("GET", "/roster/events?type=executor.*,call.*") as events,
-        ThreadPoolExecutor() as pool,
     ):
-        lines = events.iter_lines()
-        with socket.create_connection(("127.0.0.1", http.base_url.port)) as impatient:
-            body = b'{"user": "gone", "question": "?"}'
-            head = b"POST /answer HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
-            impatient.sendall(head + b"Content-Length: %d\r\n\r\n" % len(body) + body)
-            assert next_event(lines)["label"] == "gone"
-        ending = {event["type"]: event for event in (next_event(lines), next_event(lines))}
-        assert ending["call.finished"]["outcome"] == "cancelled"
-        assert ending["executor.released"]["label"] == "gone"
+        yield SimpleNamespace(server=server, http=http, config=config)
 
-        answer = pool.submit(http.post, "/answer", json={"user": "patient", "question": "?"})
-        assert next_event(lines)["label"] == "patient"
-        server.send_signal(signal.SIGTERM)
-        list(lines)  # raises if the stream was cut off and not ended
-        assert answer.result().json() == {"answer": "This answer is scripted.", "executor": "scripted"}
-        log = server.stdout.read()
+
+def question(tenant):
+    return {"url": "/answer", "json": {"question": "?"}, "headers": {"Tenant": tenant}}
+
+
+def data(lines):
+    return [json.loads(line.removeprefix("data: ")) for line in lines if line.startswith("data: ")]
+
+
+def test_fastapi_frees_the_slot_of_a_client_that_leaves_and_loses_nothing_at_sigterm(service):
+    with service.http.stream("POST", **question("gone")) as answer:
+        assert next(answer.iter_lines()) == "event: text"
+    with service.http.stream("POST", **question("patient")) as answer:
+        service.server.send_signal(signal.SIGTERM)
+        *chunks, done = data(answer.iter_lines())
+    assert [chunk["text"] for chunk in chunks] == ["This ", "answer ", "is ", "scripted."]
+    assert done == {"executor": "scripted"}
+    log = service.server.stdout.read()
     assert "Application shutdown complete" in log
     assert "ERROR" not in log
+
+    async def calls():
+        async with (
+            open_feed(f"sqlite:///{service.config.with_name('feed.db')}") as feed,
+            feed.follow("test", CallFinished) as deliveries,
+        ):
+            return [(await anext(deliveries)).event for _ in range(2)]
+
+    ended = [(call.tenant, call.outcome) for call in anyio.run(calls)]
+    assert ended == [("gone", "cancelled"), ("patient", "ok")]
+
+
+def test_fastapi_reloads_only_a_good_config_and_refuses_with_a_status(service):
+    def reload(text, said):
+        service.config.write_text(text)
+        service.server.send_signal(signal.SIGHUP)
+        read_until(service.server, said)
+        return set(service.http.get("/roster/status").json()["executors"])
+
+    assert reload("[executors.parrot]\nslot = 2", "Not reloaded: .*parrot") == {"parrot", "scripted"}
+    renamed = (EXAMPLES / "service.toml").read_text().replace("executors.parrot", "executors.echo")
+    assert reload(renamed + "[allowances.broke]\ntokens = 0", "Reloaded") == {"echo", "scripted"}
+    assert service.http.post(**question("broke")).status_code == 429
+
+    for id in ("echo", "scripted"):
+        pause = f"/roster/executors/{id}/pause"
+        service.http.post(
+            pause, json={"seconds": 600}, headers={"Authorization": "Bearer secret"}
+        ).raise_for_status()
+    refused = service.http.post(**question("acme"))
+    assert refused.status_code == 503
+    assert 500 < int(refused.headers["Retry-After"]) <= 600
 
 
 def test_trio_frees_the_slot_of_a_client_that_disconnects_and_drains_on_sigterm():
