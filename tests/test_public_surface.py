@@ -21,7 +21,7 @@ PACKAGES = ("", ".actors", ".events", ".models", ".review", ".runs", ".testing",
 #: The library hands these out, so how they are constructed is not public.
 HANDED_OUT = {
     *("ActorRef", "Change", "Config", "Hold", "Lease", "Roster", "RunState", "Runs", "Scope", "Seat"),
-    *("Stream", "Subscription", "Supervisor", "Tool"),
+    *("Stream", "Subscription", "Supervisor", "Tool", "Keyed", "Pool", "Timer", "Delivery", "Feed"),
 }
 #: Optional arguments that are the whole subject of their call, and so may be given by position.
 SUBJECTS = {
@@ -34,6 +34,7 @@ SUBJECTS = {
     ("Retry", "attempts"),
     ("Runs.resume", "message"),
     ("RunState.resume", "message"),
+    ("Terminated", "error"),  # as it is matched: Terminated(ref, error)
     ("tool", "function"),
 }
 

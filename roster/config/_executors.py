@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
 
+from .. import models
 from .._base.scope import Settings
 from .._base.spelling import hint
 from ..leasing import Executor
@@ -35,7 +37,8 @@ from ._values import (
     one_or_more,
 )
 
-_COMPATIBLE_SERVERS = ("ollama", "vllm", "openrouter", "llama.cpp", "llamacpp", "lmstudio")
+_COMPATIBLE_SERVERS = ("vllm", "openrouter", "llama.cpp", "llamacpp", "lmstudio")
+_API_MODELS = {"anthropic": "AnthropicModel", "openai": "OpenAIModel", "ollama": "OllamaModel"}
 _MOST_SLOTS = 10_000
 
 
@@ -173,16 +176,19 @@ class ApiTable(ExecutorTable, CallSettings):
     extra_body: Annotated[dict[str, Any], AfterValidator(_json)] | None = None
 
     def build_model(self, root: Path | None) -> Model:
-        from ..models import AnthropicModel, OpenAIModel
-
-        options = self.model_dump(include={"base_url", "output", "headers", "extra_body"}, exclude_none=True)
-        return (AnthropicModel if self.provider == "anthropic" else OpenAIModel)(
+        own = {"base_url", "output", "headers", "extra_body", "api"}
+        kind: Callable[..., Model] = getattr(models, _API_MODELS[self.provider])
+        return kind(
             self.model,
             api_key=self.api_key or None,
             settings=self.to_settings(),
             price=None if self.price is None else (self.price.input, self.price.output),
-            **options,
+            **self.model_dump(include=own, exclude_none=True),
         )
+
+
+class OpenAITable(ApiTable):
+    api: Annotated[Literal["responses", "chat"], one_of("responses", "chat")] | None = None
 
 
 class CommandTable(ExecutorTable):
@@ -233,13 +239,14 @@ class RuffTable(ExecutorTable):
 
 PROVIDERS: dict[str, type[ExecutorTable]] = {
     "anthropic": ApiTable,
-    "openai": ApiTable,
+    "openai": OpenAITable,
+    "ollama": ApiTable,
     "command": CommandTable,
     "ruff": RuffTable,
 }
 
 
-class _OfNoProvider(ApiTable, CommandTable):
+class _OfNoProvider(OpenAITable, CommandTable):
     """Finds the other mistakes of a table whose provider is missing or wrong."""
 
     provider: Any = None
