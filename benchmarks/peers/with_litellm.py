@@ -2,6 +2,7 @@
 
 import litellm
 
+from ..sides.completions import completions
 from ..stopwatch import Stopwatch
 from ..workloads import BURST_MODELS, BURST_SLOTS, KEY, MESSAGES, at_once, streamed
 
@@ -53,5 +54,12 @@ async def burst(url: str, count: int) -> dict[str, float]:
         return (await router.acompletion("reviewer", MESSAGES)).choices[0].message.content
 
     figures = await at_once(call, url, count, refusal=(litellm.RateLimitError,))
+    router.discard()
+    return figures
+
+
+async def routed(url: str, stream: bool, count: int) -> dict[str, float]:
+    router = litellm.Router([_deployment("stream", url)])
+    figures = await completions(router.acompletion, "reviewer", stream, count)
     router.discard()
     return figures
