@@ -15,7 +15,7 @@ import math
 import os
 import traceback
 import types
-from collections.abc import Coroutine, Generator
+from collections.abc import Generator
 from contextvars import Context
 from functools import partial
 from time import perf_counter
@@ -24,6 +24,7 @@ from typing import Any, Literal
 import anyio
 import anyio.lowlevel
 
+from .._base.backend import Wakeup
 from ..events import printable
 from ._actor import Actor
 from ._branch import Branch, Brood
@@ -44,6 +45,7 @@ Order = Literal["serve", "quit", "halt"]
 
 # Seconds after which a batch of slow messages is cut short, for other tasks to run.
 _SLICE = 0.002
+_FINISHED = object()
 
 
 class Home(Recipient):
@@ -80,7 +82,7 @@ class Incarnation:
         self.brood: Brood | None = None
         self._order: Order = "serve"
         self._notices: Notices | None = None
-        self._asleep: anyio.Event | None = None
+        self._asleep: Wakeup | None = None
         self._ended: anyio.Event | None = None
         # The hooks share `_life` and no other scope, so `on_stop` can leave a block that `on_start` entered.
         self._life = anyio.CancelScope()
@@ -225,11 +227,13 @@ class Incarnation:
                 envelope = self.in_hand = mailbox.take() if self._notices is None else self._notices.take()
                 if envelope is not None:
                     self.taken_at = backend.clock()
+                    steps = self._handle(actor, envelope).__await__()
                     try:
-                        await _run_in(envelope.context, self._handle(actor, envelope))
+                        if (request := envelope.context.run(next, steps, _FINISHED)) is not _FINISHED:
+                            await _go_on_in(envelope.context, steps, request)
                     except Exception as error:
                         self._crash(error)  # here, so that its asker need not wait for `run` to end
-                    cell.turn = None
+                    cell.turn = request = None
                     if self._notices is not None and not mailbox and self._order == "serve":
                         cell.ran_dry()  # notices may never let it sleep
                     left -= 1
@@ -239,7 +243,7 @@ class Incarnation:
                 elif mailbox.closed or self._order != "serve":
                     return
                 else:
-                    self._asleep = backend.new_event()
+                    self._asleep = backend.new_wakeup()
                     mailbox.readers[self._asleep] = None
                     cell.ran_dry()
                     await self._asleep.wait()
@@ -339,20 +343,21 @@ class Incarnation:
 
 
 @types.coroutine
-def _run_in(context: Context, coroutine: Coroutine[Any, Any, None]) -> Generator[Any, Any, None]:
-    """Await ``coroutine`` with ``context`` current at each step. It is far cheaper than a task."""
-    step: Any = coroutine.send
-    value: Any = None
+def _go_on_in(context: Context, steps: Generator[Any, Any, None], request: Any) -> Generator[Any, Any, None]:
+    """Await the rest of a coroutine, which has made ``request`` of the loop, with ``context`` at each step.
+
+    It is far cheaper than a task.
+    """
     while True:
+        step: Any = steps.send
+        try:
+            value = yield request
+        except BaseException as error:
+            step, value = steps.throw, error
         try:
             request = context.run(step, value)
         except StopIteration:
             return
-        try:
-            value = yield request
-            step = coroutine.send
-        except BaseException as error:
-            step, value = coroutine.throw, error
 
 
 def _has_run(actor: Actor[Any, Any]) -> bool:

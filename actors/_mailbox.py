@@ -9,6 +9,8 @@ from typing import Any
 
 import anyio
 
+from .._base.backend import Wakeup
+
 
 class Envelope:
     """A message with its sender's context.
@@ -17,17 +19,17 @@ class Envelope:
     and ``waiter`` if the sender is an actor.
     """
 
-    __slots__ = ("asks", "context", "error", "message", "reply", "sender", "settled", "waiter")
+    # Left on the class, since a `tell` with room needs none of them.
+    asks = False
+    sender: anyio.TaskInfo | None = None
+    settled: Wakeup | None = None
+    waiter: Any = None
+    reply: Any = None
+    error: BaseException | None = None
 
     def __init__(self, message: Any, context: Context) -> None:
         self.message = message
         self.context = context
-        self.asks = False
-        self.sender: anyio.TaskInfo | None = None
-        self.settled: anyio.Event | None = None
-        self.waiter: Any = None
-        self.reply: Any = None
-        self.error: BaseException | None = None
 
     def settle(self, reply: Any = None, error: BaseException | None = None) -> bool:
         """Wake the sender. Return whether one was waiting."""
@@ -52,7 +54,7 @@ class Mailbox:
         self._capacity = capacity
         self._queue: OrderedDict[Envelope, int] = OrderedDict()  # each with its number among the arrivals
         self._blocked: OrderedDict[Envelope, None] = OrderedDict()
-        self.readers: OrderedDict[anyio.Event, None] = OrderedDict()
+        self.readers: OrderedDict[Wakeup, None] = OrderedDict()
         self.arrivals = 0
         self.closed = False
 

@@ -35,11 +35,10 @@ class Terminated:
 class Notice(Envelope):
     """It is asked, not told: its source hears when it has been handled, and it is never a dead letter."""
 
-    __slots__ = ("_then",)
+    asks = True
 
     def __init__(self, message: object, context: Context, then: Callable[[], object]) -> None:
         super().__init__(message, context.copy())
-        self.asks = True
         self._then = then
 
     def settle(self, reply: Any = None, error: BaseException | None = None) -> bool:

@@ -104,10 +104,12 @@ class ActorRef(Generic[M_contra, R_co]):
         envelope = Envelope(message, node.capture())
         envelope.asks, envelope.waiter = asks, waiter
         envelope.sender = backend.task_info()
-        envelope.settled = settled = backend.new_event()
+        # Only an actor's wait can be part of a circle, and needs an event that others can look at.
+        seen = None if waiter is None else backend.new_event()
+        envelope.settled = settled = seen or backend.new_wakeup()
         node.mailbox.put(envelope)
         try:
-            await (settled.wait() if waiter is None else wait_on(node, settled))
+            await (settled.wait() if seen is None else wait_on(node, seen))
         finally:
             if envelope.settled is not None:
                 node.mailbox.withdraw(envelope)
