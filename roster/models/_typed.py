@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
@@ -14,6 +14,7 @@ _LANDMARK = re.compile(r'</?think(?:ing)?>|```\w*|\{(?=\s*(?:["\'}]|\w+\s*:))|\[
 _END_OF_THOUGHT = re.compile(r"</think(?:ing)?>")
 _STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]|\\.)*+"?|[\[\]{}`]', re.DOTALL)
 _WANTS_CONTAINER = {"list_type", "tuple_type", "set_type", "dict_type", "model_type", "dataclass_type"}
+_COMPLAINT = re.compile(r"errors?|error.?(message|msg)|refusal|failure", re.I)
 _MOST_PROBLEMS = 10
 
 
@@ -43,9 +44,37 @@ def read_value(text: str, schema: type[BaseModel]) -> BaseModel:
         raise Unreadable("it holds no JSON object of the schema")
     # Every attempt must be valid and agree: an example of an empty answer must not stand in for a broken one.
     values = [_read_piece(piece.text, schema) for piece in attempts]
+    if _is_empty(values[0].model_dump()):  # nor for a real one outside its fence, or in another shape
+        read = set(attempts)
+        values += _other_answers((piece for piece in pieces if piece not in read), schema)
     if any(value != values[0] for value in values):
         raise Unreadable("it holds several different JSON answers, and must hold one")
     return values[0]
+
+
+def _other_answers(pieces: Iterable[_Piece], schema: type[BaseModel]) -> Iterator[BaseModel]:
+    for piece in pieces:
+        try:
+            yield _read_piece(piece.text, schema)
+        except Unreadable:
+            if _is_attempt(piece, schema):
+                raise
+
+
+def _is_empty(data: Any) -> bool:
+    """Whether it is an answer of "nothing": it has room for items, and holds none."""
+    if not isinstance(data, dict):
+        return data in ([], ())
+    holders = [value for value in data.values() if isinstance(value, dict | list | tuple)]
+    return not data or (bool(holders) and all(map(_is_empty, holders)))
+
+
+def _refuse_complaint(data: Any, keys: set[str]) -> None:
+    """An empty answer beside an error says that the work was not done."""
+    if isinstance(data, dict):
+        said = [key for key, value in data.items() if value and key not in keys and _COMPLAINT.fullmatch(key)]
+        if said and _is_empty({key: value for key, value in data.items() if key in keys}):
+            raise Unreadable(f'it gives "{said[0]}" in place of an answer')
 
 
 def validated(data: Any, schema: type[BaseModel]) -> BaseModel:
@@ -71,9 +100,19 @@ def _loads(text: str) -> Any:
         raise ValueError(f"{constant} is not JSON")
 
     try:
-        return json.loads(text, strict=False, parse_constant=refuse)
+        return json.loads(text, strict=False, parse_constant=refuse, object_pairs_hook=_without_repeats)
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """The last of two values would win in silence, even an empty one."""
+    fields = dict(pairs)
+    if len(fields) < len(pairs):
+        for key, value in pairs:
+            if value != fields[key]:
+                raise ValueError(f"the key {json.dumps(key[:80])} is given twice")
+    return fields
 
 
 def _read_piece(text: str, schema: type[BaseModel]) -> BaseModel:
@@ -144,10 +183,12 @@ def _unwrapped(data: Any, schema: type[BaseModel]) -> Any:
         wants_list = schema.model_json_schema().get("type") == "array"
         return next(iter(data.values())) if wants_list and isinstance(data, dict) and len(data) == 1 else data
     keys = _keys(schema)
+    _refuse_complaint(data, keys)
     # Before validation, since a schema whose fields all have defaults would take any object as empty.
     if isinstance(data, dict) and data and keys and keys.isdisjoint(data):
         inner = next(iter(data.values()))
         if len(data) == 1 and isinstance(inner, dict) and not keys.isdisjoint(inner):
+            _refuse_complaint(inner, keys)
             return inner
         if schema.model_config.get("extra") != "allow":
             raise Unreadable(f"its object has none of the keys {', '.join(sorted(keys))}")

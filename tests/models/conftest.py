@@ -16,6 +16,11 @@ def provider(request):
     return request.param
 
 
+@pytest.fixture(params=["openai", "responses", "anthropic", "ollama"])
+def api(request):
+    return request.param
+
+
 @pytest.fixture
 def bus():
     return EventBus()

@@ -1,3 +1,4 @@
+import asyncio
 from types import SimpleNamespace
 
 import anyio
@@ -157,3 +158,12 @@ def test_effort_tiers_set_the_limit_and_the_reasoning():
             settings = effective_settings(Request(()))
         found.append((settings.max_tokens, settings.reasoning))
     assert found == [(2048, "low"), (4096, "medium"), (16384, "high"), (32768, "max")]
+
+
+async def test_a_cancellation_that_was_not_meant_for_the_call_is_the_models_crash(bus, recorder):
+    async def awaits_a_cancelled_task(request, emit):
+        raise asyncio.CancelledError
+
+    with scope(bus=bus), pytest.raises(RuntimeError, match="the model raised CancelledError"):
+        await ask(awaits_a_cancelled_task, "hi")
+    assert [event.outcome for event in recorder.events] == ["error"]

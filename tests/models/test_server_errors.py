@@ -1,10 +1,12 @@
 import time
+from datetime import UTC, datetime
 from email.utils import formatdate
 
 import pytest
 
-from roster.models import AuthenticationFailed, BadRequest, Outage, RateLimited, Refused, UsageLimited
-from roster.models._server_errors import ServerError, retry_after
+from roster.models import AuthenticationFailed, BadRequest, Outage, RateLimited, Refused, UsageLimited, ask
+from roster.models._server_errors import ServerError, retry_after, spent_until
+from tests.support.provider import Fault
 
 
 @pytest.mark.parametrize(
@@ -62,3 +64,49 @@ def test_a_reset_time_in_the_message_is_read():
     message = f"You have reached your specified API usage limits. You will regain access on {reset} UTC."
     error = ServerError(400, {"message": message}).as_model_error("")
     assert isinstance(error, UsageLimited) and error.retry_after == pytest.approx(7200, abs=120)
+
+
+@pytest.mark.parametrize(
+    ("error", "seconds"),
+    [
+        ([{"error": {"code": 429, "details": [{"@type": "RetryInfo", "retryDelay": "52.5s"}]}}], 52.5),
+        ({"error": {"message": "Rate limit reached. Please try again in 1m2.5s."}}, 62.5),
+        ({"error": {"message": "Please try again in 820ms."}}, 0.82),
+        ({"error": {"message": "Please retry after 6 seconds."}}, 6),
+        ({"error": {"message": "Slow down", "metadata": {"retry_after_seconds": 9}}}, 9),
+        ({"error": {"message": "Slow down", "retry_after": -3}}, None),
+    ],
+)
+def test_a_wait_that_the_body_names_is_honoured(error, seconds):
+    assert ServerError(429, error).as_model_error("").retry_after == pytest.approx(seconds)
+
+
+def test_a_rate_is_spent_until_the_last_reset_among_those_with_nothing_left():
+    def rate(name, remaining, seconds):
+        reset = datetime.fromtimestamp(time.time() + seconds, UTC).isoformat()
+        return {
+            f"anthropic-ratelimit-{name}-remaining": remaining,
+            f"anthropic-ratelimit-{name}-reset": reset,
+        }
+
+    headers = rate("requests", "0", 20) | rate("input-tokens", "0", 40) | rate("output-tokens", "5", 60)
+    assert spent_until(headers) == pytest.approx(40, abs=5)
+    assert spent_until({"x-ratelimit-remaining-tokens": "0", "x-ratelimit-reset-tokens": "soon"}) is None
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(("status", "kind"), [(429, RateLimited), (503, Outage), (401, AuthenticationFailed)])
+async def test_an_sdks_error_in_a_users_model_is_classed_as_a_providers_is(server, provider, status, kind):
+    import anthropic
+    import openai
+
+    async def own(request, emit):
+        sdk = openai.AsyncOpenAI if provider == "openai" else anthropic.AsyncAnthropic
+        async with sdk(base_url=server.url, api_key="k", max_retries=0) as client:
+            api = client.chat.completions if provider == "openai" else client.messages
+            await api.create(model="m", messages=[], max_tokens=1)
+
+    server.play(Fault(status, "not sk-0123456789", headers={"retry-after": "7"}))
+    with pytest.raises(kind, match=r"not \[hidden\]") as caught:
+        await ask(own, "hi")
+    assert getattr(caught.value, "retry_after", 7) == 7

@@ -39,6 +39,7 @@ ONE = '{"notes": [{"line": 3, "text": "a"}]}'
         f'`x = {{"a": [1` is never closed.\n```json\n{ONE}\n```',
         f"{ONE}\nOnce more: {ONE}",
         f'{{"result": {ONE}}}',
+        '{"notes": [{"line": 3, "line": 3, "text": "a"}], "error": "one file was unreadable"}',
         f'```json\n{{"Notes": {ONE}}}\n```',
         '[{"line": 3, "text": "a"}]',
         '{"notes": [{"line": "3", "text": "a"}]}',
@@ -65,6 +66,15 @@ def test_the_answer_is_recovered(text):
         f"<think>{ONE}",
         f'Either {{"notes": []}} or {ONE}',
         'Empty is {"notes": []}. Mine: {"notes": [{"line": "x"}]}',
+        f'```json\n{{"notes": []}}\n```\nThat was the format. Mine: {ONE}',
+        f'```json\n{{"notes": []}}\n```\n```js\n{ONE}\n```',
+        '```json\n{"notes": []}\n```\nMine: [{"line": 3}]',
+        '```json\n{"notes": []}\n```\nMine: {"notes": [{"line": 3',
+        '{"notes": [{"line": 3}], "notes": []}',
+        'So: {"notes": [{"line": 3, "line": 4}]}',
+        '{"notes": [], "error": "the diff is too long"}',
+        '{"result": {"Errors": ["no access"], "notes": []}}',
+        '{"error": {"notes": []}}',
         "[" * 100_000,
         '{"notes":' * 5_000 + "1" + "}" * 5_000,
         '{"notes":' * 300 + "1" + "}" * 300,
@@ -77,7 +87,17 @@ def test_no_answer_is_made_up_even_for_a_schema_with_only_defaults(text):
         read_value(text, Notes)
 
 
-@pytest.mark.parametrize("text", ["{}", "[]", "None:\n```json\n[]\n```", "<think>x</think>\n{}"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "{}",
+        "[]",
+        "None:\n```json\n[]\n```",
+        "<think>x</think>\n{}",
+        '{"notes": [], "error": null}',
+        'x[0] and {"a": 1} are fine.\n```json\n{"notes": []}\n```',
+    ],
+)
 def test_an_empty_answer_counts_when_it_stands_alone(text):
     assert read_value(text, Notes) == Notes()
 

@@ -43,7 +43,7 @@ class _Goal(Combinator):
         reviewer: Model,
         rounds: int,
         satisfied: Satisfied,
-        refine: Refine,
+        refine: Refine | None,
         review_schema: type[BaseModel] | None,
     ) -> None:
         super().__init__(writer, reviewer)
@@ -66,7 +66,10 @@ class _Goal(Combinator):
                 satisfied = bool(await resolved(self._satisfied(review)))
                 if satisfied or number == self._rounds:
                     break
-                asked = reshaped(request, await resolved(self._refine(request, draft, review)))
+                if self._refine is None:  # earlier reviews stay, or a draft could undo what they asked for
+                    asked = reshaped(request, _with_review(asked, draft, review))
+                else:
+                    asked = reshaped(request, await resolved(self._refine(request, draft, review)))
         return attrs.evolve(
             draft,
             usage=bill.usage,
@@ -93,14 +96,15 @@ def goal(
     *,
     rounds: int = 3,
     satisfied: Satisfied | None = None,
-    refine: Refine = _with_review,
+    refine: Refine | None = None,
     review_schema: type[BaseModel] | None = None,
 ) -> Combinator:
     """Draft, review and refine, until ``satisfied(review)`` or for ``rounds`` reviews.
 
     The reply is the last draft, with its ``review``; ``reply.satisfied`` is false if the rounds ran out.
-    ``refine(request, draft, review)`` makes the next prompt. A reviewer that is a seat avoids every executor
-    that wrote a draft, and ``reply.independent`` is the review's. Stages: ``draft``, ``review``, ``refine``.
+    ``refine(request, draft, review)`` makes the next prompt, which by default has every draft and review so
+    far. A reviewer that is a seat avoids every executor that wrote a draft, and ``reply.independent`` is the
+    review's. Stages: ``draft``, ``review``, ``refine``.
     """
     if rounds < 1:
         raise ValueError(f"rounds must be at least 1, not {rounds}")

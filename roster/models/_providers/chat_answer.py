@@ -196,8 +196,8 @@ class _Calls:
         text = arguments if isinstance(arguments, str) else "" if arguments is None else json.dumps(arguments)
         same_id = self._by_id.get((index, given_id)) if given_id else None
         call = same_id or self._by_index.get(index)
-        if call is None and not (name or given_id) and self._answer.calls and not _OPENS_OBJECT.match(text):
-            call = self._answer.calls[-1]
+        if call is None and not (name or given_id) and self._answer.calls:
+            call = None if _is_whole(last := self._answer.calls[-1]) and text.strip() else last
         if call is None or self._begins_another(call, name, text, has_new_id=bool(given_id and not same_id)):
             if call and same_id and text == "".join(call.arguments):
                 return  # the whole call, once more

@@ -221,3 +221,10 @@ def test_names_and_identity_are_seen_through_combinators_without_keys():
     warm = model("a", settings=Settings(temperature=1))
     assert identity(retry(warm)) == identity(model("a")) == "openai:a@http://localhost:1/v1"
     assert model_info(warm).cache_key != model_info(model("a")).cache_key
+
+
+async def test_goals_writer_has_every_earlier_review():
+    writer = ScriptedModel("one", "two", "three")
+    await goal(writer, ScriptedModel("Too long.", "Too rude.", "APPROVED")).ask("Write")
+    prompt = "\n".join(message.text for message in writer.requests[2].messages)
+    assert 0 < prompt.index("Too long.") < prompt.index("two") < prompt.index("Too rude.")

@@ -50,13 +50,14 @@ class Count(BaseModel):
     n: int
 
 
-async def test_a_reply_streams_with_its_reasoning_and_the_usage_from_its_last_chunk(server, provider):
+async def test_a_reply_streams_with_its_reasoning_and_the_usage_from_its_last_chunk(server, api):
     server.play(Say("héllo wörld 🙂", reasoning="hm", usage=(100, 7, 60)))
-    async with server.model(provider).stream("hi") as chunks:
+    async with server.model(api).stream("hi") as chunks:
         seen = [(chunk.kind, chunk.text) async for chunk in chunks]
     assert seen == [("reasoning", "hm"), ("text", "héllo "), ("text", "wörld "), ("text", "🙂")]
     assert (chunks.reply.text, chunks.reply.stop_reason) == ("héllo wörld 🙂", "end")
-    assert chunks.reply.usage == Usage(input_tokens=100, output_tokens=7, cached_tokens=60)
+    given, cached = (0, 0) if api == "ollama" else (100, 60)  # that server counts for itself
+    assert chunks.reply.usage == Usage(input_tokens=given, output_tokens=7, cached_tokens=cached)
 
 
 @pytest.mark.parametrize(
@@ -137,9 +138,9 @@ async def test_the_idle_deadline_ends_a_silent_call_and_closes_its_connection(se
 
 
 @pytest.mark.parametrize("words", [2, 500], ids=["while it reads", "while it waits for the reader"])
-async def test_leaving_a_stream_closes_the_connection(server, provider, words):
+async def test_leaving_a_stream_closes_the_connection(server, api, words):
     server.play(Say("a " * words, then="stall"), "next")
-    async with server.model(provider) as model:
+    async with server.model(api) as model:
         async with model.stream("hi") as chunks:
             for _ in range(words // 2):
                 await anext(chunks)
@@ -181,9 +182,9 @@ async def test_a_limit_spent_on_reasoning_is_doubled_and_the_last_error_says_why
     assert (caught.value.stop_reason, caught.value.usage.output_tokens) == ("length", 15)
 
 
-async def test_one_json_body_is_read_as_the_whole_reply(server, provider):
+async def test_one_json_body_is_read_as_the_whole_reply(server, api):
     server.play(Say("all of it", calls=[("c1", "add", {"a": 1}), ("c2", "add", {})], whole=True))
-    reply = await server.model(provider).ask("hi", tools=[ADD])
+    reply = await server.model(api).ask("hi", tools=[ADD])
     assert (reply.text, reply.usage.output_tokens) == ("all of it", 5)
     assert reply.tool_calls == (ToolCall("c1", "add", '{"a": 1}'), ToolCall("c2", "add", "{}"))
 
@@ -255,9 +256,9 @@ async def test_anthropics_other_unfinished_stops_are_errors_with_usage(server, s
     "step",
     [Fault(401, f"bad key {KEY}\x1b[2J"), Say(then=Fault(500, "x" * 590 + KEY)), Fault(400, "gate-token-1")],
 )
-async def test_secrets_echoed_by_a_server_are_in_no_error(server, provider, step):
+async def test_secrets_echoed_by_a_server_are_in_no_error(server, api, step):
     server.play(step)
-    model = server.model(provider, api_key=KEY, headers={"x-gate": "gate-token-1"})
+    model = server.model(api, api_key=KEY, headers={"x-gate": "gate-token-1"})
     with pytest.raises(Exception, match="test-model at") as caught:
         await model.ask("hi")
     shown = "".join(traceback.format_exception(caught.value)) + repr(model)
@@ -300,6 +301,7 @@ async def test_a_missing_key_fails_the_call_and_names_the_variable(server, provi
         {"api_key": f"{KEY}\nmore"},
         {"output": "json"},
         {"price": (-1, 2)},
+        {"api": "messages"},
     ],
 )
 def test_a_bad_argument_is_refused_by_name_without_its_secret(options):

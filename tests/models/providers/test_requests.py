@@ -6,7 +6,8 @@ import pytest
 from pydantic import BaseModel
 
 from roster._base.scope import scope
-from roster.models import BadRequest, Message, Settings, ToolSpec
+from roster.models import BadRequest, Message, Refused, Settings, ToolSpec
+from roster.models._internal import schema_of
 from tests.support.provider import Fault, Say
 
 pytestmark = pytest.mark.anyio
@@ -173,3 +174,28 @@ async def test_messages_are_merged_for_chat_templates_that_need_turns_to_alterna
         {"role": "user", "content": "b\n\nd"},
     ]
     assert body["top_k"] == 3
+
+
+@pytest.mark.parametrize(
+    ("name", "sent"), [("claude-sonnet-5-5", {"type": "between_tools"}), ("claude-sonnet-5-6", None)]
+)
+async def test_a_model_that_rejects_disabled_thinking_and_a_forced_tool_still_answers(server, name, sent):
+    server.play({"n": 1})
+    model = server.model("anthropic", name, output="tool", settings=Settings(thinking=False))
+    await model.ask("hi", schema=Count)
+    refusals = len(server.refused)
+    assert (await model.ask("hi", schema=Count)).value.n == 1
+    assert server.requests[-1].body.get("thinking") == sent and len(server.refused) == refusals > 0
+
+
+async def test_a_refusal_gives_anthropics_reason(server):
+    server.play(Say(stop="refusal"))
+    with pytest.raises(Refused, match=r"declined to answer \(cyber: It could do harm"):
+        await server.model("anthropic").ask("hi")
+
+
+@pytest.mark.parametrize("schema", [{"type": "object", "properties": {"n": True}}, {"type": "object"}, {}])
+async def test_a_handwritten_schema_with_no_strict_form_is_still_asked_for(server, provider, schema):
+    server.play({"n": 1})
+    assert (await server.model(provider).ask("hi", schema=schema_of(schema))).value.root == {"n": 1}
+    assert mode(server.requests[0]) != "native"
