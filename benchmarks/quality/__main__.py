@@ -1,4 +1,4 @@
-"""Build a labelled set from a Python project, or score a roster on one."""
+"""Build a labelled set from a Python project, or score a roster on one or on labelled pull requests."""
 
 from __future__ import annotations
 
@@ -12,9 +12,11 @@ import anyio
 
 from roster import RosterError, load_config
 from roster.review import DiffError
+from roster.review._internal import REACHES
 
 from .build import build_cases
 from .cases import SetError, read_cases, write_cases
+from .pulls import read_pulls, score_pulls
 from .score import HEADER, compare
 
 
@@ -32,6 +34,22 @@ def _score(args: argparse.Namespace) -> None:
     print(HEADER, *(score.row(name) for name, score in scores.items()), sep="\n")
 
 
+def _pulls(args: argparse.Namespace) -> None:
+    pulls, config = read_pulls(args.set, args.only), load_config(args.config, models=args.model)
+    options = {
+        "votes": args.votes,
+        "lenses": args.lenses,
+        "verify": not args.no_verify,
+        "context": args.context,
+    }
+    with config.scope():
+        anyio.run(partial(score_pulls, pulls, args.clones, config.executors, **options))
+
+
+def names(text: str) -> list[str]:
+    return text.split(",")
+
+
 def numbers(text: str) -> list[int]:
     return [int(number) for number in text.split(",")]
 
@@ -46,13 +64,19 @@ def _parser() -> argparse.ArgumentParser:
     build.add_argument("--seed", type=int, default=0)
     build.set_defaults(run=_build)
     score = commands.add_parser("score", help="review each case, with no cache, and print a table")
-    score.add_argument("set", type=Path)
-    score.add_argument("--config", type=Path, metavar="FILE")
-    score.add_argument("--model", action="append", metavar="PROVIDER:NAME")
     score.add_argument("--votes", type=numbers, default=[1], metavar="1,3")
-    score.add_argument("--lenses", type=lambda text: text.split(","), metavar="a,b")
-    score.add_argument("--no-verify", action="store_true")
-    score.set_defaults(run=_score)
+    pulls = commands.add_parser("pulls", help="review labelled pull requests, and have a judge grade them")
+    for command, run in ((score, _score), (pulls, _pulls)):
+        command.add_argument("set", type=Path)
+        command.add_argument("--config", type=Path, metavar="FILE")
+        command.add_argument("--model", action="append", metavar="PROVIDER:NAME")
+        command.add_argument("--lenses", type=names, metavar="a,b")
+        command.add_argument("--no-verify", action="store_true")
+        command.set_defaults(run=run)
+    pulls.add_argument("clones", type=Path, help="the folder that has a clone at OWNER/NAME or NAME")
+    pulls.add_argument("--only", type=names, metavar="NAME#N,…")
+    pulls.add_argument("--votes", type=int, default=1, metavar="N")
+    pulls.add_argument("--context", choices=REACHES, default="repository")
     return parser
 
 

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
 import attrs
 
 from ..._base.tokens import start_of, tokens_in
 from ...events import printable
-from .._diff.sheet import page, runs_of
+from .._diff.sheet import Sheet, page, runs_of
 from .._diff.values import Line
 from .._git.stopping import checkpoint, stoppable
 from .._lenses.material import GATHERED_FRAME, authors_words, gathered_for, readable_of, rules_for
@@ -30,14 +30,16 @@ from .merge import Defect
 
 #: Rows shown on each side of the finding: the first of these that fits.
 _RADII = (200, 80, 30, 10, 3, 0)
+#: A verifier pays for its prompt at every turn, so one who can read on starts with fewer rows.
+_RADII_WITH_TOOLS = _RADII[1:]
 _RADIUS_OF_OTHERS = 10
 _MOST_WORDINGS = 5
 _MOST_PLACES = 5
 _MOST_EVIDENCE = 20
 _LONGEST_DETAIL = 1500
 _MESSAGE_TOKENS = 500
-#: Of the change, for a finding that is outside it.
-_CHANGE_TOKENS = 8000
+#: For other places and hunks. A finding outside the diff has no other sight of the change.
+_ELSEWHERE_TOKENS, _ELSEWHERE_TOKENS_OUTSIDE = 1500, 6000
 
 
 class Verifiers:
@@ -139,8 +141,11 @@ class Verifiers:
         rules, claim = rules_for(subject.project.rules, [anchor.sheet]), _wording(defect)
         message = authors_words(subject, min(_MESSAGE_TOKENS, room // 16))
         used = prompt_tokens(verifier_messages("", claim, message, rules, None))
-        elsewhere = start_of(self._elsewhere(defect), max(0, min(_CHANGE_TOKENS, (room - used) // 2)))
-        for radius in _RADII:
+        most = _ELSEWHERE_TOKENS if anchor.in_diff else _ELSEWHERE_TOKENS_OUTSIDE
+        radii = _RADII_WITH_TOOLS if (readable := readable_of(subject)) else _RADII
+        elsewhere = self._elsewhere(defect, self._around(anchor, radii[0]))
+        elsewhere = start_of(elsewhere, max(0, min(most, (room - used) // 2)))
+        for radius in radii:
             rows = self._around(anchor, radius)
             code = "\n\n".join(filter(None, (page(anchor.sheet.heading, runs_of(rows)), elsewhere)))
             if (tokens := used + tokens_in(code)) <= room:
@@ -150,7 +155,7 @@ class Verifiers:
             gathered = gathered_for(subject, [anchor.sheet], lines, used=tokens, room=room)
         else:
             gathered = gathered_for(subject, lead.seen, None, used=tokens, room=room)
-        messages, readable = verifier_messages(code, claim, message, rules, gathered), readable_of(subject)
+        messages = verifier_messages(code, claim, message, rules, gathered)
         return Question(
             messages=messages,
             schema=VerifierAnswer,
@@ -164,21 +169,20 @@ class Verifiers:
     def _around(self, anchor: Anchor, radius: int) -> list[Line]:
         return self._anchors.rows(anchor.sheet)[max(0, anchor.first - radius) : anchor.last + radius + 1]
 
-    def _elsewhere(self, defect: Defect) -> str:
-        """The defect's other places, and for one outside the diff, the change that is said to cause it."""
-        lead = defect.lead
-        places = [
-            each.anchor
-            for each in defect.others
-            if each.anchor and (each.path, each.line) != (lead.path, lead.line)
-        ]
-        pages = [
-            page(each.sheet.heading, runs_of(self._around(each, _RADIUS_OF_OTHERS)))
-            for each in places[:_MOST_PLACES]
-        ]
-        if not lead.in_diff:
+    def _elsewhere(self, defect: Defect, shown: Sequence[Line]) -> str:
+        """The defect's other places, and then the hunks that its finder saw, the most like the claim first."""
+        lead, numbers = defect.lead, {row.new for row in shown}
+
+        def is_new(sheet: Sheet, rows: Sequence[Line]) -> bool:
+            return sheet.file.path != lead.path or any(row.new not in numbers for row in rows)
+
+        others = {(each.path, each.line): each.anchor for each in defect.others if each.anchor}
+        places = [each for each in others.values() if is_new(each.sheet, [each.row])][:_MOST_PLACES]
+        pages = [page(each.sheet.heading, runs_of(self._around(each, _RADIUS_OF_OTHERS))) for each in places]
+        if readable_of(self._subject) or not lead.in_diff:
             names = words_of(f"{lead.quote} {lead.title} {lead.detail}")
-            hunks = [page(sheet.heading, runs_of(sheet.rows(0))) for sheet in lead.seen]
+            runs = ((sheet, run) for sheet in lead.seen for run in runs_of(sheet.rows(0)))
+            hunks = [page(sheet.heading, [run]) for sheet, run in runs if is_new(sheet, run)]
             pages += sorted(hunks, key=lambda text: -len(names & words_of(text)))
         return "\n\n".join(pages)
 
