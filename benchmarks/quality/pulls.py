@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from roster import Executor, Roster, RosterError, open_roster
 from roster._base.text import decode
-from roster.models import Reply
+from roster.models import ModelError, Reply
 from roster.review import Change, DiffError, review
 from roster.review._diff.sheet import Sheet
 from roster.review._internal import Keywords
@@ -125,7 +125,7 @@ class Score:
 
 
 async def grade(pull: Pull, change: Change, report: dict[str, Any], roster: Roster) -> Score:
-    """The score of a JSON report. The judge is not told what blocks, what was refuted, or how severe it is."""
+    """The score of a JSON report. The judge is not told what blocks, or what was refuted."""
     findings = report["findings"]
     issues = await _issues(pull, change, findings, roster) if findings else []
     members = [[findings[number - 1] for number in issue.findings] for issue in issues]
@@ -175,7 +175,7 @@ async def _issues(pull: Pull, change: Change, findings: list[dict[str, Any]], ro
     )
     try:
         reply = await roster.seat("judge").ask(prompt, schema=_Grades, check=check)
-    except RosterError as error:
+    except (ModelError, RosterError) as error:
         raise SetError(f"the judge could not grade {pull.name}: {error}") from None
     assert reply.value is not None
     return reply.value.issues

@@ -49,6 +49,14 @@ class Anchor:
     whole: bool = True
 
 
+class Unchanged(Sheet):
+    """A file that the change left alone, as one hunk of unchanged lines."""
+
+    @property
+    def heading(self) -> str:
+        return f"=== {shown(printable(self.file.path))} (not changed)"
+
+
 class Anchors:
     """Looks up paths and quotes in the files of a change, and in the ``context`` around it. That blocks."""
 
@@ -89,7 +97,7 @@ class Anchors:
             if spelling not in self._unchanged:
                 lines = self._context.lines(spelling) or ()
                 hunk = Hunk(1, len(lines), 1, len(lines), tuple(f" {each}" for each in lines))
-                self._unchanged[spelling] = Sheet(FileDiff(path=spelling, hunks=(hunk,))) if lines else None
+                self._unchanged[spelling] = Unchanged(FileDiff(path=spelling, hunks=(hunk,))) if lines else None
             if sheet := self._unchanged[spelling]:
                 return self._index(sheet).find(quote, line)
         return None

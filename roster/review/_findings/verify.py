@@ -23,7 +23,7 @@ from .._prose import clip, count, listed
 from .._report import Finding, Place
 from .._secrets import mask
 from .._subject import Subject
-from .anchors import Anchor, Anchors
+from .anchors import Anchor, Anchors, Unchanged
 from .causes import may_block
 from .claims import LONGEST_QUOTE, Claim, words_of
 from .merge import Defect
@@ -59,7 +59,7 @@ class Verifiers:
     def read(self) -> set[str]:
         """The files that the change left alone, and in which a verifier was shown a finding."""
         claims = (claim for defect in self._rulings for claim in (defect.lead, *defect.others))
-        return {claim.path for claim in claims if claim.anchor and not self._anchors.named(claim.path, ())}
+        return {claim.path for claim in claims if claim.anchor and isinstance(claim.anchor.sheet, Unchanged)}
 
     def answer_on(self, defect: Defect) -> Answer | None:
         return self._rulings.get(defect)
@@ -170,7 +170,7 @@ class Verifiers:
         return self._anchors.rows(anchor.sheet)[max(0, anchor.first - radius) : anchor.last + radius + 1]
 
     def _elsewhere(self, defect: Defect, shown: Sequence[Line]) -> str:
-        """The defect's other places, and then the hunks that its finder saw, the most like the claim first."""
+        """The defect's other places, and then the hunks that its finder saw, the likest first."""
         lead, numbers = defect.lead, {row.new for row in shown}
 
         def is_new(sheet: Sheet, rows: Sequence[Line]) -> bool:
