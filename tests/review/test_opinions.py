@@ -1,5 +1,6 @@
 """Lenses, votes and a judge over any text."""
 
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -8,7 +9,10 @@ import pytest
 from pydantic import BaseModel
 
 from roster import ConfigError, open_roster
-from roster.review import Lens, run_lenses
+from roster._base.tokens import tokens_in
+from roster.models import AuthenticationFailed
+from roster.review import Lens, render, run_lenses
+from roster.review._opinions.sections import sections_of
 from tests.review.scripts import lens_of, reviewer, text_of
 
 pytestmark = pytest.mark.anyio
@@ -84,3 +88,67 @@ def test_the_design_review_example_runs():
     done = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True)
     assert "failure lens · vote 2" in done.stdout
     assert "decision: revise" in done.stdout
+
+
+async def test_the_result_has_json_text_and_markdown_in_which_a_models_words_stay_text():
+    said = reviewer("a", {"text": "See <b>@all</b>\x1b[2J"}, name="m")
+    result = await run(said, judge(), **JUDGED)
+    data = json.loads(render(result, "json"))
+    assert data == result.to_json()
+    assert (data["judgement"], data["opinions"][0]["call"]["model"]) == ({"approve": True}, "m")
+    text, markdown = render(result), render(result, "markdown")
+    assert all(
+        "approve: yes" in each and "risk · a" in each and "\x1b" not in each for each in (text, markdown)
+    )
+    assert text.endswith("COMPLETE  2 opinions from 2 lenses, and a judgement.\n")
+    assert "<b>" not in markdown
+    with pytest.raises(ValueError, match="use text, json, markdown"):
+        render(result, "sarif")
+
+
+@pytest.mark.parametrize("least", [1, 2])
+async def test_votes_that_fall_to_one_family_are_said_and_are_incomplete_under_min_families(least):
+    refused = (reviewer(id, AuthenticationFailed("401")) for id in "ab")
+    result = await run(*refused, reviewer("c", remark), votes=3, min_families=least)
+    assert result.complete == (least == 1)
+    assert "Only 1 model family (c)" in render(result)
+
+
+async def test_a_voter_is_the_judge_only_when_there_is_no_one_else_and_that_is_said():
+    def either(request):
+        return remark(request) if lens_of(request) else {"approve": False}
+
+    voter = reviewer("voter", either, roles=["reviewer", "judge"], priority=0)
+    result = await run(voter, reviewer("judge", {"approve": True}, roles=["judge"], priority=5), **JUDGED)
+    assert (result.calls[-1].executor, result.notes) == ("judge", ())
+    assert "also voted" in (await run(voter, **JUDGED)).notes[0]
+
+
+CHAPTERS = [
+    f"# Chapter {n}\n\n```\n# no heading\n```\n" + f"Sentence of chapter {n}. " * 150 + "\n" for n in range(8)
+]
+
+
+async def test_a_text_that_is_too_long_goes_by_its_sections_only_when_asked():
+    small, text = reviewer("a", remark, context_window=4096), "".join(CHAPTERS)
+    assert "do not fit" in (await run(small, text=text)).gaps[0]
+    ruler = reviewer("judge", {"approve": True}, roles=["judge"], context_window=4096)
+    result = await run(small, ruler, text=text, split=True, **JUDGED)
+    prompts = [text_of(request) for request in small.model.requests if lens_of(request) == "risk"]
+    assert [sum(chapter.strip() in prompt for prompt in prompts) for chapter in CHAPTERS] == [1] * 8
+    assert result.opinions[0].section == f"1/{len(prompts)} Chapter 0"
+    assert (result.complete, "only the opinions" in result.notes[0]) == (True, True)
+
+
+async def test_each_voter_gets_sections_of_its_own_size():
+    small, large = reviewer("a", remark, context_window=4096), reviewer("b", remark, context_window=100_000)
+    result = await run(small, large, text="".join(CHAPTERS), split=True, min_families=2)
+    assert {each.section for each in result.opinions if each.call.executor == "b"} == {None}
+    assert (result.complete, small.model.calls > 4) == (True, True)
+
+
+@pytest.mark.parametrize("unit", ["word ", "7", "漢", "line\r\n", "Title\n=====\n\n", "😀"])
+def test_sections_fit_and_together_are_the_text(unit):
+    sections = sections_of(text := unit * 700, 100)
+    assert "".join(each.text for each in sections) == text
+    assert all(0 < tokens_in(each.text) <= 100 for each in sections)

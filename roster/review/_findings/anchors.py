@@ -97,7 +97,9 @@ class Anchors:
             if spelling not in self._unchanged:
                 lines = self._context.lines(spelling) or ()
                 hunk = Hunk(1, len(lines), 1, len(lines), tuple(f" {each}" for each in lines))
-                self._unchanged[spelling] = Unchanged(FileDiff(path=spelling, hunks=(hunk,))) if lines else None
+                self._unchanged[spelling] = (
+                    Unchanged(FileDiff(path=spelling, hunks=(hunk,))) if lines else None
+                )
             if sheet := self._unchanged[spelling]:
                 return self._index(sheet).find(quote, line)
         return None

@@ -7,10 +7,9 @@ from collections.abc import Iterable, Mapping
 import attrs
 
 from ..._base.errors import ConfigError
-from ..._base.scope import current_scope
 from ..._base.spelling import hint
 from ...leasing import ExecutorState, Roster
-from ...leasing._internal import lineup
+from ...leasing._internal import lineup, scope_on
 from ...models import CommandModel, Model, Request, Usage, effective_settings
 from ...models._internal import info_of, made_of, plain_name
 from .cache import digest
@@ -84,7 +83,7 @@ def cast_for(roster: Roster, role: str, *, may_borrow: bool = False) -> Cast:
 
 
 def _candidate(roster: Roster, state: ExecutorState, role: str) -> Candidate:
-    model, policy = roster.executor(state.id).model, current_scope().policy
+    model, policy = roster.executor(state.id).model, scope_on(roster).policy
     info = info_of(model)
     settings = effective_settings(Request(()), own=info.settings) | (
         policy.settings.get(role) if policy else None
@@ -103,7 +102,7 @@ def _candidate(roster: Roster, state: ExecutorState, role: str) -> Candidate:
             state.id,
             info.cache_key,
             attrs.evolve(settings, idle_timeout=None, cache=None),
-            current_scope().effort,
+            scope_on(roster).effort,
         ),
         model=model,
         caches_prefix=info.caches_prefix and settings.cache is not False,

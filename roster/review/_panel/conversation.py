@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import attrs
 
+from ...leasing import RosterExhausted
 from ...models import (
     BadRequest,
     Emit,
@@ -43,7 +45,7 @@ _EXCUSE = re.compile(
 
 
 async def converse(
-    seat: Model, question: Question, hand: Sequence[Candidate]
+    seat: Model, seat_of: Callable[[str], Model], question: Question, hand: Sequence[Candidate]
 ) -> tuple[Reply[Any], list[str]]:
     """The reply, and the trail of what was read for it."""
 
@@ -57,10 +59,19 @@ async def converse(
             return "it says that the work was not done: examine the material, and then answer"
         return question.check(reply.value) if question.check else None
 
+    speaker: str | None = None
+
     async def turn(request: Request, emit: Emit) -> Reply[Any]:
+        """Whoever began goes on while they can, since the thinking and the cached prompt are theirs."""
+        nonlocal speaker
         if sum(bool(message.tool_calls) for message in request.messages) == MOST_TURNS - 1:
             request = attrs.evolve(request, messages=(*request.messages, _LAST_TURN))
-        return await seat(request, emit)
+        if speaker:
+            with suppress(RosterExhausted):
+                return await seat_of(speaker)(request, emit)
+        reply = await seat(request, emit)
+        speaker = None if reply.independent is False else reply.executor
+        return reply
 
     asked = partial(ask, prompt=question.messages, schema=question.schema, check=check)
     spent = Usage()

@@ -7,8 +7,9 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
+from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import anyio
 import anyio.lowlevel
@@ -79,10 +80,10 @@ class Panel:
         if self.cache is None or not questions:
             return []
         found = await anyio.to_thread.run_sync(_look_up, self.cache, questions, abandon_on_cancel=True)
-        roles = {answer.call.role for _, answer, _, _ in found}
+        roles = {each.answer.call.role for each in found}
         has_authors = {role: bool(lineup(self.roster, role).authors) for role in roles}
         recalled = []
-        for question, answer, candidate, (value, trail) in found:
+        for question, answer, candidate, value, trail in found:
             if trail and not (question.readable and await question.readable.holds(trail)):
                 continue
             borrowed = candidate is question.lender
@@ -139,8 +140,13 @@ class Panel:
             answer.fail(RosterExhausted(self.why_nobody(question, answer.call.role)))
             return
 
+        def seat_of(executor: str) -> Model:
+            return self.roster.seat(
+                answer.call.role, only=[executor], independence="strict", max_wait=self._max_wait
+            )
+
         async def job(seat: Model) -> tuple[Reply[Any], Any]:
-            reply, answer.trail = await converse(watched(seat), question, able)
+            reply, answer.trail = await converse(watched(seat), seat_of, question, able)
             return reply, reply.value
 
         async with self._head_start.turn(question.prefix, able[0]) as watched:
@@ -237,18 +243,33 @@ def _key(question: Question, answer: Answer, candidate: Candidate) -> str:
     return digest(question.key, question.answers.index(answer), candidate.identity)
 
 
-def _look_up(
-    cache: AnswerCache, questions: Sequence[Question]
-) -> list[tuple[Question, Answer, Candidate, tuple[Any, list[str]]]]:
+class _Stored(NamedTuple):
+    question: Question
+    answer: Answer
+    candidate: Candidate
+    value: Any
+    trail: list[str]
+
+
+def _look_up(cache: AnswerCache, questions: Sequence[Question]) -> list[_Stored]:
+    """A family's second vote stood in for another's. It is used again only if no other is left to ask."""
     cache.prune()
-    found = []
+    found: dict[Answer, _Stored] = {}
     for question in questions:
-        for answer in question.open:
-            for candidate in (each for each in question.first_choice if each.identity):
-                if stored := cache.get(_key(question, answer, candidate), question.premises):
-                    with suppress(ValueError):
-                        value = question.schema.model_validate(stored[0])
-                        if not (question.check and question.check(value)):
-                            found.append((question, answer, candidate, (value, stored[1])))
-                            break
-    return found
+        stored = list(_stored(cache, question))
+        unheard = {each.family for each in question.first_choice}
+        for each in stored:
+            if each.candidate.family in unheard and found.setdefault(each.answer, each) is each:
+                unheard.remove(each.candidate.family)
+        for each in () if unheard else stored:
+            found.setdefault(each.answer, each)
+    return list(found.values())
+
+
+def _stored(cache: AnswerCache, question: Question) -> Iterator[_Stored]:
+    for answer, candidate in product(question.open, question.first_choice):
+        if candidate.identity and (entry := cache.get(_key(question, answer, candidate), question.premises)):
+            with suppress(ValueError):
+                value = question.schema.model_validate(entry[0])
+                if not (question.check and question.check(value)):
+                    yield _Stored(question, answer, candidate, value, entry[1])

@@ -131,3 +131,32 @@ async def test_the_finders_model_under_another_id_counts_as_a_finder():
     report = await reviewed(finder(name="m"), twin, reviewer("v", roles=["verifier"], priority=9))
     assert report.findings[0].verifier == "v"
     assert "had a finder as verifier (twin)" in (await reviewed(finder(name="m"), twin)).notes[0]
+
+
+def three_families(*steps):
+    return [reviewer(name, step, name=name) for name, step in zip("abc", steps, strict=True)]
+
+
+async def test_min_families_asks_that_many_families():
+    report = await reviewed(*three_families(CLEAN, CLEAN, CLEAN), min_families=2, context="diff")
+    assert ({len(set(each)) for each in voters(report)}, report.verdict, report.notes) == ({2}, "pass", ())
+
+
+@pytest.mark.parametrize(("least", "verdict"), [(1, "pass"), (2, "incomplete")])
+async def test_votes_that_fall_to_one_family_are_said_and_are_incomplete_under_min_families(least, verdict):
+    refused = AuthenticationFailed("401")
+    report = await reviewed(*three_families(refused, refused, CLEAN), votes=3, min_families=least)
+    assert report.verdict == verdict
+    assert any("Only 1 model family (c)" in each for each in report.gaps or report.notes)
+
+
+async def test_votes_that_fell_to_one_family_do_not_keep_the_others_from_being_asked_later(tmp_path):
+    options = {"lenses": ["security"], "min_families": 3, "cache": tmp_path}
+    refused = AuthenticationFailed("401")
+    assert not (await reviewed(*three_families(refused, refused, CLEAN), **options)).complete
+    report = await reviewed(*three_families(CLEAN, CLEAN, CLEAN), **options)
+    assert {(call.executor, call.cached) for call in report.calls} == {
+        ("a", False),
+        ("b", False),
+        ("c", True),
+    }
