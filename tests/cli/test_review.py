@@ -337,3 +337,76 @@ def test_a_huge_change_gets_no_code_around_its_hunks_and_says_so(
     status, report = report_of(project, "--lenses", "security")
     assert (status, "added = 2" in prompts[0], "far_above" in prompts[0]) == (0, True, has_context)
     assert any("without the code around" in note for note in report["notes"]) != has_context
+
+
+def test_context_message_and_min_families_come_from_the_config_unless_a_flag_is_given(changed, server):
+    changed.write_user(
+        executor("a", server) + '[review]\ncontext = "diff"\nmessage = "From the file."\nmin_families = 2'
+    )
+    common = ("--lenses", "test", "--no-cache")
+    assert changed.run("review", *common).status == 3
+    assert ("From the file." in server.requests[-1].text, "step_5 = 5" in server.requests[-1].text) == (
+        True,
+        False,
+    )
+    flags = ("--context", "Deep", "--message", "From the flag.", "--min-families", "1")
+    assert changed.run("review", *common, *flags).status == 0
+    assert ("From the flag." in server.requests[-1].text, "tools" in server.requests[-1].body) == (True, True)
+
+
+def test_author_trailers_keeps_the_co_authors_maker_from_reviewing(changed, server):
+    changed.git("commit", "-am", "Look up\n\nCo-Authored-By: Claude <noreply@anthropic.com>")
+    changed.write_user(executor("c", server, model="claude-opus-4-1") + executor("g", server, model="gpt-5"))
+    _, report = report_of(changed, "HEAD", "--author", "trailers")
+    assert {(call["executor"], call["model"], call["independent"]) for call in report["calls"]} == {
+        ("g", "gpt-5", True)
+    }
+    assert (report["base"], report["head"]) == (
+        changed.git("rev-parse", "HEAD~"),
+        changed.git("rev-parse", "HEAD"),
+    )
+
+
+def test_a_dry_run_lists_what_would_be_read_beyond_the_diff(project, server):
+    (project.root / "a.py").write_text("def total(prices):\n    return sum(prices)\n")
+    (project.root / "b.py").write_text("from a import total\n\nprint(total([1]))\n")
+    project.commit()
+    (project.root / "a.py").write_text("def total(prices, tax):\n    return sum(prices) * tax\n")
+    project.write_user(executor("a", server))
+    assert "Read beyond the diff: b.py" in project.run("review", "--dry-run").out
+    assert "b.py" not in project.run("review", "--dry-run", "--context", "diff").out
+
+
+@pytest.mark.parametrize("path", ["roster.toml", ".roster/rules.md"])
+def test_a_staged_change_that_edits_its_own_settings_is_incomplete(changed, server, path):
+    changed.write_user(executor("a", server))
+    (changed.root / ".roster").mkdir()
+    (changed.root / path).write_text('[review]\nignore = ["src"]\n')
+    changed.git("add", "--all")
+    status, report = report_of(changed, "--staged", "--lenses", "test")
+    assert (status, f"edits {path}, and so chose the settings" in report["gaps"][0]) == (3, True)
+
+
+def test_a_state_folder_that_cannot_be_written_is_a_note(changed, server, tmp_path, monkeypatch):
+    changed.write_user(executor("a", server))
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "file"))
+    status, report = report_of(changed, "--lenses", "test")
+    assert (status, "not kept" in report["notes"][-1]) == (0, True)
+
+
+@pytest.mark.parametrize("earlier", [None, "an earlier report"])
+def test_an_output_on_a_full_disk_is_named_and_left_as_it_was(changed, tmp_path, earlier):
+    resource, file = pytest.importorskip("resource"), tmp_path / "out/report.json"
+    file.parent.mkdir()
+    if earlier:
+        file.write_text(earlier)
+    done = subprocess.run(
+        [sys.executable, "-B", "-m", "roster", "review", "--diff", "-", "--output", f"json={file}"],
+        input=new_files({"uv.lock": "locked"}),
+        capture_output=True,
+        text=True,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100)),
+    )
+    assert (done.returncode, f"cannot write {file}" in done.stderr, "PASS" in done.stdout) == (2, True, True)
+    assert [each.read_text() for each in file.parent.iterdir()] == ([earlier] if earlier else [])

@@ -89,6 +89,8 @@ def _candidate(roster: Roster, state: ExecutorState, role: str) -> Candidate:
         policy.settings.get(role) if policy else None
     )
     window, answer = state.context_window, settings.max_tokens or 0
+    if info.provider == "ollama":  # its server has said by now what the model can take
+        window = min(window, info.context_window or window)
     return Candidate(
         id=state.id,
         state=state,

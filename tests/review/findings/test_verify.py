@@ -66,7 +66,7 @@ async def test_lenses_and_the_verifier_see_the_unchanged_use_and_the_report_says
         assert all(text in text_of(request) for text in (BUILT, "owner: str", "For the audit.", "Give each"))
     [result] = report.blocking
     assert (result.path, result.line, result.in_diff) == ("shop.py", 5, False)
-    assert (report.base, report.head, report.read) == (change.base, change.head, ("order.py", "shop.py"))
+    assert (report.base, report.head, report.read) == (change.base, change.head, ("shop.py",))
     assert (report.calls[0].model, report.calls[0].family) == ("m", "f")
     for format in ("text", "markdown"):
         assert all(text in render(report, format) for text in (change.base, change.head, "model m; family f"))

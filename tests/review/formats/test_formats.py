@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from roster.models import Usage
-from roster.review import Call, Finding, Report, ReviewedFile
+from roster.review import Call, Finding, Place, Report, ReviewedFile
 from roster.review._formats import FORMATS, render
 from tests.support import needs
 
@@ -252,3 +252,20 @@ def test_sarif_is_valid_by_the_schema():
     validator = jsonschema.validators.validator_for(schema)(schema)
     for report in (Report(), REPORT, saying("".join(PIECES))):
         validator.validate(json.loads(render(report, "sarif")))
+
+
+@pytest.mark.parametrize("format", ["text", "markdown"])
+def test_people_get_all_that_blocks_with_its_fix_and_five_pieces_of_advice(format):
+    also_at = (Place(path="other.py", line=7, quote="totl"),)
+    blocking = [
+        attrs.evolve(DEFECT, title=f"Bug {n}", suggestion="return total", also_at=also_at) for n in range(7)
+    ]
+    advice = [Finding(path="a.py", line=n, quote="", severity="info", title=f"Advice {n}") for n in range(8)]
+    known = attrs.evolve(DEFECT, title="Known", blocking=False, known="baseline")
+    report = Report(findings=(known, *advice, *blocking))
+    page = render(report, format)
+    assert re.findall(r"Bug|Advice|Known", page) == ["Bug"] * 7 + ["Advice"] * 5
+    assert all(
+        text in page for text in ("+ return total", "Also at other.py:7", "4 more (1 critical, 3 info)")
+    )
+    assert len(json.loads(render(report, "json"))["findings"]) == 16

@@ -66,7 +66,7 @@ async def test_where_a_prefix_is_cached_the_other_lenses_wait_until_the_first_re
         return Reply('{"findings": []}')
 
     model.model_info = ModelInfo("m", caches_prefix=caches)
-    report = await reviewed(Executor("a", model, roles={"reviewer"}, slots=7))
+    report = await reviewed(Executor("a", model, roles={"reviewer"}, slots=7), diff=LARGE)
     assert (len(before_the_first_chunk), report.verdict) == (1 if caches else 7, "pass")
 
 
