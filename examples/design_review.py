@@ -12,7 +12,7 @@ import anyio
 from pydantic import BaseModel
 
 from roster import Executor, load_config, open_roster
-from roster.review import Lens, run_lenses
+from roster.review import Lens, render, run_lenses
 from roster.testing import ScriptedModel
 
 SAMPLE = """\
@@ -57,15 +57,16 @@ async def main(path: str | None = None) -> int:
         print("These models are scripted: they do not read the text.")
     async with open_roster(load_config().executors if path else scripted_executors()) as roster:
         result = await run_lenses(
-            text, roster, lenses=LENSES, schema=Concerns, votes=2, judge=JUDGE, judge_schema=Decision
+            text,
+            roster,
+            lenses=LENSES,
+            schema=Concerns,
+            votes=2,
+            split=True,
+            judge=JUDGE,
+            judge_schema=Decision,
         )
-    for opinion in result.opinions:
-        print(f"{opinion.call.purpose} ({opinion.call.executor}):", *opinion.value.concerns or ["no concern"])
-    for call in result.calls:
-        if call.outcome != "ok":
-            print(f"{call.purpose} gave no answer: {call.error}")
-    if result.judgement:
-        print(f"decision: {result.judgement.decision}. {result.judgement.reason}")
+    print(render(result), end="")
     return 0 if result.complete else 3
 
 

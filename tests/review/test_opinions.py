@@ -86,7 +86,7 @@ async def test_a_judge_needs_a_schema():
 def test_the_design_review_example_runs():
     script = Path(__file__).parents[2] / "examples" / "design_review.py"
     done = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True)
-    assert "failure lens · vote 2" in done.stdout
+    assert "failure · second" in done.stdout
     assert "decision: revise" in done.stdout
 
 
