@@ -5,11 +5,11 @@ import json
 import pytest
 
 from roster import Executor, ExecutorLeased, open_roster, scope
-from roster.models import tool, tool_loop
+from roster.models import OpenAIModel, tool, tool_loop
 from roster.runs import Retry, RunState, advance
 from roster.testing import EventRecorder
 from tests.runs.script import by_turn, call, check_stream, results, through_json
-from tests.support.provider import ProviderServer, Say
+from tests.support.provider import ProviderServer, Raw, Say
 
 pytestmark = pytest.mark.anyio
 
@@ -102,3 +102,28 @@ async def test_a_tool_loop_works_on_each_provider(provider):
     assert (reply.text, reply.usage.output_tokens) == ("Shipped", 10)
     assert "Deploy the release." in json.dumps(server.requests[0].body["tools"])
     assert "eu is live" in server.requests[1].text and "target: Field required" in server.requests[1].text
+
+
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+async def test_a_providers_state_on_a_tool_turn_goes_back_whole_after_a_wait():
+    def streamed(*deltas):
+        events = [{"choices": [{"index": 0, "delta": delta}]} for delta in deltas]
+        events.append({"choices": [{"index": 0, "delta": {}, "finish_reason": "tool_calls"}]})
+        return Raw(
+            "".join(f"data: {json.dumps(event)}\n\n" for event in events).encode() + b"data: [DONE]\n\n"
+        )
+
+    function = {"name": "deploy", "arguments": '{"target": "eu"}'}
+    signed = [{"google": {"thought_signature": signature}} for signature in ("first", "second")]
+    calls = [
+        {"index": index, "id": f"c{index}", "type": "function", "function": function, "extra_content": extra}
+        for index, extra in enumerate(signed)
+    ]
+    state = RunState.new("Ship")
+    with ProviderServer(streamed({"reasoning_content": ""}, {"tool_calls": calls}), Say("Shipped")) as server:
+        async with OpenAIModel("mock", base_url=server.openai_url, api_key="unused") as model:
+            for _ in range(3):
+                state = await go(state, model)
+    turn = server.requests[-1].body["messages"][1]
+    assert (state.text, turn["reasoning_content"]) == ("Shipped", "")
+    assert [sent["extra_content"] for sent in turn["tool_calls"]] == signed

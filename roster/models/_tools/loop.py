@@ -14,7 +14,7 @@ from .._errors import BadRequest, ModelError
 from .._types import Emit, Message, Model, Reply, Request, ToolCall
 from .steps import ReadyCall, prepare, run_in_parallel, run_turns
 from .tool import Tool, by_name
-from .transcript import add_message, reply_message
+from .transcript import reply_message, sort_results
 
 
 class TooManyTurns(ModelError):
@@ -43,6 +43,7 @@ class _Conversation:
 
     async def tool_batch(self, calls: Sequence[ToolCall]) -> None:
         await run_in_parallel(calls, self._run)
+        sort_results(self.messages)
 
     async def _run(self, call: ToolCall) -> None:
         ready = prepare(self.tools, call)
@@ -50,7 +51,7 @@ class _Conversation:
             if not ready.tool.repeatable:
                 note_effect()
             ready = await ready.run(uuid.uuid4().hex)
-        add_message(self.messages, ready)
+        self.messages.append(ready)
 
 
 class _ToolLoop(Combinator):

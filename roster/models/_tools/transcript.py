@@ -27,11 +27,6 @@ def open_calls(messages: Sequence[Message]) -> list[ToolCall]:
     return [call for call in messages[start].tool_calls if call.id not in done]
 
 
-def add_message(messages: list[Message], message: Message) -> None:
-    messages.append(message)
-    sort_results(messages)
-
-
 def sort_results(messages: list[Message]) -> None:
     """Put the last batch's results in the order of their calls, so that timing never shapes a transcript."""
     if messages and messages[-1].role == "tool":
