@@ -1,4 +1,4 @@
-"""Leases in a shared store."""
+"""Leases in a shared store, and durable runs."""
 
 from collections.abc import Iterator
 
@@ -24,4 +24,13 @@ def bystander(quick: bool) -> Iterator[Line]:
     yield Line(f"{work}, 2 ms apart", "cpu", sparse, in_memory)
 
 
-ROWS = {"valkey": valkey, "bystander": bystander}
+def runs(quick: bool) -> Iterator[Line]:
+    last, few = (100, 100) if quick else (500, 1000)
+    for store, needs in (("SQLite", None), ("Valkey", "store")):
+        late, early = (own(f"turn {n}", "sides.runs:turn", needs=needs, count=n) for n in (last, 50))
+        yield Line(f"Turn {last} of a durable run on {store}", "cpu", late, early, 1.5)
+    large, small = (own(f"one of {n:,}", "sides.runs:batch", count=n) for n in (2 * few, few))
+    yield Line(f"One of {2 * few:,} tool calls in a turn of a run", "cpu", large, small, 1.25)
+
+
+ROWS = {"valkey": valkey, "bystander": bystander, "runs": runs}

@@ -57,7 +57,8 @@ class SqliteStore(Store):
         if path in ("", ":memory:"):
             raise ConfigError("a SQLite store needs a file, as in sqlite:///roster.db")
         self._path = path
-        self.book = SqliteBook(Path(path).expanduser().absolute(), self.origin)
+        self.book = book = SqliteBook(Path(path).expanduser().absolute(), self.origin)
+        self._exits.callback(book.close)
         self._unsaved: list[tuple[str, Exclusion | None]] = []
         self._rows: Rows = {}
         self._is_open = False

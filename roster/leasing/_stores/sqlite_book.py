@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import sqlite3
+import threading
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 from ..._base import sqlite
@@ -43,6 +44,9 @@ class SqliteBook(Book):
     def __init__(self, path: Path, origin: str) -> None:
         self._path = path
         self._origin = origin
+        self._db: sqlite3.Connection | None = None
+        self._in_use = threading.Lock()
+        self._is_closed = False
 
     def post(self, posting: Posting) -> dict[str, Balance]:
         with self._opened() as db, sqlite.transaction(db):
@@ -73,10 +77,31 @@ class SqliteBook(Book):
             db.execute("INSERT INTO roster_in_flight VALUES (?, ?, ?, ?, ?)", row)
         return Balance(Amount(*spent), Amount(*elsewhere))
 
+    def close(self) -> None:
+        """This does not wait. A use that outlasts the roster, waiting for the file, closes after itself."""
+        self._is_closed = True
+        if self._in_use.acquire(blocking=False):
+            self._disconnect()
+            self._in_use.release()
+
     @contextmanager
     def _opened(self) -> Iterator[sqlite3.Connection]:
-        """A connection for each use, since one that waits for a lock may outlast the roster."""
-        with closing(sqlite.connect(self._path)) as db:
-            db.execute("PRAGMA synchronous = NORMAL")  # calls wait for a posting, and must not for the disk
-            sqlite.check_version(sqlite.prepare(db, "roster_spending_format", VERSION, _SCHEMA), VERSION)
-            yield db
+        with self._in_use:
+            try:
+                yield self._db or self._connect()
+            except BaseException:
+                self._disconnect()  # so that the next use checks the file anew
+                raise
+            if self._is_closed:
+                self._disconnect()
+
+    def _connect(self) -> sqlite3.Connection:
+        db = self._db = sqlite.connect(self._path)
+        db.execute("PRAGMA synchronous = NORMAL")  # calls wait for a posting, and must not for the disk
+        sqlite.check_version(sqlite.prepare(db, "roster_spending_format", VERSION, _SCHEMA), VERSION)
+        return db
+
+    def _disconnect(self) -> None:
+        if self._db:
+            self._db.close()
+            self._db = None

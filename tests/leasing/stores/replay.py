@@ -1,4 +1,4 @@
-"""What a copy of the ledger decides from a log. As a script, `replay.py FILE`, it runs the first release's."""
+"""What a copy of the ledger decides from a log. As `replay.py FILE` it runs the first release's."""
 
 import json
 import sys

@@ -23,10 +23,11 @@ from roster.events import EventBus
 from roster.leasing import _spending
 from roster.leasing._stores import book
 from roster.leasing._stores.valkey import store as valkey_store
-from roster.models import BadRequest, BudgetExceeded, ModelInfo, Reply, Usage, fallback
+from roster.models import BadRequest, BudgetExceeded, Reply, Usage, fallback
 from roster.runs import open_runs
 from roster.testing import EventRecorder, ScriptedModel
 from tests.leasing.stage import Gate
+from tests.support.provider import ProviderServer, Say
 from tests.support.valkey import shared_valkey, valkey_server, valkey_url  # noqa: F401
 
 pytestmark = pytest.mark.anyio
@@ -209,13 +210,11 @@ async def test_a_cost_that_is_not_known_is_never_zero(store):
 
 
 async def test_dollars_limit_a_makers_model_that_has_no_listed_price(store):
-    async def unlisted(request, emit):
-        return Reply("ok", usage=Usage(input_tokens=1_000_000))
-
-    unlisted.model_info = ModelInfo("claude-not-in-the-list", provider="anthropic")
-    async with opened(store, unlisted, acme=Allowance(cost=1)) as roster:
-        assert await calls_until_refused(roster) == 1
-        assert (await roster.spending())["acme"].cost is None
+    with ProviderServer(Say("ok", usage=(1_000_000, 5, 0))) as server:
+        async with opened(store, server.model("openai", "claude-unlisted"), acme=Allowance(cost=1)) as roster:
+            await ask(roster)
+            assert (await roster.spending())["acme"].cost is None  # which also takes in the store's sum
+            assert await calls_until_refused(roster) == 0
 
 
 @in_memory

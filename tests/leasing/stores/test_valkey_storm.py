@@ -28,11 +28,12 @@ class Provider(socketserver.ThreadingTCPServer):
 
     request_queue_size = 64
 
-    def __init__(self):
+    def __init__(self, enough=CALLS):
         super().__init__(("127.0.0.1", 0), Call)
         self.changed = threading.Condition()
         self.active, self.peak, self.by_worker = Counter(), Counter(), Counter()
         self.calls = self.lapsed = 0
+        self.enough = enough
         self.woken = {}
         self.slow_until = 0.0
 
@@ -59,7 +60,7 @@ class Call(socketserver.StreamRequestHandler):
         time.sleep(max(0.004, server.slow_until - time.monotonic()))  # the model's thinking time
         with server.changed:
             server.active[executor] -= is_live
-        self.wfile.write(b"more" if server.calls < CALLS else b"enough")
+        self.wfile.write(b"more" if server.calls < server.enough else b"enough")
 
 
 @pytest.mark.timeout(240)
