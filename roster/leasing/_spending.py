@@ -115,6 +115,8 @@ class _Tab:
     tenant: str
     allowance: Allowance
     period: str = ""
+    #: Whether the book has given a figure for this period.
+    is_known: bool = False
     #: The book's last figure, and this process's charges since.
     spent: Amount = attrs.Factory(Amount)
     #: The part of that which has been charged since the last posting was made up.
@@ -131,7 +133,8 @@ class _Tab:
         day, month = periods_of(today())
         period = day if self.allowance.period == "day" else month
         if period != self.period:
-            self.period, self.spent, self.unposted, self.marked = period, Amount(), Amount(), set()
+            self.period, self.is_known, self.marked = period, False, set()
+            self.spent = self.unposted = Amount()
 
     def reached(self, amount: Amount, percent: int = 100) -> str | None:
         """The limit of which ``amount`` is at least that share, in words."""
@@ -226,6 +229,8 @@ class Meter:
                 self._report_on(tab)
                 with anyio.move_on_after(0 if self._fault else _BOOK_PATIENCE):
                     await self._answer()
+                if not tab.is_known:
+                    await self._look_up(tab)
             finally:
                 tab.asking = tab.asking.plus(guess, -1)
             if not (limit := tab.reached(tab.spent.plus(tab.in_flight).plus(tab.elsewhere))):
@@ -237,6 +242,21 @@ class Meter:
             await anyio.sleep(backoff(tries, first=0.02, longest=0.25, jitter=True))
         tab.in_flight = tab.in_flight.plus(guess)
         return guess
+
+    async def _look_up(self, tab: _Tab) -> None:
+        """Read a book that takes no posting. Else each new process would have a new allowance."""
+        period = tab.period
+        try:
+            with anyio.fail_after(_BOOK_PATIENCE):
+                rows = await self._ask(partial(self._book.read, period))
+        except Exception as error:
+            cause = str(error) or "it has not answered"
+            raise RosterError(f"cannot read what {tab.tenant!r} has spent from the store: {cause}") from error
+        if not tab.is_known and tab.period == period:
+            tab.is_known = True
+            for heading, sums in rows:
+                if heading.tenant == tab.tenant and heading.day.startswith(period):
+                    tab.spent = tab.spent.plus(sums.amount)
 
     # The book
 
@@ -336,6 +356,7 @@ class Meter:
 
     async def _take_in(self, tab: _Tab, balance: Balance) -> None:
         tab.spent, tab.elsewhere, period = balance.spent.plus(tab.unposted), balance.elsewhere, tab.period
+        tab.is_known = True
         for percent in _MARKS:
             # An allowance that is raised is reached anew.
             mark = f"{percent}% of {tab.allowance.tokens} or {float(tab.allowance.cost or 0)} by {tab.tenant}"

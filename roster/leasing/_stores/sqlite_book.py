@@ -6,7 +6,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from ..._base import sqlite
@@ -64,7 +64,7 @@ class SqliteBook(Book):
             return db.execute(insert, (period, sqlite.text(name))).rowcount == 1
 
     def read(self, since: str) -> Iterable[tuple[Heading, Sums]]:
-        with self._opened() as db:
+        with closing(self._connect()) as db:  # its own, since the other may be waiting to write
             rows = db.execute("SELECT * FROM roster_spending WHERE day >= ?", (since,))
             return [(Heading(*row[:4]), Sums(*row[4:])) for row in rows]
 
@@ -88,7 +88,8 @@ class SqliteBook(Book):
     def _opened(self) -> Iterator[sqlite3.Connection]:
         with self._in_use:
             try:
-                yield self._db or self._connect()
+                self._db = self._db or self._connect()
+                yield self._db
             except BaseException:
                 self._disconnect()  # so that the next use checks the file anew
                 raise
@@ -96,9 +97,13 @@ class SqliteBook(Book):
                 self._disconnect()
 
     def _connect(self) -> sqlite3.Connection:
-        db = self._db = sqlite.connect(self._path)
-        db.execute("PRAGMA synchronous = NORMAL")  # calls wait for a posting, and must not for the disk
-        sqlite.check_version(sqlite.prepare(db, "roster_spending_format", VERSION, _SCHEMA), VERSION)
+        db = sqlite.connect(self._path)
+        try:
+            db.execute("PRAGMA synchronous = NORMAL")  # calls wait for a posting, and must not for the disk
+            sqlite.check_version(sqlite.prepare(db, "roster_spending_format", VERSION, _SCHEMA), VERSION)
+        except BaseException:
+            db.close()
+            raise
         return db
 
     def _disconnect(self) -> None:

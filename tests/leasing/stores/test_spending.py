@@ -19,6 +19,7 @@ from roster import (
     open_roster,
     scope,
 )
+from roster._base import sqlite
 from roster.events import EventBus
 from roster.leasing import _spending
 from roster.leasing._stores import book
@@ -279,6 +280,17 @@ async def test_spending_is_counted_here_while_the_file_refuses_it_and_stored_lat
         assert calls_in(await roster.spending()) == {"acme": 3}
 
 
+async def test_a_locked_file_gives_a_spent_tenant_no_new_allowance(tmp_path, monkeypatch):
+    monkeypatch.setattr(sqlite, "PATIENCE", 0.05)
+    store = f"sqlite:///{tmp_path}/roster.db"
+    async with opened(store) as roster:
+        await ask(roster)
+    with closing(sqlite3.connect(tmp_path / "roster.db", isolation_level=None)) as db:
+        db.execute("BEGIN IMMEDIATE")
+        async with opened(store, acme=Allowance(tokens=200)) as roster:
+            assert await calls_until_refused(roster) == 1
+
+
 @pytest.mark.parametrize("store", ["valkey"], indirect=True)
 async def test_a_posting_whose_answer_was_lost_counts_once(store, monkeypatch):
     async with opened(store) as roster:
@@ -341,9 +353,12 @@ async def test_the_format_of_version_1_opens(store, shared_valkey, calendar):
 @lasting
 async def test_a_newer_format_is_refused(store, shared_valkey):
     load_sample(store, shared_valkey, version="2")
-    async with opened(store) as roster:
+    async with opened(store, acme=Allowance(tokens=10**6)) as roster:
         with pytest.raises(RosterError, match=r"format 2.*upgrade"):
             await roster.spending()
+        with pytest.raises(RosterError, match=r"cannot read what 'acme' has spent.*format 2"):
+            await ask(roster)
+        await ask(roster, "without an allowance")
 
 
 @pytest.mark.parametrize(

@@ -39,7 +39,7 @@ def format_of(server):
 def test_workers_are_replaced_one_by_one_with_the_cap_held(release, valkey_server, tmp_path):
     url = valkey_server.url
     with ExitStack() as stack:
-        provider = stack.enter_context(Provider(enough=math.inf))
+        provider = stack.enter_context(Provider(enough=math.inf, thinking=0.1))
         threading.Thread(target=provider.serve_forever, daemon=True).start()
         stack.callback(provider.shutdown)
 
@@ -48,7 +48,7 @@ def test_workers_are_replaced_one_by_one_with_the_cap_held(release, valkey_serve
             return stack.enter_context(version.start(valkey_worker.__file__, *arguments, cwd=tmp_path))
 
         def all_are_served(*workers):
-            goals = {worker.pid: provider.by_worker[worker.pid] + 30 for worker in workers}
+            goals = {worker.pid: provider.by_worker[worker.pid] + 10 for worker in workers}
             provider.wait_for(lambda: all(provider.by_worker[pid] >= goal for pid, goal in goals.items()))
 
         first = start(release)

@@ -28,12 +28,12 @@ class Provider(socketserver.ThreadingTCPServer):
 
     request_queue_size = 64
 
-    def __init__(self, enough=CALLS):
+    def __init__(self, enough=CALLS, thinking=0.004):
         super().__init__(("127.0.0.1", 0), Call)
         self.changed = threading.Condition()
         self.active, self.peak, self.by_worker = Counter(), Counter(), Counter()
         self.calls = self.lapsed = 0
-        self.enough = enough
+        self.enough, self.thinking = enough, thinking
         self.woken = {}
         self.slow_until = 0.0
 
@@ -57,7 +57,7 @@ class Call(socketserver.StreamRequestHandler):
             server.active[executor] += is_live
             server.peak[executor] = max(server.peak[executor], server.active[executor])
             server.changed.notify_all()
-        time.sleep(max(0.004, server.slow_until - time.monotonic()))  # the model's thinking time
+        time.sleep(max(server.thinking, server.slow_until - time.monotonic()))
         with server.changed:
             server.active[executor] -= is_live
         self.wfile.write(b"more" if server.calls < server.enough else b"enough")

@@ -33,7 +33,6 @@ from contextlib import AsyncExitStack, suppress
 from functools import partial
 
 import anyio
-import attrs
 from anyio.abc import TaskStatus
 
 from ...._base.backend import running_backend
@@ -52,8 +51,9 @@ from .account import Account, Item, Outbox
 from .book import ValkeyBook
 from .link import Link
 from .log import CURRENT, RELEASED, Entry, Log, OutOfStep, ServerFull, has_restarted
-from .relay import Incoming, Outgoing, encode, in_parcels
+from .relay import Incoming, Outgoing
 from .replica import Replica
+from .session import Session
 
 _RECONNECT = 0.1
 #: Each attempt reads the stream again, which would keep a core busy while a server refuses our writes.
@@ -64,29 +64,8 @@ _OPEN_PATIENCE = 2.0
 _RESTART_WINDOW = 0.5
 #: Events gather for this long, so that a busy process makes few writes of them.
 _GATHER = 0.01
-#: With this many on their way to a slow server, further events wait in a buffer that has a limit.
-_WRITES_OF_EVENTS = 64
 #: A process gives up its leases this much before the others would take them, so that its calls have ended.
 _SAFE_PART = 0.9
-
-
-@attrs.define
-class _Session:
-    """One connection, from its ``hello`` to its first error."""
-
-    log: Log
-    replica: Replica
-    version: str
-    epoch: str
-    last: Entry
-    #: Decisions about our claims count from our ``hello`` on. Earlier ones are about what it replaces.
-    greeted: bool = False
-    link: Link = attrs.field(init=False)
-
-    def checkpoint(self, *, cut_all: bool = False) -> Callable[[], None]:
-        """The write that stores the copy as it is now."""
-        state = self.replica.dump() if self.version == CURRENT else released.checkpoint(self.replica.dump())
-        return partial(self.log.checkpoint, self.last, json.dumps(state), cut_all=cut_all)
 
 
 class ValkeyStore(Store):
@@ -103,7 +82,7 @@ class ValkeyStore(Store):
         self._outgoing, self._incoming = Outgoing(), Incoming(self.epoch_time)
         self._replica = Replica()
         self._epoch: str | None = None
-        self._session: _Session | None = None
+        self._session: Session | None = None
         self._session_scope = anyio.CancelScope()
         self._outbox = Outbox()
         self._replay_time = 0.0
@@ -241,7 +220,7 @@ class ValkeyStore(Store):
                     self._attend(session)
                 tasks.cancel_scope.cancel()
 
-    async def _attach(self, log: Log) -> _Session:
+    async def _attach(self, log: Log) -> Session:
         restart = json.dumps([["restart", _RESTART_WINDOW]])
         quick = json.dumps([["restart", 0]]) if self._epoch is None else None
         version = CURRENT if self.is_current else RELEASED
@@ -250,7 +229,7 @@ class ValkeyStore(Store):
         if self._epoch is None:
             self._set_time(found.time)
         replica = Replica.load(json.loads(found.checkpoint)) if found.checkpoint else Replica()
-        session = _Session(log, replica, found.version, found.epoch, tail[0])
+        session = Session(self.origin, log, replica, found.version, found.epoch, tail[0])
         self._incoming.attached(found.epoch, found.history, found.time)
         if member := replica.members.get(self.origin):
             self._outbox.confirm_through(member.seq)
@@ -264,7 +243,7 @@ class ValkeyStore(Store):
             await in_thread(session.checkpoint(cut_all=self._was_full))
         return session
 
-    def _say_hello(self, session: _Session) -> None:
+    def _say_hello(self, session: Session) -> None:
         if self.clock() >= self._safe_until:
             self._lose_all()
         self._turn_away([claim for claim in self._account.waiting.values() if not claim.waits])
@@ -277,8 +256,8 @@ class ValkeyStore(Store):
         self._outgoing.start_over(self._outbox.start_over(hello))
         self._session = session
 
-    def _on_greeted(self, session: _Session) -> None:
-        session.greeted, self._was_full, self.is_current = True, False, session.version == CURRENT
+    def _on_greeted(self, session: Session) -> None:
+        session.greeted, self._was_full, self.is_current = True, False, not session.is_released
         self._replica, self.ledger, self._epoch = session.replica, session.replica.ledger, session.epoch
         if self.problem:
             self.problem = None
@@ -335,20 +314,19 @@ class ValkeyStore(Store):
         else:
             self._backend.call_soon(lambda: self._has_events.set())
 
-    async def _keep_writing(self, session: _Session) -> None:
+    async def _keep_writing(self, session: Session) -> None:
         """Write all that has gathered as one entry, whenever few enough are still on their way."""
-        outbox, is_released = self._outbox, session.version == RELEASED
+        outbox = self._outbox
         while True:
-            if (outbox.unsent or (is_released and self._outgoing.unsent)) and outbox.has_room:
+            if self._has_more_for_log(session) and outbox.has_room:
                 self._wrote_at = self.clock()
-                batch = outbox.seal(self._outgoing.take() if is_released else [], self._wrote_at)
-                commands = [item.command for item in batch.items]
-                text = json.dumps(list(map(released.command, commands)) if is_released else commands)
-                session.link.write(
-                    partial(session.log.append, self.origin, outbox.seq, text, encode(batch.events))
-                )
+                batch = outbox.seal(self._outgoing.take() if session.is_released else [], self._wrote_at)
+                session.append(outbox.seq, batch)
             self._work = self._backend.new_event()
             await self._work.wait()
+
+    def _has_more_for_log(self, session: Session) -> bool:
+        return bool(self._outbox.unsent or (session.is_released and self._outgoing.unsent))
 
     async def _keep_publishing(self) -> None:
         while True:
@@ -359,18 +337,14 @@ class ValkeyStore(Store):
             self._publish()
 
     def _publish(self) -> None:
-        session, on_their_way = self._session, self._outgoing.on_their_way
-        if session is None or session.version == RELEASED:
+        if self._session is None or self._session.is_released:
             self._work.set()
-        elif len(on_their_way) < _WRITES_OF_EVENTS and (events := self._outgoing.take()):
-            on_their_way.append(events)
-            for parcel in in_parcels(events):
-                session.link.write(partial(session.log.publish, self.origin, parcel))
-            session.link.write(on_their_way.popleft)
+        else:
+            self._session.publish(self._outgoing)
 
     # Reading
 
-    def _follow(self, session: _Session, entry: Entry) -> None:
+    def _follow(self, session: Session, entry: Entry) -> None:
         if entry.epoch != session.epoch or entry.number != session.last.number + 1:
             raise OutOfStep
         if self._has_left:
@@ -383,13 +357,13 @@ class ValkeyStore(Store):
             raise OutOfStep
         self._apply(session, entry)
 
-    def _attend(self, session: _Session) -> None:
+    def _attend(self, session: Session) -> None:
         """Do what the entries just read have made due."""
         self._heard_at = self.clock()
         if session.log.is_checkpoint_due:
             session.log.is_checkpoint_due = False
             session.link.write(session.checkpoint())
-        if self._outbox.unsent or (self._outgoing.unsent and session.version == RELEASED):
+        if self._has_more_for_log(session):
             self._work.set()
         if session.replica.due < self._alarm.deadline + self._offset:
             self._alarm.cancel()
@@ -409,7 +383,7 @@ class ValkeyStore(Store):
                 released.WAITING_FEATURES,
             )
 
-    def _apply(self, session: _Session, entry: Entry) -> None:
+    def _apply(self, session: Session, entry: Entry) -> None:
         replica, commands = session.replica, json.loads(entry.commands)
         session.last = entry
         members = len(replica.members)
@@ -435,7 +409,7 @@ class ValkeyStore(Store):
         if lapsed or len(replica.members) < members:
             self._made_progress()
 
-    def _act_on(self, session: _Session, decisions: list[Decision], *, ours: bool) -> None:
+    def _act_on(self, session: Session, decisions: list[Decision], *, ours: bool) -> None:
         """An exclusion is announced by the one process whose entry brought it about."""
         if not decisions:
             return
