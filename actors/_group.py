@@ -87,6 +87,7 @@ class Group(Recipient, Parent, Generic[M]):
             self.parent.child_ended(self, None, paused=True)
         if self.stopping:
             self.begin_stop(deadline)
+            self._advance()  # a member may be waiting for the restart that has just come to wait for it
             await self.wait_closed()
             return
         members = list(self.below())

@@ -22,7 +22,6 @@ from time import perf_counter
 from typing import Any, Literal
 
 import anyio
-import anyio.lowlevel
 
 from .._base.backend import Wakeup
 from ..events import printable
@@ -78,7 +77,7 @@ class Incarnation:
         self.phase: Phase = "launched"
         self.ready: anyio.Event | None = anyio.Event()  # until it serves
         self.in_hand: Envelope | None = None
-        self.taken_at = 0.0
+        self.taken_at = 0.0  # of the message in hand, to within a slice
         self.brood: Brood | None = None
         self._order: Order = "serve"
         self._notices: Notices | None = None
@@ -141,7 +140,7 @@ class Incarnation:
     # What its actor asks of it
 
     def require_own_loop(self) -> None:
-        self.cell.tree.backend.require_own_loop("an actor")
+        self.cell.tree.require_own_loop("an actor")
 
     def notices(self) -> Notices:
         if self._notices is None:
@@ -221,25 +220,25 @@ class Incarnation:
         if self._order == "serve":
             self.phase, cell.failed_starts = "serving", 0
             self._signal_ready()
-        left, pause_at = BATCH, perf_counter() + _SLICE
+        self.taken_at, left, pause_at = backend.clock(), BATCH, perf_counter() + _SLICE
         try:
             while self._order == "serve":
                 envelope = self.in_hand = mailbox.take() if self._notices is None else self._notices.take()
                 if envelope is not None:
-                    self.taken_at = backend.clock()
                     steps = self._handle(actor, envelope).__await__()
                     try:
                         if (request := envelope.context.run(next, steps, _FINISHED)) is not _FINISHED:
                             await _go_on_in(envelope.context, steps, request)
+                            self.taken_at, request = backend.clock(), None
                     except Exception as error:
                         self._crash(error)  # here, so that its asker need not wait for `run` to end
-                    cell.turn = request = None
+                    cell.turn = None
                     if self._notices is not None and not mailbox and self._order == "serve":
                         cell.ran_dry()  # notices may never let it sleep
                     left -= 1
                     if left and perf_counter() < pause_at:
                         continue
-                    await anyio.lowlevel.checkpoint()
+                    await backend.checkpoint()
                 elif mailbox.closed or self._order != "serve":
                     return
                 else:
@@ -248,7 +247,7 @@ class Incarnation:
                     cell.ran_dry()
                     await self._asleep.wait()
                     self._asleep = None
-                left, pause_at = BATCH, perf_counter() + _SLICE
+                self.taken_at, left, pause_at = backend.clock(), BATCH, perf_counter() + _SLICE
         finally:
             self._wake()
             mailbox.pass_on()

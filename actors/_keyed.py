@@ -81,7 +81,7 @@ class KeyRef(ActorRef[Any, Any]):
 
     def _recipient(self) -> Recipient:
         keys = self._node
-        keys.tree.backend.require_own_loop("an actor")
+        keys.tree.require_own_loop("an actor")
         cell = keys.members.get(self._key)
         if cell is None:
             # Once they are stopping, their own mailbox refuses it. That is all it is for.
@@ -90,7 +90,7 @@ class KeyRef(ActorRef[Any, Any]):
         return cell
 
     def _present(self) -> KeyCell | None:
-        self._node.tree.backend.require_own_loop("an actor")
+        self._node.tree.require_own_loop("an actor")
         return self._node.members.get(self._key)
 
 

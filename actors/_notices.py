@@ -134,7 +134,7 @@ class Timer:
 
     def cancel(self) -> None:
         """Send nothing more, not even a tick that is already queued."""
-        self._notices.cell.tree.backend.require_own_loop("a timer")
+        self._notices.cell.tree.require_own_loop("a timer")
         if self._notices.sources.pop(self, None):
             self._disarm()
 

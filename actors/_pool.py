@@ -62,6 +62,11 @@ class Worker(Member):
         else:
             self.incarnation.quit()
 
+    def incarnation_ended(self, cause: BaseException | None, *, halted: bool) -> None:
+        if halted and cause is None:  # it has not failed to start, and starts again with the others
+            self.spawning = False
+        super().incarnation_ended(cause, halted=halted)
+
     def refuse_messages(self) -> None:
         self.stopping = True
 

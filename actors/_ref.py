@@ -85,7 +85,7 @@ class ActorRef(Generic[M_contra, R_co]):
 
     def _recipient(self) -> Recipient:
         """Where a message goes now."""
-        self._node.tree.backend.require_own_loop("an actor")
+        self._node.tree.require_own_loop("an actor")
         return self._node
 
     def _present(self) -> Node | None:

@@ -187,7 +187,7 @@ class Supervisor:
         self._branch.forget_restarts()
 
     def _here(self) -> Branch:
-        self._branch.tree.backend.require_own_loop("a supervisor")
+        self._branch.tree.require_own_loop("a supervisor")
         return self._branch
 
 

@@ -26,6 +26,7 @@ class Tree:
         self.observed = bus is not None
         self.sends_left = BATCH
         self.backend = running_backend()
+        self.require_own_loop = self.backend.require_own_loop
         self.alarms = Alarms()
         self.dead_letters = DeadLetters(on_undelivered, patience, self.launch)
         # Captured now, so that the variables of whoever spawns or crashes an actor do not leak into it.

@@ -138,6 +138,33 @@ async def test_a_worker_that_cannot_start_fails_the_spawn_or_the_resize_alone():
         assert (pool.size, await pool.ask(1)) == (1, 1)
 
 
+async def test_workers_whose_first_start_is_cut_short_by_a_siblings_restart_start_again():
+    async def crash_the_sibling_once(_):
+        if not crashed:
+            crashed.append(await sibling.tell(Boom()))
+            await anyio.sleep(60)
+
+    async with open_supervisor(strategy="one_for_all", drain=1) as supervisor:
+        sibling, crashed = await spawn(supervisor), []
+        pool = await spawn_pool(supervisor, 1, start=crash_the_sibling_once)
+        assert (pool.size, await pool.ask(1, timeout=10)) == (1, 1)
+
+
+async def test_a_stopping_pool_that_waits_for_a_crashed_sibling_does_not_hold_up_its_restart():
+    async with (
+        open_supervisor(strategy="one_for_all", drain=1000) as supervisor,
+        anyio.create_task_group() as tasks,
+    ):
+        sibling = await spawn(supervisor)
+        pool = await spawn_pool(supervisor, 1)
+        last = await spawn(supervisor, name="last")
+        await last.tell(lambda _: anyio.sleep(2))
+        await pool.tell(lambda _: sibling.tell_nowait(Boom()) or sibling.ask(1))
+        tasks.start_soon(pool.stop)
+        await settle()
+        assert await sibling.ask(2, timeout=10) == 2
+
+
 async def test_asking_ones_own_pool_is_a_deadlock_only_when_no_worker_is_left_to_answer():
     def descend(depth):
         return lambda _: pool.ask(descend(depth - 1)) if depth else "bottom"
