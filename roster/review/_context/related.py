@@ -21,8 +21,8 @@ _LONGEST_ENCLOSING = 150
 _LONGEST_DEFINITION = 40
 _LONGEST_STATEMENT = 12
 _NEARBY = 3
-#: A name is given up after this many files that only seemed to use it.
-_MOST_MISLEADING = 12
+#: How many files may only seem to use a name before it is given up, and how many for all names together.
+_MOST_MISLEADING, _MOST_MISLEADING_IN_ALL = 12, 40
 _MORE = "more of this changed file"
 #: How doubtful a hit can be, and still stand for its file.
 _LIKELY = 1
@@ -33,6 +33,7 @@ class Related:
 
     def __init__(self, index: Index, edits: Sequence[Edit], effort: int) -> None:
         self._index, self._edits, self._effort = index, edits, effort
+        self._misleading = 0
 
     def surroundings(self) -> Iterator[Piece]:
         """The enclosing definitions and the imports, and then all of each small file."""
@@ -88,8 +89,11 @@ class Related:
             is_likely = bool(hits) and hits[0][0] <= _LIKELY
             yield pieces.pop(0)[1] if is_likely else None
             later += pieces
-            if (misleading := misleading + (not is_likely and not added)) == _MOST_MISLEADING:
-                break
+            if not is_likely and not added:
+                misleading += 1
+                self._misleading += 1
+                if misleading >= (_MOST_MISLEADING if self._misleading < _MOST_MISLEADING_IN_ALL else 2):
+                    break
         yield from (piece for _, piece in sorted(later, key=lambda pair: pair[0]))
 
     def _defined_for(self, edit: Edit, reader: _Reader) -> Iterator[tuple[Source, Definition]]:
