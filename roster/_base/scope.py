@@ -90,9 +90,9 @@ def _switch() -> Any:
 class Settings:
     """How a model answers. ``None`` leaves a setting to the layer below.
 
-    ``max_tokens`` is the first token limit (4,096), which doubles up to ``max_tokens_cap`` (32,768) after
-    a reply that it cut. ``idle_timeout`` is the seconds allowed between two chunks (300). ``thinking=False``
-    turns reasoning off, and ``cache=False`` prompt caching.
+    ``max_tokens`` is the first token limit (4,096, or more for a model that may think), which doubles up to
+    ``max_tokens_cap`` (32,768) after a reply that it cut. ``idle_timeout`` is the seconds allowed between two
+    chunks (300). ``thinking=False`` turns reasoning off, and ``cache=False`` prompt caching.
     """
 
     max_tokens: int | None = _count(1)

@@ -8,6 +8,7 @@ import pytest
 
 from roster._base.scope import Budget, Policy, Scope, Settings, current_scope, scope
 from roster.events import EventBus
+from roster.models import Reply
 
 pytestmark = pytest.mark.anyio
 SAMPLE = Path(__file__).parents[1] / "samples" / "scope-v1.json"
@@ -162,4 +163,25 @@ async def test_a_checkpoint_gives_the_callback_a_new_scope(is_async):
 @pytest.mark.parametrize("name", ["policy", "settings", "budget", "base"])
 def test_a_dict_in_place_of_a_value_is_refused_at_once(name):
     with pytest.raises(TypeError, match="not dict"), scope(**{name: {"tokens": 5}}):
+        pass
+
+
+def test_the_tenant_and_the_folder_are_inherited_saved_and_restored(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with scope(tenant="acme", folder="work"), scope(label="inner") as inner:
+        saved = inner.to_json()
+    with scope(tenant="other"), scope(base=Scope.from_json(saved)) as restored:
+        assert (restored.tenant, restored.folder) == ("acme", Path.cwd() / "work")
+
+
+@pytest.mark.parametrize("tenant", ["", " ", "a" * 201, 7])
+def test_a_tenant_needs_a_name(tenant):
+    with pytest.raises((TypeError, ValueError), match="tenant"), scope(tenant=tenant):
+        pass
+
+
+def test_a_reply_stands_for_the_executor_that_wrote_it():
+    with scope(author=Reply(executor="a")), scope(author=["b", Reply(executor="c")]) as inner:
+        assert inner.authors == ("a", "b", "c")
+    with pytest.raises(ValueError, match="did not come from a roster"), scope(author=Reply("text")):
         pass

@@ -206,7 +206,7 @@ class _Messages(Format):
             return [*(block for block in kept if block["type"] in _THOUGHTS), *_text(message.text), *calls]
         for place, call in zip(places, calls, strict=True):
             place.update(call)
-        return [block for block in kept if block.get("text") != ""]
+        return [block for block in kept if block["type"] != "text" or block["text"].strip()]
 
 
 class AnthropicModel(Provider):

@@ -15,7 +15,8 @@ from .wire import ANSWER_TOOL, STALE_STATE, Format, Json, Plan, arguments_of, fu
 _NOT_TAKEN = re.compile(
     r"unsupported|not supported|unknown|unrecognized|extra|not permitted|both|same time", re.I
 )
-_ABOUT_PAST_REASONING = re.compile(r"reasoning_(content|details)|signature|messages.*reasoning", re.I)
+_ABOUT_PAST_REASONING = re.compile(r"reasoning_(content|details)|signature|messages.*reasoning\b", re.I)
+_WANTED_BACK = re.compile(r"missing|lacks|required|\bback\b", re.I)
 # What a server may decline, beside the options that it names.
 _EFFORT_WITH_TOOLS = "effort with tools"
 _UNSIGNED_CALLS = "unsigned calls"
@@ -71,9 +72,7 @@ class Chat(GptFormat):
 
     def option_named(self, complaint: str, body: Json) -> str | None:
         if _ABOUT_PAST_REASONING.search(complaint):
-            if _NOT_TAKEN.search(complaint) or re.search(
-                "(invalid|corrupted) .{0,12}signature", complaint, re.I
-            ):
+            if not _WANTED_BACK.search(complaint):
                 return STALE_STATE
             return _UNSIGNED_CALLS if "signature" in complaint else _TURNS_WITHOUT_REASONING
         if "tools with reasoning_effort" in complaint and body.get("reasoning_effort") != "none":

@@ -18,7 +18,9 @@ _TEMPLATE, _EACH_MESSAGE = 64, 8  # what a chat template adds
 # An executor has this window when nobody knows its real one, so from here on the server is the judge.
 _LARGE_WINDOW = 128_000
 _KEPT_COUNTS = 100
-_ABOUT_THE_LIMIT = re.compile(r"max\w*_tokens|\bcompletion\b|output tokens|request too large for", re.I)
+_ABOUT_THE_LIMIT = re.compile(
+    r"max.{0,20}tokens|\bcompletion\b|output.(tokens|length|limit)|request too large for", re.I
+)
 _NAMED_WINDOW = re.compile(r"maximum context length (?:is|of) (\d{3,8})", re.I)
 
 
@@ -66,17 +68,18 @@ class Limits:
 
     def lowered(self, limit: Limit, error: ServerError) -> Limit | None:
         """The next limit to try, if the error says that this one is too large."""
-        if not (_ABOUT_THE_LIMIT.search(error.text) and re.search(r"\d{3}", error.message)):
+        names_a_bound = re.search(r"\d{3}", error.message) is not None
+        if not _ABOUT_THE_LIMIT.search(error.text):
             return None
         if named := _NAMED_WINDOW.search(error.text):
             self._named_window = int(named[1])
             fitted = self._fitted(limit, self._named_window)
             if fitted is None or fitted.tokens < limit.tokens:
                 return fitted
-        if error.status in (400, 422):
+        if error.status in (400, 422) and names_a_bound:
             least = _LEAST
-        elif error.status in (402, 413) or "too large" in error.text:
-            least = limit.plain  # more than the credit or the rate allows, which may be our doing
+        elif error.status in (400, 402, 413, 422) or "too large" in error.text:
+            least = limit.plain  # it may be no more than the room that we added to think
         else:
             return None
         half = limit.tokens // 2

@@ -198,10 +198,8 @@ class OllamaModel(Provider):
         self._is_hosted = self._has_learned = False
         self._size_that_worked = 0
 
-    @property
-    def model_info(self) -> ModelInfo:
-        """What it is. The window is the model's own once it has been entered, or called."""
-        info = super().model_info
+    def _described(self) -> ModelInfo:
+        info = super()._described()
         return attrs.evolve(
             info,
             cache_key=f"{info.cache_key} {json.dumps(self._options, sort_keys=True, default=str)}",
@@ -239,7 +237,7 @@ class OllamaModel(Provider):
         self._window = self._format.window = window
         self._thinks = self._format.thinks = thinks
         # A Modelfile's own size is the one at which other clients will have loaded it.
-        self._format.size = max(self._format.size, min(int(tuned[1]), window) if tuned else 0)
+        self._format.size = self._size_that_worked = min(int(tuned[1]), window) if tuned else 0
         self._has_learned = True
 
     async def _send(self, request: Request) -> tuple[Plan, Limit, httpx2.Response]:

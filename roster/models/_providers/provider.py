@@ -82,6 +82,7 @@ class Provider(Askable, Delegating):
         self._thinks = facts.thinks if facts else None
         #: Served by its maker, perhaps through a gateway, and so free of the habits of self-hosted servers.
         self._is_hosted = endpoint.is_official or facts is not None
+        self._info: ModelInfo | None = None
         self._limits = Limits()
         self._forms: WeakKeyDictionary[type[BaseModel], SchemaForms] = WeakKeyDictionary()
         # What the server has turned down, so that it is asked only once.
@@ -94,6 +95,12 @@ class Provider(Askable, Delegating):
     @property
     def model_info(self) -> ModelInfo:
         """What it is. No key is in it."""
+        info, now = self._info, (self.settings, self._window, self._endpoint.account)
+        if info is None or (info.settings, info.context_window, info.account) != now:
+            info = self._info = self._described()
+        return info
+
+    def _described(self) -> ModelInfo:
         place = f"{self._PROVIDER}:{self.model_name}@{self._endpoint.address}"
         shaping = attrs.asdict(attrs.evolve(self.settings, idle_timeout=None, cache=None))
         details = json.dumps([shaping, self._output, self._extra_body], sort_keys=True, default=str)
@@ -122,12 +129,9 @@ class Provider(Askable, Delegating):
 
     async def __call__(self, request: Request, emit: Emit) -> Reply[Any]:
         """Make one attempt."""
-        info = ModelInfo(
-            self.model_name, provider=self._PROVIDER, settings=self.settings, pricing=self._pricing
-        )
         await self._endpoint.enter()
         try:
-            return await call_once(_Attempt(self, info), request, emit)
+            return await call_once(_Attempt(self, self.model_info), request, emit)
         finally:
             await self._endpoint.leave()
 
@@ -151,7 +155,7 @@ class Provider(Askable, Delegating):
             else:
                 plan, limit, response = await self._send(request)
                 answer = self._format.ANSWER(plan, self.model_name)
-            from .reading import read_response  # by now its libraries have been loaded, on a thread
+            from .reading import read_response  # its libraries are too slow for `import roster`
 
             attempt.begun = True
             await read_response(response, answer, emit, relay)
@@ -216,9 +220,8 @@ class Provider(Askable, Delegating):
         except ServerError as error:
             # What a caller's own body names, or asks of the model, is no reason to put the executor out.
             is_unknown = error.status == 404 and not _UNKNOWN_MODEL.search(error.text)
-            error.is_callers = is_unknown or (
-                task.api == "embeddings" and error.status in (403, 404, 405, 501)
-            )
+            cannot_embed = task.api == "embeddings" and error.status in (403, 404, 405, 501)
+            error.is_callers = is_unknown or cannot_embed
             is_ours = body.get("stream_options") != task.body.get("stream_options")
             if not (is_ours and error.may_concern_an_option() and "stream_options" in error.text):
                 raise
@@ -235,7 +238,7 @@ class Provider(Askable, Delegating):
         while True:
             plan = self._plan(request, settings, limit, mode)
             body = self._format.body(plan, declined)
-            if refusal and refusal[0] == body:
+            if refusal and refusal[0] == body:  # the step down has changed nothing
                 raise refusal[1]
             try:
                 response = await self._post(self._format.PATH, body | self._extra_body, {})
@@ -244,10 +247,12 @@ class Provider(Askable, Delegating):
                 complaint = error.text if error.may_concern_an_option() else ""
                 if plan.mode in _REJECTS_MODE and _REJECTS_MODE[plan.mode].search(complaint):
                     mode = "tool" if plan.mode == "native" else "prompt"
+                elif (option := self._format.option_named(complaint, body)) and option not in declined:
+                    declined.add(option)
                 elif lower := self._limits.lowered(limit, error):
                     limit = lower
-                elif option := self._format.option_named(complaint, body):
-                    declined.add(option)
+                else:
+                    raise
                 continue
             self._declined |= declined - {STALE_STATE}
             if request.schema and mode:
@@ -273,10 +278,9 @@ class Provider(Askable, Delegating):
             return Plan(request, settings, limit.tokens)
         forms = self._forms_of(request.schema)
         mode = forms.best_mode(wanted)
+        # vLLM and Ollama apply a grammar from the first token, so that no tool could be called.
         if mode == "native" and request.tools and not self._is_hosted:
-            mode = (
-                "prompt"  # vLLM and Ollama apply the grammar from the first token, so no tool could be called
-            )
+            mode = "prompt"
         # Compatible servers may ignore a schema, or enforce it without showing it to the model.
         told = mode == "prompt" or not self._endpoint.is_official
         schema = forms.strict if mode == "native" else forms.plain

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Set
 
@@ -168,7 +167,7 @@ class Responses(GptFormat):
             return [{"role": message.role, "content": [text_part("input_text", message, breakpoints)]}]
         calls = [
             {"type": "function_call", "call_id": call.id, "name": call.name}
-            | {"arguments": json.dumps(arguments_of(call))}
+            | {"arguments": call.arguments if arguments_of(call) else "{}"}
             for call in message.tool_calls
         ]
         kept = [dict(item) for item in self.state_of(message, declined).get("items", ())]
@@ -176,7 +175,6 @@ class Responses(GptFormat):
         if len(places) != len(calls) or "".join(map(_text_of, kept)) != message.text:
             # Reasoning is taken only with the very items that followed it.
             return [{"role": "assistant", "content": message.text}] * bool(message.text) + calls
-        for place, call, made in zip(places, calls, message.tool_calls, strict=True):
-            is_as_written = place.get("arguments") == made.arguments and arguments_of(made)
-            place.update(call, **({"arguments": made.arguments} if is_as_written else {}))
+        for place, call in zip(places, calls, strict=True):
+            place.update(call)
         return kept

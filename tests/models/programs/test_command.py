@@ -7,6 +7,7 @@ import psutil
 import pydantic
 import pytest
 
+from roster import scope
 from roster.models import (
     AuthenticationFailed,
     BadOutput,
@@ -203,6 +204,14 @@ async def test_a_task_sets_the_folder_arguments_and_a_clean_environment(tmp_path
     assert (await call(model, task=task)).text == f"{tmp_path.resolve()} ['a b.py'] '' None kept\n"
     assert (await call(model)).text.endswith("[] 'hello' a key kept\n")
     assert (await call(python(code, inherit_env=False))).text.endswith("None None\n")
+
+
+async def test_a_program_works_in_the_scopes_folder(tmp_path):
+    model = python("print(os.getcwd())")
+    with scope(folder=tmp_path):
+        assert (await call(model)).text == f"{tmp_path.resolve()}\n"
+    with scope(folder=tmp_path / "gone"), pytest.raises(BadRequest, match="no folder"):
+        await call(model)
 
 
 async def test_the_folder_that_a_task_names_cannot_replace_the_program(tmp_path, monkeypatch):

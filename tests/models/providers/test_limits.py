@@ -98,6 +98,7 @@ async def test_the_servers_own_count_gives_a_cut_reply_all_the_room_that_there_i
     "fault",
     [
         Fault(400, "max_tokens is too large. This model supports at most 5000 completion tokens."),
+        Fault(422, "Invalid max_tokens value"),
         Fault(413, "Request too large for model `m` on tokens per minute: Limit 6000, Requested 16400"),
         Fault(402, "This request requires more credits, or fewer max_tokens. You can only afford 5000."),
     ],

@@ -224,9 +224,9 @@ async def test_tool_calls_stream_and_go_back_with_their_results_and_thinking(ser
     assert "hm" not in str(server.requests[2].body)
 
 
-async def test_a_compressed_stream_is_read(server):
+async def test_a_stream_may_be_compressed_and_begin_with_a_byte_order_mark(server):
     body = b'data: {"choices": [{"delta": {"content": "hi"}, "finish_reason": "stop"}]}\n\n'
-    server.play(Raw(gzip.compress(body), headers={"content-encoding": "gzip"}))
+    server.play(Raw(gzip.compress(b"\xef\xbb\xbf" + body), headers={"content-encoding": "gzip"}))
     assert (await server.model().ask("hi")).text == "hi"
 
 

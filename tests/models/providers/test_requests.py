@@ -112,6 +112,7 @@ async def test_a_setting_that_a_model_does_not_take_is_not_sent(server, provider
         ("Unsupported parameter: 'temperature'", "temperature"),
         ("Extra inputs are not permitted: stream_options", "stream_options"),
         ("Unknown field max_completion_tokens", "max_completion_tokens"),
+        ("Extra inputs are not permitted: max_completion_tokens, input 16384", "max_completion_tokens"),
         ("max_tokens and max_completion_tokens cannot both be set", "max_tokens"),
     ],
 )
@@ -121,7 +122,7 @@ async def test_a_setting_that_a_server_rejects_is_dropped_for_good(server, compl
     await model.ask("hi")
     await model.ask("hi")
     first, second, third = (set(request.body) for request in server.requests)
-    assert first - second == {gone} and second == third
+    assert first - second == {gone} and second == third and server.requests[-1].limit == 16_384
 
 
 async def test_the_top_effort_steps_down_to_high_and_then_to_none(server, provider):

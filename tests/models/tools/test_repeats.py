@@ -3,7 +3,7 @@
 import pytest
 
 from roster import Executor, open_roster
-from roster.models import BadOutput, Outage, ToolCall, fallback, observe, retry, tool_loop, two_pass
+from roster.models import BadOutput, Outage, ToolCall, fallback, observe, retry, tool, tool_loop, two_pass
 from roster.runs import Retry, RunState, advance
 from roster.testing import ScriptedModel
 from tests.support.clock import anyio_backend  # noqa: F401
@@ -92,3 +92,13 @@ async def test_a_seat_around_a_loop_leaves_each_later_turn_its_own_attempts():
     loop = tool_loop(retry(ScriptedModel(*[Outage(), PAY] * 10, "done")), [pay])
     async with open_roster([Executor("a", loop, roles={"agent"})]) as roster:
         assert (await roster.seat("agent").ask("Pay")).text == "done"
+
+
+async def test_a_seat_hands_over_a_loop_that_ran_only_repeatable_tools():
+    @tool(repeatable=True)
+    async def pay() -> str:
+        return "a quote"
+
+    failing = Executor("a", tool_loop(ScriptedModel(PAY, Outage()), [pay]), roles="agent", priority=0)
+    async with open_roster([failing, Executor("b", ScriptedModel("done"), roles="agent")]) as roster:
+        assert (await roster.seat("agent").ask("Pay")).executor == "b"
