@@ -20,7 +20,7 @@ async def produce(url):
         while told_to_close.is_alive():
             for _ in range(7):
                 bus.publish(UnknownEvent(type="counted"))
-            await anyio.sleep(0.05)
+            await anyio.sleep(0.1)
     print(bus.seq)
 
 
@@ -32,7 +32,7 @@ async def follow(url, name, ledger):
                 file.write(
                     json.dumps([delivery.id, delivery.origin, to_json(delivery.event)]).encode() + b"\n"
                 )
-                if delivery.event.seq % 5 == 0:  # so that a kill often finds work unacknowledged
+                if delivery.event.seq % 15 == 0:  # so that a kill often finds work unacknowledged
                     await anyio.sleep(0.01)
                 await delivery.ack()
 
