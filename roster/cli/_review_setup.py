@@ -21,7 +21,7 @@ from .._base.scope import scope
 from ..config import Config
 from ..config._internal import load_config_at, store_url
 from ..events import EventBus, JournalError, journal
-from ..leasing import Roster, open_roster
+from ..leasing import Roster
 from ..models._internal import info_of
 from ..review import Change, DiffError
 from ..review._internal import (
@@ -190,7 +190,7 @@ class Setup:
             with show_progress(bus):
                 async with AsyncExitStack() as stack:
                     roster = await self._opened(bus, stack)
-                    with self.config.scope(), scope(author=self.authors):
+                    with scope(author=self.authors):
                         return await work(roster)
 
         atexit.register(gc.freeze)  # collecting an SDK's classes at exit takes tenths of a second
@@ -203,12 +203,12 @@ class Setup:
         """A store that the config names is needed. The default one only remembers who is out."""
         try:
             store = store_url(self.config.store)
-            return await stack.enter_async_context(open_roster(self.config.executors, bus=bus, store=store))
+            return await stack.enter_async_context(self.config.open(bus=bus, store=store))
         except (OSError, ConfigError) as error:
             if self.config.store:
                 raise
             self.notes.append(f"Limits and pauses are not kept from one run to the next: {error}")
-        return await stack.enter_async_context(open_roster(self.config.executors, bus=bus))
+        return await stack.enter_async_context(self.config.open(bus=bus))
 
 
 def _authors(names: list[str], config: Config) -> tuple[str, ...]:

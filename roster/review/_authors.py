@@ -27,7 +27,7 @@ _PRODUCT_WORDS = frozenset(
 
 def co_authors(change: Change) -> dict[str, str]:
     """The maker of each model or coding agent that a ``Co-Authored-By`` trailer names."""
-    makers = {trailer: _maker_in(trailer[:300].lower()) for trailer in change._trailers}
+    makers = {trailer: _maker_in(trailer[:300].lower()) for trailer in (change._original or change)._trailers}
     return {
         clip(mask(each.partition("<")[0].strip() or each), 100): makers[each]
         for each in makers

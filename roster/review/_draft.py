@@ -36,7 +36,7 @@ class Draft:
         self.unfit: dict[Sheet, str] = {}
         #: Why a file that nobody was even asked about is not reviewed.
         self.uncovered = "interrupted"
-        anchors = Anchors(subject.sheets, subject.context)
+        anchors = Anchors(subject.wanted, subject.context)
         self.placer = Placer(subject, anchors)
         self.merger = Merger(subject)
         self.verifiers = Verifiers(subject, anchors)

@@ -67,7 +67,10 @@ class Call:
 
 @attrs.frozen(kw_only=True)
 class Place:
-    """A line of code that bears on a finding. One that was itself reported has a title and a fingerprint."""
+    """A line of code that bears on a finding. One that was itself reported has a title and a fingerprint.
+
+    ``line`` is 0 if that report quoted no real code.
+    """
 
     path: str
     line: int

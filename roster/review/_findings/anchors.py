@@ -50,7 +50,7 @@ class Anchor:
 
 
 class Unchanged(Sheet):
-    """A file that the change left alone, as one hunk of unchanged lines."""
+    """A file that is not under review, as one hunk of unchanged lines."""
 
     @property
     def heading(self) -> str:
@@ -58,7 +58,7 @@ class Unchanged(Sheet):
 
 
 class Anchors:
-    """Looks up paths and quotes in the files of a change, and in the ``context`` around it. That blocks."""
+    """Looks up paths and quotes in the files under review, and in the ``context`` around it. That blocks."""
 
     def __init__(self, sheets: Sequence[Sheet], context: Context | None) -> None:
         self._context = context

@@ -133,17 +133,19 @@ class Merger:
             executors=defect.executors,
             fingerprint=of_a_group(lead.fingerprint) if several else lead.fingerprint,
             suggestion=next((each.suggestion for each in at_lead if each.suggestion), None),
-            also_at=tuple(
-                Place(
-                    path=each.path,
-                    line=each.line,
-                    quote=each.quote,
-                    title=each.title,
-                    fingerprint=each.fingerprint,
-                )
-                for _, each in rest
-            ),
+            also_at=tuple(_place(*member) for member in rest),
         )
+
+
+def _place(defect: Defect, finding: Finding) -> Place:
+    """Without an anchor the line is 0, since the path and the number are only a model's word."""
+    return Place(
+        path=finding.path,
+        line=finding.line if defect.lead.anchor else 0,
+        quote=finding.quote,
+        title=finding.title,
+        fingerprint=finding.fingerprint,
+    )
 
 
 def _finding(defect: Defect, fingerprint: str, options: Options) -> Finding:

@@ -85,7 +85,8 @@ def _fitting_prompt(
         for finding in findings:
             places.setdefault(finding.path, []).append(finding.line)
             for other in finding.also_at:
-                places.setdefault(other.path, []).append(other.line)
+                if other.line:  # else a model may have named a file that it is not to see
+                    places.setdefault(other.path, []).append(other.line)
         texts = {path: _lines(root, path) for path in places}
         for radius in _RADII:
             code = "\n\n".join(

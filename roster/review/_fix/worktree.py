@@ -33,6 +33,8 @@ class Worktree:
         assert change.root is not None
         self._change = change
         self._home = home = Git.find(change.root)
+        # A hook's index must not become the new worktree's.
+        self._keeper = attrs.evolve(home, index=None)
         if revision is None:
             start, self.first = head_or_empty(home), self._uncommitted(staged)
         else:
@@ -45,11 +47,11 @@ class Worktree:
         self._git = Git(self.root)
 
     def create(self) -> None:
-        Git(self._home.root).run("worktree", "add", "--detach", str(self.root), self._commit(self.first))
+        self._keeper.run("worktree", "add", "--detach", str(self.root), self._commit(self.first))
 
     def remove(self) -> None:
         with suppress(DiffError):
-            Git(self._home.root).run("worktree", "remove", "--force", "--force", str(self.root))
+            self._keeper.run("worktree", "remove", "--force", "--force", str(self.root))
         shutil.rmtree(self._folder, ignore_errors=True)
 
     def keep_edits(self) -> list[str]:

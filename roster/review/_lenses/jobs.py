@@ -117,8 +117,9 @@ class LensPlanner:
             most = max((each.room for each in able), default=cut.room)
             planned = split(sheets, room=cut.room - taken, most_room=most - taken)
             self.unfit |= {sheet: _too_long(lines) for sheet, lines in planned.too_long.items()}
-            for number, part in enumerate(planned.parts, 1):
-                name = f" · part {number}/{len(planned.parts)}" if len(planned.parts) > 1 else ""
+            for number in range(1, (parts := len(planned.parts)) + 1):
+                part = planned.parts.popleft()  # or a large change is held twice, as pages and as prompts
+                name = f" · part {number}/{parts}" if parts > 1 else ""
                 yield from self._jobs(self._applying(lenses, part), part, name, message, cut)
 
     def _applying(self, lenses: Sequence[Lens], part: Part) -> Sequence[Lens]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import zlib
+from collections import deque
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
@@ -36,7 +37,7 @@ class Part:
 class Plan:
     """``too_long`` has the numbers of each file's changed lines that fit no executor."""
 
-    parts: tuple[Part, ...]
+    parts: deque[Part]
     too_long: dict[Sheet, list[int]]
 
 
@@ -57,7 +58,7 @@ def split(sheets: Sequence[Sheet], *, room: int, most_room: int) -> Plan:
                 pieces.append(attrs.evolve(part, lines=lines))
             else:
                 too_long.setdefault(sheet, []).extend(row.new for run in piece for row in run)
-    return Plan((*_packed(whole, room), *pieces), too_long)
+    return Plan(deque((*_packed(whole, room), *pieces)), too_long)
 
 
 def _part(sheet: Sheet, text: str) -> Part:

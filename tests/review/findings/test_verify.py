@@ -8,8 +8,9 @@ import pytest
 from roster import open_roster
 from roster.models import BadRequest, ToolCall, Usage
 from roster.review import Change, estimate, render, review
-from tests.review.repositories import Repository
+from tests.review.repositories import Repository, new_files
 from tests.review.scripts import (
+    DIFF,
     QUERY,
     by_lens,
     finding,
@@ -218,3 +219,10 @@ async def test_an_interrupt_between_turns_reports_what_was_found(change):
             await review(change, roster, lenses=["correctness"], on_interrupt=reports.append)
     [report] = reports
     assert (report.verdict, report.findings[0].path) == ("incomplete", "shop.py")
+
+
+async def test_naming_a_line_of_an_ignored_file_draws_it_into_no_prompt():
+    diff = DIFF + new_files({"private/plan.txt": "The merger is on Monday."})
+    executor = reviewer("a", by_lens(test=[finding("", path="private/plan.txt", line=1)]), roles=["reviewer", "verifier"])
+    report = await reviewed(executor, diff=diff, ignore=["private"], lenses=["test"])
+    assert "Monday" not in "".join(map(text_of, executor.model.requests)) + render(report, "json")

@@ -250,3 +250,17 @@ def test_an_edit_that_could_do_harm_is_refused(tmp_path, old, new, message):
     (tmp_path / "f").write_text(f"KEY = '{TOKEN}'\n" + "ax\n" * 3)
     with pytest.raises(EditRefused, match=message):
         edited_files(tmp_path, [Edit(path="f", old=old, new=new)])
+
+
+async def test_the_commits_co_author_is_avoided_in_every_round(changed):
+    changed.commit(message="Look up\n\nCo-Authored-By: Claude <noreply@anthropic.com>")
+    kin = reviewer("kin", looking, name="claude-opus-4-1", priority=-1)
+    result = await fixed(changed, coder(edit()), kin, revision="HEAD", author="trailers")
+    assert (result.verdict, result.rounds, kin.model.calls) == ("pass", 1, 0)
+
+
+async def test_a_repository_that_the_environment_names_is_fixed(changed, tmp_path, monkeypatch):
+    monkeypatch.setenv("GIT_DIR", str((changed.root / ".git").rename(tmp_path / "elsewhere")))
+    monkeypatch.setenv("GIT_WORK_TREE", str(changed.root))
+    result = await fixed(changed, coder(edit()), apply=True)
+    assert (result.verdict, SAFE in (changed.root / "src/app.py").read_text()) == ("pass", True)
