@@ -223,6 +223,8 @@ async def test_an_interrupt_between_turns_reports_what_was_found(change):
 
 async def test_naming_a_line_of_an_ignored_file_draws_it_into_no_prompt():
     diff = DIFF + new_files({"private/plan.txt": "The merger is on Monday."})
-    executor = reviewer("a", by_lens(test=[finding("", path="private/plan.txt", line=1)]), roles=["reviewer", "verifier"])
+    executor = reviewer(
+        "a", by_lens(test=[finding("", path="private/plan.txt", line=1)]), roles=["reviewer", "verifier"]
+    )
     report = await reviewed(executor, diff=diff, ignore=["private"], lenses=["test"])
     assert "Monday" not in "".join(map(text_of, executor.model.requests)) + render(report, "json")
