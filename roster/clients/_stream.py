@@ -12,7 +12,7 @@ from typing import Self
 import anyio
 import httpx2
 
-from ..leasing import Roster, RosterError
+from ..leasing import Roster
 from ..leasing._internal import start_task
 from ._apis.format import event_bytes
 from ._exchange import Exchange
@@ -36,7 +36,7 @@ class CallStream(httpx2.AsyncByteStream):
         """Wait for the answer to begin. A failure before that is raised, to become the response's status."""
         try:
             start_task(roster, self._run)
-        except RosterError as error:
+        except Exception as error:
             raise failure_of(error) from None
         await self._wait()
         if self._failure and not self._has_begun:

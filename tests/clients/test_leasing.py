@@ -225,6 +225,25 @@ async def test_a_stream_that_waits_to_try_again_does_not_hold_up_a_closing_roste
             await seen.wait_for(ExecutorReleased)
 
 
+async def test_a_request_from_another_event_loop_is_an_error_of_the_sdks(streamed, serving):
+    async with serving(a=ScriptedModel()) as roster:
+        with pytest.raises(openai.InternalServerError, match="event loop that opened it"):
+            await anyio.to_thread.run_sync(anyio.run, Chat(roster, streamed).ask)
+
+
+async def test_each_request_counts_against_its_executors_rate_and_its_tenant(streamed):
+    usage = Usage(input_tokens=7, output_tokens=3)
+    team = [Executor(id, ScriptedModel(usage=usage), roles="chat", rpm=1, priority=rank) for rank, id in enumerate("ab")]
+    async with open_roster(team) as roster:
+        caller = Chat(roster, streamed)
+        with scope(tenant="acme"):
+            await caller.ask()
+            await caller.ask()
+        spent = (await roster.spending(by="tenant"))["acme"]
+    assert [response.headers["Roster-Executor"] for response in caller.responses] == ["a", "b"]
+    assert (spent.calls, spent.input_tokens, spent.output_tokens) == (2, 14, 6)
+
+
 async def test_a_request_inside_a_lease_of_the_only_slot_fails_and_does_not_hang(streamed, serving):
     async with serving(a=ScriptedModel()) as roster, roster.lease("chat"):
         with pytest.raises(openai.InternalServerError):

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterator, Sequence
-from itertools import takewhile
+from itertools import groupby, takewhile
 from typing import Any, Literal, TypeVar
 
 import attrs
@@ -109,13 +109,10 @@ class Translation:
         top.take("stream", bool)
         if self.must_call and not self._tools:
             top.refuse("tool_choice")
+        self.messages = list(_in_turns(self.messages))
         self.obstacles = [each.path + name for each in self.objects for name in each.left]
 
     def say(self, role: Role, text: str, *, calls: Sequence[ToolCall] = (), **options: Any) -> None:
-        """Add a message. An assistant's that follow each other are one turn."""
-        if role == "assistant" and self.messages and self.messages[-1].role == role:
-            earlier = self.messages.pop()
-            text, calls = "\n\n".join(filter(None, (earlier.text, text))), (*earlier.tool_calls, *calls)
         self.messages.append(Message(role, text, tool_calls=tuple(calls), **options))
 
     def add_tool(self, tool: Fields, schema_field: str) -> None:
@@ -202,6 +199,18 @@ class Translation:
             self.omitted.add("strict")
             return None
         return error and f"at {error.json_path}, {error.message[:_LONGEST_FAULT]}"
+
+
+def _in_turns(messages: Sequence[Message]) -> Iterator[Message]:
+    """An assistant's messages that follow each other are one turn."""
+    for role, run in groupby(messages, lambda message: message.role):
+        if role != "assistant":
+            yield from run
+            continue
+        parts = list(run)
+        text = "\n\n".join(part.text for part in parts if part.text)
+        calls = tuple(call for part in parts for call in part.tool_calls)
+        yield Message(role, text, tool_calls=calls, cache=any(part.cache for part in parts))
 
 
 def text_of(fields: Fields, name: str, *kinds: str) -> str:
