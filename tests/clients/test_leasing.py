@@ -233,7 +233,10 @@ async def test_a_request_from_another_event_loop_is_an_error_of_the_sdks(streame
 
 async def test_each_request_counts_against_its_executors_rate_and_its_tenant(streamed):
     usage = Usage(input_tokens=7, output_tokens=3)
-    team = [Executor(id, ScriptedModel(usage=usage), roles="chat", rpm=1, priority=rank) for rank, id in enumerate("ab")]
+    team = [
+        Executor(id, ScriptedModel(usage=usage), roles="chat", rpm=1, priority=rank)
+        for rank, id in enumerate("ab")
+    ]
     async with open_roster(team) as roster:
         caller = Chat(roster, streamed)
         with scope(tenant="acme"):
