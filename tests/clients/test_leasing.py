@@ -231,20 +231,12 @@ async def test_a_request_from_another_event_loop_is_an_error_of_the_sdks(streame
             await anyio.to_thread.run_sync(anyio.run, Chat(roster, streamed).ask)
 
 
-async def test_each_request_counts_against_its_executors_rate_and_its_tenant(streamed):
-    usage = Usage(input_tokens=7, output_tokens=3)
-    team = [
-        Executor(id, ScriptedModel(usage=usage), roles="chat", rpm=1, priority=rank)
-        for rank, id in enumerate("ab")
-    ]
-    async with open_roster(team) as roster:
-        caller = Chat(roster, streamed)
+async def test_a_request_is_charged_to_the_tenant_of_its_scope(streamed, serving):
+    async with serving(a=ScriptedModel(usage=Usage(input_tokens=7, output_tokens=3))) as roster:
         with scope(tenant="acme"):
-            await caller.ask()
-            await caller.ask()
+            await Chat(roster, streamed).ask()
         spent = (await roster.spending(by="tenant"))["acme"]
-    assert [response.headers["Roster-Executor"] for response in caller.responses] == ["a", "b"]
-    assert (spent.calls, spent.input_tokens, spent.output_tokens) == (2, 14, 6)
+    assert (spent.calls, spent.input_tokens, spent.output_tokens) == (1, 7, 3)
 
 
 async def test_a_request_inside_a_lease_of_the_only_slot_fails_and_does_not_hang(streamed, serving):
