@@ -158,7 +158,7 @@ class Roster:
             return 0
         core.store.refresh()
         offers = core.store.ledger.directory.with_role(core.origin, role)
-        return sum(offer.post.room(role) for offer in offers if offer.open)
+        return sum(offer.post.room(role, core.store.now()) for offer in offers if offer.open)
 
     def candidates(self, role: str) -> list[ExecutorState]:
         """This process's executors that could take ``role`` in the present scope, by priority and then id.

@@ -91,3 +91,12 @@ class Snapshot:
 
     executors: Mapping[str, ExecutorState]
     waiters: tuple[WaiterState, ...]
+
+
+def in_epoch_time(exclusion: Exclusion, offset: float) -> Exclusion:
+    """A ledger's exclusion, whose times are on a clock that is ``offset`` behind."""
+    until, since, trial_at = (
+        None if time is None else time + offset
+        for time in (exclusion.until, exclusion.since, exclusion.trial_at)
+    )
+    return attrs.evolve(exclusion, until=until, since=since, trial_at=trial_at)

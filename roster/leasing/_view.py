@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from types import MappingProxyType
 
 import attrs
 
-from ..models._internal import info_of
 from ._core import Core
+from ._ledger.rates import Rates
 from ._ledger.records import Claim, Post
 from ._nesting import blocks_of
-from ._snapshot import ExecutorState, LeaseState, Snapshot, WaiterState
+from ._snapshot import ExecutorState, LeaseState, Snapshot, WaiterState, in_epoch_time
 from ._terms import Terms
 
 
@@ -55,7 +56,9 @@ def snapshot_of(core: Core) -> Snapshot:
     ledger, now = store.ledger, store.now()
     to_epoch = store.epoch_time(0.0)
     waiting = [
-        (claim, ledger.report(line, now)) for line in ledger.lines.in_order for claim in line.claims.values()
+        (claim, ledger.report(line, now))
+        for line in ledger.lines.by_want.values()
+        for claim in line.claims.values()
     ]
     waiting += [(claim, store.problem or "the store has not answered") for claim in store.unheard()]
     waiters = tuple(
@@ -81,9 +84,8 @@ def _executor(core: Core, post: Post, to_epoch: float) -> ExecutorState:
         offer = offer or next(iter(post.offers.values()), None)
     spec = offer.spec if offer else post.spec
     exclusion = offer.exclusion if offer else None
-    if exclusion and exclusion.until is not None:
-        exclusion = attrs.evolve(exclusion, until=exclusion.until + to_epoch)
-    runner = core.runners.get(spec.id)
+    runner, rates, now = core.runners.get(spec.id), post.rates or Rates(), core.store.now()
+    makers = runner.spec.makers if runner else spec.makers
     return ExecutorState(
         id=spec.id,
         roles=frozenset(spec.priority),
@@ -96,8 +98,13 @@ def _executor(core: Core, post: Post, to_epoch: float) -> ExecutorState:
         leases=tuple(
             _lease(claim, spec.id, to_epoch) for _, stack in sorted(post.stacks.items()) for claim in stack
         ),
-        exclusion=exclusion,
-        maker=info_of(runner.executor.model).maker if runner else None,
+        exclusion=exclusion and in_epoch_time(exclusion, to_epoch),
+        maker=next(iter(makers), None),
+        rpm=rates.requests.size if rates.requests else None,
+        requests_left=math.floor(rates.requests.left(now)) if rates.requests else None,
+        tpm=rates.tokens.size if rates.tokens else None,
+        tokens_left=math.floor(rates.tokens.left(now)) if rates.tokens else None,
+        rate_spent_until=rates.spent()[0] + to_epoch if post.is_spent else None,
         workers=MappingProxyType(
             {each.origin: each.unusable.reason if each.unusable else None for each in post.workers()}
         ),

@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from operator import attrgetter
 
 from .directory import Directory
-from .records import Claim, Pick, Post, Want
+from .records import Claim, Offer, Pick, Post, Want
 from .roles import rules_of
-
-_is_pinned: Callable[[Claim], bool] = attrgetter("pinned")
 
 
 def under_holds(want: Want, holds: Mapping[str, Claim]) -> Want:
@@ -24,39 +21,50 @@ def under_holds(want: Want, holds: Mapping[str, Claim]) -> Want:
     return want._replace(avoid=tuple(sorted({*want.avoid, *holders})), borrow=borrow)
 
 
+def awaited_independent(want: Want, directory: Directory, now: float) -> Offer | None:
+    """An independent executor that is worth waiting for: it is due soon, and has a slot that will end."""
+    for offer in directory.independents(want):
+        if offer.back_within(want.patience, now) and offer.post.could_give_unpinned(want.role):
+            return offer
+    return None
+
+
 def why_borrow(want: Want, directory: Directory, now: float) -> str | None:
     """Why independence cannot be had, or ``None`` while it is worth waiting for."""
+    if awaited_independent(want, directory, now):
+        return None
     others = [offer for offer in directory.independents(want) if offer.back_within(None, now)]
     if not others:
         return "nobody"
-    near = [offer for offer in others if offer.back_within(want.patience, now)]
-    if not near:
-        return "out"
-    if any(offer.post.could_give(want.role, _is_pinned) for offer in near):
-        return None
-    return "held"
+    return "held" if any(offer.back_within(want.patience, now) for offer in others) else "out"
 
 
-def shareable_slot(want: Want, post: Post, stays: Callable[[Claim], bool] | None = None) -> int | None:
-    """A pinned slot of ``post`` with no borrower; with ``stays``, one whose borrower will not stay."""
-    pins = [claim for _, stack in sorted(post.stacks.items()) for claim in stack if claim.pinned]
-    own = [claim for claim in pins if claim.block in want.within]
-    if own:
-        hosts = [max(own, key=lambda claim: want.within.index(claim.block))]
-    else:
-        hosts = [claim for claim in pins if post.stacks[claim.slot][0] is claim]
-    for host in hosts:
-        stack = post.stacks[host.slot]
-        borrowers = stack[stack.index(host) + 1 :]
-        if not (any(map(stays, borrowers)) if stays else borrowers):
-            return host.slot
-    return None
+def own_pin(want: Want, post: Post) -> Claim | None:
+    """The innermost block around ``want`` that pins a slot of ``post``."""
+    return next((post.pins[block] for block in reversed(want.within) if block in post.pins), None)
+
+
+def shareable_slot(want: Want, post: Post) -> int | None:
+    """A pinned slot of ``post`` with no borrower. If its own block has one, only that will do."""
+    if pin := own_pin(want, post):
+        return pin.slot if post.stacks[pin.slot][-1] is pin else None
+    return min(post.lendable, default=None)
+
+
+def could_share(want: Want, post: Post, stays: Callable[[Claim], bool]) -> bool:
+    """Whether there would be a shareable slot once all borrowers had left but those that ``stays``."""
+    own = own_pin(want, post)
+    for pin in (own,) if own else post.pins.values():
+        stack = post.stacks[pin.slot]
+        if (own or stack[0] is pin) and not any(map(stays, stack[stack.index(pin) + 1 :])):
+            return True
+    return False
 
 
 def borrow(want: Want, directory: Directory, now: float) -> Pick | None:
     """Where ``want`` borrows now, given that no independent executor is free."""
     lender = directory.offer(want.origin, want.borrow)
-    if lender is None or not lender.open:
+    if lender is None or not lender.open or lender.post.is_spent:
         return None
     slot = None
     if not lender.post.has_room(want.role) and (slot := shareable_slot(want, lender.post)) is None:

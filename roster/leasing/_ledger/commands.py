@@ -1,4 +1,4 @@
-"""Changes to executors and exclusions, as values that a store can put in order and send on."""
+"""Changes to executors, exclusions and rates, as values that a store can put in order and send on."""
 
 from __future__ import annotations
 
@@ -68,7 +68,8 @@ class Exclude:
 
     def apply(self, ledger: Ledger, origin: str, now: float) -> list[Decision]:
         until = None if self.seconds is None else now + self.seconds
-        return ledger.exclude(self.executor, Exclusion(kind=self.kind, reason=self.reason, until=until), now)
+        exclusion = Exclusion(kind=self.kind, reason=self.reason, until=until, since=now)
+        return ledger.exclude(self.executor, exclusion, now)
 
 
 @attrs.frozen
@@ -81,4 +82,16 @@ class Resume:
         return ledger.resume(self.executor, self.reason, now, kind=self.kind)
 
 
-Command: TypeAlias = Join | SetStatus | Leave | Note | Exclude | Resume
+@attrs.frozen
+class Spend:
+    """Takes ``tokens`` from a ``tpm``, or gives some back. A provider may say when a spent rate resets."""
+
+    executor: str
+    tokens: int = 0
+    reset_in: float | None = None
+
+    def apply(self, ledger: Ledger, origin: str, now: float) -> list[Decision]:
+        return ledger.spend(self.executor, self.tokens, self.reset_in, now)
+
+
+Command: TypeAlias = Join | SetStatus | Leave | Note | Exclude | Resume | Spend

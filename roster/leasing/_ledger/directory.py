@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from heapq import heapify, heappop, heappush, heapreplace
 
-from .records import Offer, Post, Spec, Status, Want
-from .standing import Standing
+from .records import MAKER, Offer, Post, Spec, Status, Want
+from .standing import Standing, end_of
 
 _CACHED_AVOID_LISTS = 4096
 
@@ -19,12 +20,22 @@ class Directory:
         self.standings: dict[str, Standing] = {}
         #: Kept after an executor has left, since its work may still be under review.
         self.families: dict[str, tuple[str, ...]] = {}
+        #: Whether the books have changed in a way that calls for judging every waiter again.
+        self.is_disturbed = False
+        #: Whether any offer is of the first release, whose processes must find the same deadlocks.
+        self.has_released = False
+        #: Whether any executor has a ``tpm``, so that requests need their tokens estimated.
+        self.counts_tokens = False
         self._free: dict[tuple[str, str], FreeList] = {}
         self._shunned: dict[tuple[str, ...], frozenset[str]] = {}
 
     def offer(self, origin: str, executor: str | None) -> Offer | None:
         post = self.posts.get(executor) if executor else None
         return post.offers.get(origin) if post else None
+
+    def offer_under(self, want: Want) -> Offer | None:
+        """The executor that a pass is for."""
+        return self.offer(want.origin, want.only[0]) if want.only else None
 
     def offers(self) -> Iterator[Offer]:
         for post in self.posts.values():
@@ -37,6 +48,9 @@ class Directory:
     def add(self, origin: str, spec: Spec, status: Status, rank: int) -> Offer:
         post = self.posts.setdefault(spec.id, Post(spec))
         standing = self.standings.setdefault(spec.key, Standing())
+        if spec.account and standing.account not in (None, spec.account):
+            standing.forgive()
+            standing.account = None
         offer = post.offers[origin] = Offer(origin, spec, post, standing, status, rank)
         offer.refresh()
         for role in spec.priority:
@@ -44,8 +58,9 @@ class Directory:
         families = {family for other in post.offers.values() for family in other.spec.families}
         self.families[spec.id.casefold()] = tuple(sorted(families))
         self._shunned.clear()
-        post.agree()
-        post.relist()
+        self.has_released |= not spec.trials
+        self.counts_tokens |= spec.tpm is not None
+        self._after_change(post)
         return offer
 
     def remove(self, offer: Offer) -> None:
@@ -57,22 +72,49 @@ class Directory:
             free.remove(offer)
             if not free.offers:
                 del self._free[offer.origin, role]
+        if self.has_released:
+            self.has_released = not all(other.spec.trials for other in self.offers())
+        self._after_change(post)
+
+    def _after_change(self, post: Post) -> None:
+        self.is_disturbed = True
         post.agree()
         post.relist()
+
+    def pass_time(self, now: float) -> float:
+        """Bring exclusions and trials up to ``now``, and return when the next of them changes."""
+        ends, in_use = [], set()
+        for offer in self.offers():
+            in_use.add(offer.spec.key)
+            if offer.probation is None:  # A process that reconnects states only that it is unusable.
+                offer.begin_probation(now, None, is_awaited=False)
+            if offer.probation and offer.probation.at(now):
+                ends.append(offer.probation.changes_at)
+        for key, standing in list(self.standings.items()):
+            standing.expire(now)
+            if key not in in_use:
+                standing.leave_unused()
+                if not standing.exclusions:
+                    del self.standings[key]
+            ends += map(end_of, standing.exclusions.values())
+            if standing.probation:
+                ends.append(standing.probation.changes_at)
+        return min(ends, default=math.inf)
 
     def forget_if_gone(self, post: Post) -> None:
         if not post.offers and not post.stacks:
             del self.posts[post.spec.id]
 
     def shunned(self, avoid: tuple[str, ...]) -> frozenset[str]:
-        """The names in ``avoid`` and their families, in one letter case."""
+        """The names in ``avoid`` and their families, in one letter case. One that is no id may be a maker."""
         names = self._shunned.get(avoid)
         if names is None:
             if len(self._shunned) >= _CACHED_AVOID_LISTS:
                 self._shunned.clear()
             given = [name.casefold() for name in avoid]
             kin = [family.casefold() for name in given for family in self.families.get(name, ())]
-            names = self._shunned[avoid] = frozenset(given + kin)
+            makers = [MAKER + name for name in given if name not in self.families]
+            names = self._shunned[avoid] = frozenset(given + kin + makers)
         return names
 
     def independents(self, want: Want) -> list[Offer]:

@@ -17,9 +17,10 @@ Between calls three things hold, and each call ends by restoring whichever it ma
 2. Each waiter has an executor that may yet serve it (``hopes``).
 3. No waiters wait only on each other (``_break_deadlocks``).
 
-A freed slot can break only the first, unless it was pinned. A change to an executor or an exclusion can
-break any, and so ends in ``_settle``. The ``Directory`` says which executor a request gets, ``borrowing``
-when it may have its author instead, and ``Lines`` who is first.
+A freed slot or a refilled rate can break only the first, unless the slot was pinned. A change to an executor
+or an exclusion can break any, for the lines that it concerns, and so ends in ``_settle``. The ``Directory``
+says which executor a request gets, ``borrowing`` when it may have its author instead, and ``Queues`` who is
+next.
 """
 
 from __future__ import annotations
@@ -27,15 +28,31 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from heapq import heappop
-from itertools import takewhile
 
 from .._snapshot import Exclusion, ExclusionKind
 from .borrowing import borrow, under_holds
-from .directory import Directory, admits
-from .lines import Line, Lines
-from .records import Claim, Decision, Excluded, Granted, Offer, Post, Refused, Resumed, Spec, Status, Waiting
+from .directory import Directory
+from .lines import Line, Lines, in_order
+from .probation import LAST_AWAITED_TRIAL
+from .queues import Queues
+from .rates import Rates
+from .records import (
+    Claim,
+    Decision,
+    Excluded,
+    Granted,
+    Offer,
+    Passed,
+    Post,
+    Refused,
+    Resumed,
+    Spec,
+    Status,
+    Waiting,
+    Want,
+)
 from .standing import Signal, Standing, end_of
-from .waiting import considered, deadlocked, hopes, reasons, report
+from .waiting import considered, deadlocked, hopes, reasons, report, stuck_around
 
 _DEADLOCK = (
     "waiting would deadlock, as each slot that it could use belongs to its own open lease or to a block"
@@ -44,19 +61,22 @@ _DEADLOCK = (
 
 
 class Ledger:
-    """Slots, priorities, queues, borrowing and exclusions."""
+    """Slots, priorities, queues, borrowing, exclusions and rates."""
 
     def __init__(self) -> None:
         self.directory = Directory()
         self.lines = Lines()
+        self._queues = Queues(self.directory)
         self.claims: dict[str, Claim] = {}
         self.holds: dict[str, Claim] = {}
         #: Orders arrivals, grants and joins.
         self.counter = 0
-        #: When the next exclusion ends, and so when ``tick`` is next needed.
+        #: When an exclusion, a trial or a spent rate next changes, and so when ``tick`` is next needed.
         self.due = math.inf
         # Moves on whenever a line's report might read differently.
         self._version = 0
+        # The lines whose hopes have changed, until ``_settle`` has judged them.
+        self._unjudged: dict[Line, None] = {}
 
     # Requests
 
@@ -70,19 +90,20 @@ class Ledger:
         claim.since = now
         self.claims[claim.id] = claim
         lines = self.lines
-        line = lines.by_want.get(want) if lines.in_order else None
+        line = lines.by_want.get(want) if lines.by_want else None
         if line is not None and claim.waits:  # Others wait for the same, so there is nothing to judge.
             line.claims[claim.id] = claim
             decided.append(Waiting(claim, self.report(line, now)))
         elif line is None and self._take(claim, now, decided):
-            if claim.pinned and lines.in_order:
-                self._after_pin(claim, now, decided)
-        elif not claim.waits or not hopes(want, self.directory, now):
+            if claim.pinned and lines.by_want:
+                self._serve(now, decided)
+        elif not claim.waits or not self._has_hope(want, now):
             decided.append(self._refuse(claim, now))
         else:
             line = lines.add(claim)
+            self._queues.park(line, now)
             if want.within:
-                self._break_deadlocks(now, decided)
+                self._break_deadlocks([line], now, decided)
             if claim.id in self.claims:
                 decided.append(Waiting(claim, self.report(line, now)))
         return decided
@@ -90,19 +111,34 @@ class Ledger:
     def drop(self, lease: str, now: float) -> list[Decision]:
         """End a lease or a wait, and hand on what that frees. An unknown id is ignored."""
         claim = self.claims.get(lease)
+        post = claim.post if claim else None
         if claim is not None:
-            self.strike_off(claim)
-        if now >= self.due:
-            return self.tick(now)
+            self._remove(claim)
         decided: list[Decision] = []
-        if claim is not None and claim.post is not None and self.lines.in_order:
-            self._serve(now, decided, freed=claim.post)
-            if claim.pinned and self.lines.nested:
-                self._break_deadlocks(now, decided)
+        if claim is None or post is None:
+            return self.tick(now) if now >= self.due else decided
+        offer = post.offers.get(claim.want.origin)
+        if offer and offer.exclusion and offer.trial_of(lease):  # It has ended with no verdict.
+            for probation in offer.probations:
+                if probation.lease == lease:
+                    probation.give_back()
+            self.due = now
+        if self.lines.by_want or claim.pinned:
+            self._queues.vacate(claim, post)
+        if now >= self.due:
+            decided = self.tick(now)
+        elif self.lines.by_want:
+            self._serve(now, decided)
+        if claim.pinned and self.lines.inside and self._may_strand(post):
+            self._break_deadlocks(self.lines.by_want.values(), now, decided)
         return decided
 
     def strike_off(self, claim: Claim) -> None:
-        """Take a claim off the books. The caller serves the waiters afterwards."""
+        """Take a claim off the books. The caller ticks afterwards."""
+        self._remove(claim)
+        self.directory.is_disturbed = True
+
+    def _remove(self, claim: Claim) -> None:
         del self.claims[claim.id]
         post = claim.post
         if post is None:
@@ -118,11 +154,12 @@ class Ledger:
             self.directory.forget_if_gone(post)
 
     def restore(self, claim: Claim, post: Post | None) -> None:
-        """Put back a lease on ``post``, or a waiter, as it was. The caller serves the waiters afterwards."""
+        """Put back a lease on ``post``, or a waiter, as it was. The caller ticks afterwards."""
+        self.directory.is_disturbed = True
         self.claims[claim.id] = claim
         self.counter = max(self.counter, claim.order)
         if post is None:
-            self.lines.add(claim)
+            self._queues.unsettle([self.lines.add(claim)])
             return
         post.reseat(claim)
         if claim.hold:
@@ -140,11 +177,11 @@ class Ledger:
         self.directory.add(origin, spec, status, self.counter)
         if given_up := set(before).difference(families[name]):
             self._keep_avoiding(name, given_up)
-        return self.tick(now) if now >= self.due else self._settle(now, [])
+        return self.tick(now) if now >= self.due or spec.trials else self._settle(now, [])
 
     def _keep_avoiding(self, name: str, families: set[str]) -> None:
         """The work that waiters are to review was written by the model that the id has just given up."""
-        lines = [line for line in self.lines.in_order if name in map(str.casefold, line.want.avoid)]
+        lines = [line for line in self.lines.by_want.values() if name in map(str.casefold, line.want.avoid)]
         self.lines.amend(lines, lambda want: want._replace(avoid=tuple(sorted({*want.avoid, *families}))))
 
     def leave(self, origin: str, executor: str, now: float) -> list[Decision]:
@@ -160,7 +197,8 @@ class Ledger:
             offer.refresh()
             offer.post.agree()
             offer.post.relist()
-        return self.tick(now) if now >= self.due else self._settle(now, [])
+            self._unsettle(self._lines_for([offer.post]))
+        return self.tick(now) if now >= self.due or (offer and offer.post.rates) else self._settle(now, [])
 
     # Exclusions
 
@@ -177,14 +215,36 @@ class Ledger:
     ) -> list[Decision]:
         """Take in how a call ended, which may put its executor out."""
         offer = self.directory.offer(origin, executor)
-        if offer and signal == "unusable":
-            offer.unusable = offer.unusable or Exclusion(kind="unusable", reason=reason, until=None)
-        elif offer:
-            cooldowns = offer.spec.cooldowns
+        if offer is None:
+            return self.tick(now)
+        spec, failed_before = offer.spec, _failed_trials(offer)
+        if signal in ("success", "unusable", "crash", "broken"):
+            offer.note(signal, reason, now, retry_after)
+        if signal in ("success", "usage_limit", "rate_limit", "outage"):
+            offer.standing.account = spec.account if signal != "success" else offer.standing.account
             offer.standing.note(
-                signal, reason, now, retry_after=retry_after, strikes_seen=strikes_seen, cooldowns=cooldowns
+                signal,
+                reason,
+                now,
+                retry_after=retry_after,
+                strikes_seen=strikes_seen,
+                cooldowns=spec.cooldowns,
+                trials=spec.trials,
             )
-        return self.tick(now)
+        decided = self.tick(now, resumed="a call succeeded" if signal == "success" else None)
+        if _failed_trials(offer) > max(failed_before, LAST_AWAITED_TRIAL - 1):
+            self._give_up_on(offer.post, now, decided)
+        return decided
+
+    def _give_up_on(self, post: Post, now: float, decided: list[Decision]) -> None:
+        """End the wait of those who hope only for trials that keep failing, those of ``post`` among them."""
+        for line in in_order(self._lines_for([post])):
+            offers = hopes(line.want, self.directory, now) if line.want.lease is None else []
+            out = next((offer.exclusion for offer in offers if offer.post is post), None)
+            if out and all(_failed_trials(offer) >= LAST_AWAITED_TRIAL for offer in offers):
+                for refusal in self._refuse_line(line, now, cause="trial calls keep failing"):
+                    refusal.failing = post.spec.id, out
+                    decided.append(refusal)
 
     def exclude(self, executor: str, exclusion: Exclusion, now: float) -> list[Decision]:
         """Put an executor out, unless it is out for longer already."""
@@ -206,57 +266,96 @@ class Ledger:
         """End an executor's exclusions, or only the one of ``kind``."""
         for offer in self._offers_of(executor):
             if kind is None:
-                offer.standing.clear()
-                offer.unusable = None
+                offer.standing.forgive()
+                offer.standing.exclusions.clear()
+                offer.unusable, offer.probation, offer.crashes = None, None, 0
             else:
-                offer.standing.exclusions.pop(kind, None)
+                offer.standing.lift(kind)
         return self.tick(now, resumed=reason)
-
-    def tick(self, now: float, *, resumed: str = "resumed") -> list[Decision]:
-        """End the exclusions whose time is up, and judge every waiter again."""
-        standings = self.directory.standings
-        in_use = {offer.spec.key for offer in self.directory.offers()}
-        for key, standing in list(standings.items()):
-            standing.expire(now)
-            if key not in in_use:  # Whoever lists it next tries an outage afresh.
-                standing.exclusions.pop("outage", None)
-            if not standing.exclusions and key not in in_use:
-                del standings[key]
-        ends = (end_of(out) for standing in standings.values() for out in standing.exclusions.values())
-        self.due = min(ends, default=math.inf)
-        decided: list[Decision] = []
-        for offer in self.directory.offers():
-            before = offer.exclusion
-            offer.refresh()
-            if offer.exclusion == before:
-                continue
-            offer.post.relist()
-            name = offer.spec.id
-            change: Decision
-            if offer.exclusion:
-                change = Excluded(name, offer.exclusion)
-            elif before:
-                change = Resumed(name, before, resumed if end_of(before) > now else "time is up")
-            # Several processes may offer one executor, and its exclusion is still one event.
-            if change not in decided[-len(offer.post.offers) :]:
-                decided.append(change)
-        return self._settle(now, decided)
 
     def _offers_of(self, executor: str) -> Iterable[Offer]:
         post = self.directory.posts.get(executor)
         return post.offers.values() if post else ()
 
+    # Rates and time
+
+    def spend(self, executor: str, tokens: int, reset_in: float | None, now: float) -> list[Decision]:
+        """Take tokens or give them back, and note when a rate that the provider says is spent resets."""
+        decided = self.tick(now) if now >= self.due else []
+        if post := self.directory.posts.get(executor):
+            rates = post.rates = post.rates or Rates()
+            rates.take(0, tokens, now)
+            if reset_in is not None:
+                rates.reset_at = max(rates.reset_at, now + reset_in)
+            self._look_at_rates(post, now)
+            self._serve(now, decided)
+        return decided
+
+    def _look_at_rates(self, post: Post, now: float) -> None:
+        until = post.rates.spent()[0] if post.rates else 0.0
+        was_spent, post.is_spent = post.is_spent, now < until
+        if post.is_spent:
+            self.due = min(self.due, until)
+        elif was_spent:
+            post.relist()
+            self._queues.stir(post)
+        self._version += was_spent != post.is_spent
+
+    def tick(self, now: float, *, resumed: str | None = None) -> list[Decision]:
+        """Bring exclusions, trials and rates up to ``now``, and judge the waiters whom that concerns."""
+        self.due = self.directory.pass_time(now)
+        decided: list[Decision] = []
+        changed = []
+        for post in self.directory.posts.values():
+            if post.rates:
+                self._look_at_rates(post, now)
+            changes: list[Decision] = []
+            for offer in post.offers.values():
+                before, was_open, outlook = offer.exclusion, offer.open, offer.outlook
+                offer.refresh()
+                if offer.open and not was_open:
+                    post.relist()
+                    self._queues.stir(post)
+                if offer.outlook != outlook:
+                    changed.append(post)
+                # Several processes may offer one executor, and its exclusion is still one event.
+                if (change := _change_of(offer, before, resumed, now)) and change not in changes:
+                    changes.append(change)
+            decided += changes
+        if changed:
+            self._unsettle(self._lines_for(changed))
+        return self._settle(now, decided)
+
     # Deciding
 
     def _take(self, claim: Claim, now: float, decided: list[Decision], line: Line | None = None) -> bool:
         """Grant ``claim``, which may be waiting in ``line``, if it can be served now."""
-        want = claim.want
-        if (post := self.directory.pick(want, claim.prefer, claim.failed)) is not None:
+        want, directory = claim.want, self.directory
+        if want.lease is not None:
+            return self._pass(claim, want.lease, now, decided, line)
+        post = directory.pick(want, claim.prefer, claim.failed)
+        if post is not None and claim.hold and post.offers[want.origin].exclusion:
+            # A hold would stay and wait on the trials, so it leaves them to single calls if it can.
+            on_trial = [offer.spec.id for offer in directory.independents(want) if offer.exclusion]
+            post = directory.pick(want, claim.prefer, (*claim.failed, *on_trial))
+        if post is not None:
             self._grant(claim, post, None, now, decided, line)
-        elif want.borrow is not None and (pick := borrow(want, self.directory, now)):
+        elif want.borrow is not None and (pick := borrow(want, directory, now)):
             claim.because = pick.because
             self._grant(claim, pick.post, pick.slot, now, decided, line)
-        return claim.post is not None
+        return post is not None or claim.post is not None
+
+    def _pass(self, claim: Claim, lease: str, now: float, decided: list[Decision], line: Line | None) -> bool:
+        offer = self.directory.offer_under(claim.want)
+        if offer and offer.post.is_spent:
+            return False
+        if line is not None:
+            self.lines.remove(claim, line)
+        del self.claims[claim.id]
+        if offer:
+            self._start_call(offer, claim, lease, now)
+        decided.append(Passed(claim))
+        return True
 
     def _grant(
         self,
@@ -267,7 +366,11 @@ class Ledger:
         decided: list[Decision],
         line: Line | None,
     ) -> None:
+        offer = post.offers[claim.want.origin]
         if line is not None:
+            if offer.exclusion and offer.spec.id in claim.failed and not claim.because:
+                claim = self._queues.first_untried(post) or claim
+                offer, line = post.offers[claim.want.origin], self.lines.by_want[claim.want]
             self.lines.remove(claim, line)
         if shared_slot is None:
             claim.slot = heappop(post.spare) if post.spare else len(post.stacks)
@@ -279,78 +382,99 @@ class Ledger:
         claim.since = now
         # From here on its order is that of its grant, which is what puts a restored slot's borrowers in line.
         claim.order = post.last_leased = self.counter = self.counter + 1
-        decided.append(Granted(claim, post.offers[claim.want.origin]))
+        decided.append(Granted(claim, offer))
+        if post.rates or offer.exclusion:
+            # A hold may not call for a long while, so it takes a trial only with a pass.
+            self._start_call(offer, claim, None if claim.hold else claim.id, now)
+        if claim.pinned:
+            self._pin(claim, post)
+
+    def _start_call(self, offer: Offer, claim: Claim, trial_for: str | None, now: float) -> None:
+        """Take a call's share of the rates, and give it the trial if one is due."""
+        post = offer.post
+        if post.rates:
+            post.rates.take(1, claim.tokens, now)
+            self._look_at_rates(post, now)
+        if trial_for and offer.exclusion and offer.open:
+            for probation in offer.probations:
+                probation.take(trial_for, now)
+                self.due = min(self.due, probation.changes_at)
+            for each in post.offers.values():
+                each.refresh()
+
+    def _pin(self, claim: Claim, post: Post) -> None:
+        """A new pin may leave waiters with no independent executor, or give them a slot to share."""
+        if self.lines.by_want:
+            self._queues.stir(post)
         if claim.hold:
             self.holds[claim.hold] = claim
             self._version += 1
+            # If the hold has moved, the waiters inside it avoid its new holder too.
+            if inside := self.lines.inside.get(claim.hold):
+                self._unsettle(self.lines.amend(inside, lambda want: under_holds(want, self.holds)))
 
-    def _first_for(self, post: Post) -> Line | None:
-        """The earliest line that could have a free slot of ``post`` without borrowing."""
-        for line in self.lines.in_order:
-            want = line.want
-            offer = post.offers.get(want.origin)
-            if (
-                offer is not None
-                and want.role in offer.spec.priority
-                and offer.open
-                and (not post.caps or post.has_room(want.role))
-                and admits(offer, self.directory.shunned(want.avoid), want.only)
-            ):
-                return line
-        return None
+    def _lines_for(self, posts: Iterable[Post]) -> list[Line]:
+        """The lines that could have or borrow one of these executors."""
+        ids = {post.spec.id for post in posts}
+        roles = {role for post in posts for offer in post.offers.values() for role in offer.spec.priority}
+        return [line for want, line in self.lines.by_want.items() if want.role in roles or want.borrow in ids]
 
-    def _after_pin(self, claim: Claim, now: float, decided: list[Decision]) -> None:
-        """A new pin may leave waiters with no independent executor, or give them a slot to share."""
-        if self._follow_move(claim):
-            self._settle(now, decided)
-        elif self.lines.borrowing:
-            self._serve(now, decided, freed=claim.post)
+    def _unsettle(self, lines: list[Line]) -> None:
+        self._queues.unsettle(lines)
+        self._unjudged.update(dict.fromkeys(lines))
 
-    def _follow_move(self, claim: Claim) -> bool:
-        """Make the waiters inside a hold that has moved avoid its new holder too."""
-        if claim.hold is None or not self.lines.nested:
-            return False
-        inside = [line for line in self.lines.in_order if claim.hold in line.want.within]
-        self.lines.amend(inside, lambda want: under_holds(want, self.holds))
-        return bool(inside)
-
-    def _serve(self, now: float, decided: list[Decision], *, freed: Post | None = None) -> None:
-        """Serve waiters in arrival order. With ``freed``, no other executor has gained room."""
-        while (claim := self._serve_one(now, decided, freed)) is not None:
-            if claim.hold and self._follow_move(claim):
-                self._settle(now, decided)
-                return
-
-    def _serve_one(self, now: float, decided: list[Decision], freed: Post | None) -> Claim | None:
-        first = self._first_for(freed) if freed and len(freed.stacks) < freed.slots else None
-        if freed is None or self.lines.borrowing:
-            for line in takewhile(lambda line: line is not first, self.lines.in_order):
-                claim = line.first
-                if (freed is None or line.want.borrow is not None) and self._take(claim, now, decided, line):
-                    return claim
-        if freed is None or first is None:
-            return None
-        claim = first.first
-        self._grant(claim, freed, None, now, decided, first)  # It could use no other, so there is no pick.
-        return claim
+    def _serve(self, now: float, decided: list[Decision]) -> None:
+        """Serve waiters in arrival order, and judge those whose hopes have changed."""
+        queues = self._queues
+        while True:
+            line, post = queues.next()
+            if line is None:
+                break
+            if post is not None:  # It could use no other, so there is no pick.
+                self._grant(line.first, post, None, now, decided, line)
+            elif not self._take(line.first, now, decided, line):
+                queues.park(line, now)
+        if self._unjudged:
+            judged, self._unjudged = in_order(self._unjudged), {}
+            for line in judged:
+                if not self._has_hope(line.want, now):
+                    decided += self._refuse_line(line, now)
+            self._break_deadlocks(judged, now, decided)
 
     def _settle(self, now: float, decided: list[Decision]) -> list[Decision]:
         self._version += 1
+        directory, lines = self.directory, self.lines.by_want.values()
+        if directory.is_disturbed or directory.has_released:
+            directory.is_disturbed = False
+            self._queues.start_over(lines)
+            self._unjudged = dict.fromkeys(lines)
         self._serve(now, decided)
-        for line in list(self.lines.in_order):
-            if not hopes(line.want, self.directory, now):
-                self._refuse_line(line, now, decided)
-        self._break_deadlocks(now, decided)
         return decided
 
-    def _break_deadlocks(self, now: float, decided: list[Decision]) -> None:
-        while self.lines.nested and (line := deadlocked(self.lines.in_order, self.directory, now)):
-            self._refuse_line(line, now, decided, cause=_DEADLOCK)
+    def _has_hope(self, want: Want, now: float) -> bool:
+        return want.lease is not None or bool(hopes(want, self.directory, now))
 
-    def _refuse_line(self, line: Line, now: float, decided: list[Decision], *, cause: str = "") -> None:
-        for claim in list(line.claims.values()):
+    def _may_strand(self, post: Post) -> bool:
+        """Whether the end of a pin on ``post`` can have taken a borrower's only way out.
+
+        It cannot if ``post`` could now serve that role itself, as it usually can.
+        """
+        inside = self.lines.inside
+        return self.directory.has_released or not all(
+            post.could_give(role, lambda claim: claim.block in inside) for role in self.lines.borrowing
+        )
+
+    def _break_deadlocks(self, suspects: Iterable[Line], now: float, decided: list[Decision]) -> None:
+        """A new deadlock has one of the ``suspects`` in it."""
+        if self.directory.has_released or stuck_around(suspects, self.lines, self.directory, now):
+            while line := deadlocked(self.lines, self.directory, now):
+                decided += self._refuse_line(line, now, cause=_DEADLOCK)
+
+    def _refuse_line(self, line: Line, now: float, *, cause: str = "") -> list[Refused]:
+        claims = list(line.claims.values())
+        for claim in claims:
             self.lines.remove(claim)
-            decided.append(self._refuse(claim, now, cause=cause))
+        return [self._refuse(claim, now, cause=cause) for claim in claims]
 
     def _refuse(self, claim: Claim, now: float, *, cause: str = "") -> Refused:
         del self.claims[claim.id]
@@ -359,15 +483,30 @@ class Ledger:
         want = claim.want
         why = reasons(want, self.directory, now)
         eligible = hopes(want._replace(max_wait=None), self.directory, now)
-        returns = [offer.exclusion.until for offer in eligible if offer.exclusion and offer.exclusion.until]
+        returns = [max(offer.outlook.due_at, now) for offer in eligible if offer.exclusion]
         text = f"{cause}: {report(want, why)}" if cause else report(want, why)
-        return Refused(claim, text, why, min(returns, default=None))
+        return Refused(claim, text, why, min(filter(math.isfinite, returns), default=None))
 
     def report(self, line: Line, now: float) -> str:
         """Why each candidate cannot serve ``line``."""
         if line.report_version != self._version:
             line.report = report(line.want, reasons(line.want, self.directory, now))
-            counts_down = any(offer.exclusion for offer in considered(line.want, self.directory))
+            counts_down = any(
+                each.exclusion or each.post.is_spent for each in considered(line.want, self.directory)
+            )
             # Whether a request may borrow turns on coders' leases too, which do not move the version.
             line.report_version = -1 if counts_down or line.want.borrow else self._version
         return line.report
+
+
+def _failed_trials(offer: Offer) -> int:
+    return max((probation.failed_trials for probation in offer.probations), default=0)
+
+
+def _change_of(offer: Offer, before: Exclusion | None, resumed: str | None, now: float) -> Decision | None:
+    if offer.exclusion and offer.exclusion != before:
+        return Excluded(offer.spec.id, offer.exclusion)
+    if offer.exclusion or before is None:
+        return None
+    is_early = end_of(before) > now or (before.trial and resumed)
+    return Resumed(offer.spec.id, before, (resumed or "resumed") if is_early else "time is up")

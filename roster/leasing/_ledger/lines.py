@@ -1,10 +1,9 @@
-"""The waiters, in arrival order."""
+"""The waiters, grouped by what they want."""
 
 from __future__ import annotations
 
-from bisect import bisect_left
-from collections import OrderedDict
-from collections.abc import Callable
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Iterable
 
 from .records import Claim, Want
 
@@ -12,7 +11,7 @@ from .records import Claim, Want
 class Line:
     """Waiters that want the same thing: when the first cannot be served, none of them can."""
 
-    __slots__ = ("claims", "first", "report", "report_version", "want")
+    __slots__ = ("claims", "first", "report", "report_version", "stamp", "want")
 
     def __init__(self, first: Claim) -> None:
         self.want = first.want
@@ -20,66 +19,67 @@ class Line:
         self.claims: OrderedDict[str, Claim] = OrderedDict({first.id: first})
         self.report = ""
         self.report_version = -1
+        #: Which of its entries in queues still count. It is 0 once nobody is left.
+        self.stamp = 0
 
 
 class Lines:
-    """All lines, sorted by their first waiters, so that a freed slot costs a step a line, not a waiter."""
+    """All lines, by what they want and by the blocks that they are inside."""
 
-    __slots__ = ("_arrivals", "borrowing", "by_want", "in_order", "nested")
+    __slots__ = ("borrowing", "by_want", "inside")
 
     def __init__(self) -> None:
         self.by_want: dict[Want, Line] = {}
-        self.in_order: list[Line] = []
-        self._arrivals: list[int] = []
-        self.borrowing = 0
-        self.nested = 0
+        #: Has only the blocks that have waiters inside, and so cannot end.
+        self.inside: dict[str, dict[Line, None]] = {}
+        #: How many lines of each role have an executor to borrow.
+        self.borrowing: Counter[str] = Counter()
 
     def add(self, claim: Claim) -> Line:
         """Add a waiter. One that has waited before, in another line or on another server, keeps its place."""
-        line = self.by_want.get(claim.want)
+        want = claim.want
+        line = self.by_want.get(want)
         if line is None:
-            line = self.by_want[claim.want] = Line(claim)
-            self._count(claim.want, 1)
+            line = self.by_want[want] = Line(claim)
+            for block in want.within:
+                self.inside.setdefault(block, {})[line] = None
+            if want.borrow is not None:
+                self.borrowing[want.role] += 1
         elif claim.order > next(reversed(line.claims.values())).order:
             line.claims[claim.id] = claim
-            return line
         else:
-            self._displace(line)
             claims = sorted([*line.claims.values(), claim], key=lambda waiter: waiter.order)
-            line.claims = OrderedDict((waiter.id, waiter) for waiter in claims)
-        self._place(line)
+            line.claims, line.first = OrderedDict((waiter.id, waiter) for waiter in claims), claims[0]
         return line
 
     def remove(self, claim: Claim, line: Line | None = None) -> None:
         line = line or self.by_want[claim.want]
         del line.claims[claim.id]
-        if line.first is claim:
-            self._displace(line)
-            if line.claims:
-                self._place(line)
-            else:
-                del self.by_want[line.want]
-                self._count(line.want, -1)
+        if line.claims:
+            line.first = next(iter(line.claims.values()))
+            return
+        want, line.stamp = line.want, 0
+        del self.by_want[want]
+        for block in set(want.within):
+            del self.inside[block][line]
+            if not self.inside[block]:
+                del self.inside[block]
+        if want.borrow is not None:
+            self.borrowing[want.role] -= 1
+            if not self.borrowing[want.role]:
+                del self.borrowing[want.role]
 
-    def amend(self, lines: list[Line], change: Callable[[Want], Want]) -> None:
-        """Change what the waiters in ``lines`` want. Each keeps its place in the order of arrival."""
-        for waiter in [waiter for line in lines for waiter in line.claims.values()]:
+    def amend(self, lines: Iterable[Line], change: Callable[[Want], Want]) -> list[Line]:
+        """Change what the waiters in ``lines`` want, and return their lines. Each keeps its place."""
+        waiters = sorted(
+            (each for line in lines for each in line.claims.values()), key=lambda each: each.order
+        )
+        for waiter in waiters:
             self.remove(waiter)
             waiter.want = change(waiter.want)
-            self.add(waiter)
+        return list(dict.fromkeys(map(self.add, waiters)))
 
-    def _place(self, line: Line) -> None:
-        line.first = first = next(iter(line.claims.values()))
-        index = bisect_left(self._arrivals, first.order)
-        self._arrivals.insert(index, first.order)
-        self.in_order.insert(index, line)
 
-    def _displace(self, line: Line) -> None:
-        index = self.in_order.index(line)
-        del self._arrivals[index], self.in_order[index]
-
-    def _count(self, want: Want, step: int) -> None:
-        if want.borrow is not None:
-            self.borrowing += step
-        if want.within:
-            self.nested += step
+def in_order(lines: Iterable[Line]) -> list[Line]:
+    """Those that still have waiters, by the arrival of their first."""
+    return sorted((line for line in lines if line.claims), key=lambda line: line.first.order)

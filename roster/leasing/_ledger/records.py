@@ -3,10 +3,14 @@
 An executor id has one ``Post``, which owns the slots. Each process that lists the id makes an ``Offer``
 on that post; a roster with no shared store is simply the only process. A request is a ``Claim`` from the
 moment that it arrives until it is dropped.
+
+The default of each field that the first release lacks means that release's rule. A shared store relies on
+this while both are running.
 """
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Callable, Mapping
 from heapq import heappush
@@ -15,10 +19,14 @@ from typing import Literal, NamedTuple, TypeAlias
 import attrs
 
 from .._snapshot import Exclusion
-from .standing import COOLDOWNS, Standing, end_of
+from .probation import FIRST_WAIT, KEY_WAIT, Probation
+from .rates import Rates
+from .standing import COOLDOWNS, STRIKES, Signal, Standing, end_of
 
 #: ``watching`` is an observer's: it knows the executor, and never leases it.
 Status: TypeAlias = Literal["up", "starting", "watching"]
+#: Before a name in ``avoid``, says that it is a maker's even if an executor has it as its id.
+MAKER = "maker:"
 
 
 @attrs.frozen(kw_only=True)
@@ -35,6 +43,13 @@ class Spec:
     model: str | None = None
     context_window: int = 0
     cooldowns: Mapping[str, float] = COOLDOWNS
+    makers: tuple[str, ...] = ()
+    rpm: int | None = None
+    tpm: int | None = None
+    #: A digest of its API key.
+    account: str | None = None
+    #: Whether trial calls end its exclusions.
+    trials: bool = False
 
 
 class Want(NamedTuple):
@@ -52,6 +67,9 @@ class Want(NamedTuple):
     strict: bool = False
     max_wait: float | None = None
     borrow_after: float = 30.0
+    #: Set for a *pass*: leave for one more call under this lease, whose executor is the one in ``only``. A
+    #: pass takes no slot. It waits its turn for a rate, and takes a trial if one is due.
+    lease: str | None = None
 
     @property
     def patience(self) -> float:
@@ -74,6 +92,8 @@ class Claim:
     #: Set for a hold, and the same for each lease that the hold moves to.
     hold: str | None = None
     waits: bool = True
+    #: What its grant takes from a ``tpm``. It plays no part in when that comes.
+    tokens: int = 0
 
     order: int = 0
     since: float = 0.0
@@ -106,21 +126,48 @@ class Post:
     last_leased: int = 0
     #: Its offers that a free list has dropped, each with the way to put it back when there is room.
     unlisted: list[tuple[Callable[[Offer], None], Offer]] = attrs.Factory(list)
+    rates: Rates | None = None
+    #: Whether a rate has run out, as of the ledger's last look.
+    is_spent: bool = False
+
+    # Derived from the stacks, so that no question about pins has to look through the slots.
+    pins: dict[str, Claim] = attrs.Factory(dict)
+    pinned_slots: set[int] = attrs.Factory(set)
+    pinned_roles: Counter[str] = attrs.Factory(Counter)
+    #: The slots that have a pin and nothing else.
+    lendable: set[int] = attrs.Factory(set)
 
     def has_room(self, role: str) -> bool:
-        return len(self.stacks) < self.slots and (
-            role not in self.caps or self.taken.get(role, 0) < self.caps[role]
+        return (
+            len(self.stacks) < self.slots
+            and not self.is_spent
+            and (role not in self.caps or self.taken.get(role, 0) < self.caps[role])
         )
 
-    def room(self, role: str) -> int:
-        by_role = self.caps.get(role, self.slots) - self.taken.get(role, 0)
-        return max(min(self.slots - len(self.stacks), by_role), 0)
+    def room(self, role: str, now: float) -> int:
+        limits = [self.slots - len(self.stacks), self.caps.get(role, self.slots) - self.taken.get(role, 0)]
+        if self.rates and self.rates.requests:
+            limits.append(max(int(self.rates.requests.left(now)), 1))
+        return 0 if self.is_spent else max(min(limits), 0)
 
     def could_give(self, role: str, stays: Callable[[Claim], bool]) -> bool:
         """Whether there would be room for ``role`` once all leases had ended but those that ``stays``."""
-        staying = [kept for stack in self.stacks.values() if (kept := list(filter(stays, stack)))]
-        of_role = sum(claim.want.role == role and not claim.borrowed for kept in staying for claim in kept)
-        return len(staying) < self.slots and of_role < self.caps.get(role, self.slots)
+        slots_over = len(self.stacks) - self.slots
+        role_over = self.taken.get(role, 0) - self.caps[role] if role in self.caps else -1
+        # The latest lease is the least likely to have a waiter inside it.
+        for stack in reversed(self.stacks.values()):
+            if slots_over < 0 and role_over < 0:
+                break
+            ending = [claim for claim in stack if not stays(claim)]
+            slots_over -= len(ending) == len(stack)
+            role_over -= sum(claim.want.role == role and not claim.borrowed for claim in ending)
+        return slots_over < 0 and role_over < 0
+
+    def could_give_unpinned(self, role: str) -> bool:
+        """Whether there would be room for ``role`` once all leases had ended but the pinned."""
+        return len(self.pinned_slots) < self.slots and self.pinned_roles[role] < self.caps.get(
+            role, self.slots
+        )
 
     def seat(self, claim: Claim) -> None:
         claim.post = self
@@ -131,6 +178,11 @@ class Post:
         if self.caps and not claim.borrowed:
             role = claim.want.role
             self.taken[role] = self.taken.get(role, 0) + 1
+        if claim.pinned:
+            self.pins[claim.block] = claim
+            self.pinned_roles[claim.want.role] += not claim.borrowed
+        if self.pins:
+            self._look_at(claim.slot)
 
     def unseat(self, claim: Claim) -> None:
         stack = self.stacks.pop(claim.slot)
@@ -141,6 +193,21 @@ class Post:
             heappush(self.spare, claim.slot)
         if self.caps and not claim.borrowed:
             self.taken[claim.want.role] -= 1
+        if self.pins:
+            self._look_at(claim.slot)
+        if claim.pinned:
+            del self.pins[claim.block]
+            self.pinned_roles[claim.want.role] -= not claim.borrowed
+
+    def _look_at(self, slot: int) -> None:
+        stack = self.stacks.get(slot, ())
+        self.pinned_slots.discard(slot)
+        self.lendable.discard(slot)
+        for claim in stack:
+            if claim.pinned:
+                self.pinned_slots.add(slot)
+                if len(stack) == 1:
+                    self.lendable.add(slot)
 
     def relist(self) -> None:
         """Let picks see it again, after anything that may have given it room."""
@@ -166,8 +233,22 @@ class Post:
             self.slots = min(spec.slots for spec in specs)
             capped = {role for spec in specs for role in spec.caps}
             self.caps = {role: min(spec.caps.get(role, spec.slots) for spec in specs) for role in capped}
+            rpm = min((spec.rpm for spec in specs if spec.rpm), default=None)
+            tpm = min((spec.tpm for spec in specs if spec.tpm), default=None)
+            if self.rates or rpm or tpm:
+                self.rates = self.rates or Rates()
+                self.rates.resize(rpm, tpm)
             seated = [claim for stack in self.stacks.values() for claim in stack if not claim.borrowed]
             self.taken = dict(Counter(claim.want.role for claim in seated)) if self.caps else {}
+
+
+class Outlook(NamedTuple):
+    """All that decides whether an executor is worth waiting for."""
+
+    is_gone: bool = False
+    due_at: float = -math.inf
+    #: From its going out to its last failed trial.
+    failing_for: float = 0.0
 
 
 @attrs.define(eq=False)
@@ -181,28 +262,79 @@ class Offer:
     status: Status
     #: Its place in the order of joining, which breaks ties between executors that were never leased.
     rank: int
-    #: A bad key or too many restarts, which concern this process alone.
+    #: A bad key or crashes, which concern this process alone, and the trials that may end that.
     unusable: Exclusion | None = None
+    probation: Probation | None = None
+    #: The calls that have crashed it since one last succeeded.
+    crashes: int = 0
 
     # Derived from the above by ``refresh``, since every pick reads them.
     exclusion: Exclusion | None = None
+    #: Whether it may be leased. With an ``exclusion``, that is for a trial.
     open: bool = False
     names: frozenset[str] = frozenset()
+    outlook: Outlook = Outlook()  # noqa: RUF009 - immutable
 
-    def refresh(self) -> None:
-        self.exclusion = self.unusable or max(self.standing.exclusions.values(), key=end_of, default=None)
-        self.open = self.status == "up" and self.exclusion is None
-        self.names = frozenset(name.casefold() for name in (self.spec.id, *self.spec.families))
+    @property
+    def probations(self) -> list[Probation]:
+        return [probation for probation in (self.probation, self.standing.probation) if probation]
 
     @property
     def is_serving(self) -> bool:
-        return self.open
+        """Whether it is open, or only waits for the verdict of a trial."""
+        is_tried = self.exclusion is not None and self.exclusion.trial == "running"
+        return self.open or (self.status == "up" and is_tried)
+
+    def refresh(self) -> None:
+        spec, probations, fixed = self.spec, self.probations, self.standing.exclusions.values()
+        outs = [*fixed, *(probation.exclusion for probation in probations)]
+        own = self.probation.exclusion if self.probation else self.unusable
+        self.exclusion = own or max(outs, key=end_of, default=None)
+        is_barred = bool(fixed) or (self.unusable is not None and self.probation is None)
+        self.open = self.status == "up" and not is_barred and all(each.state == "due" for each in probations)
+        names = (spec.id, *spec.families, *(MAKER + maker for maker in spec.makers))
+        self.names = frozenset(name.casefold() for name in names)
+        is_gone = self.unusable is not None and not (self.probation and self.probation.is_awaited)
+        self.outlook = Outlook(
+            is_gone or self.status == "watching",
+            max((*map(end_of, fixed), *(each.trial_at for each in probations)), default=-math.inf),
+            max((each.failed_at - each.since for each in probations), default=0.0),
+        )
 
     def back_within(self, seconds: float | None, now: float) -> bool:
-        """Whether it is in, or due back that soon. With ``None``, whether it can come back at all."""
-        if self.unusable or self.status == "watching":
-            return False
-        return self.exclusion is None or seconds is None or end_of(self.exclusion) - now <= seconds
+        """Whether it is in, or due back that soon and not failing for longer. With ``None``, ever."""
+        is_gone, due_at, failing_for = self.outlook
+        return not is_gone and (seconds is None or (due_at - now <= seconds and failing_for <= seconds))
+
+    def trial_of(self, lease: str) -> Probation | None:
+        return next((probation for probation in self.probations if probation.lease == lease), None)
+
+    def note(self, signal: Signal, reason: str, now: float, first_wait: float | None) -> None:
+        """Take in a signal that concerns this process alone. ``first_wait`` is for one that is no bad key."""
+        self.crashes = self.crashes + 1 if signal == "crash" else 0
+        probation, is_awaited = self.probation, signal != "unusable"
+        if signal == "success":
+            if probation:
+                self.unusable = self.probation = None
+        elif probation and (is_awaited or not probation.is_awaited):
+            if probation.state != "waiting":
+                probation.fail(reason, now)
+        elif signal != "crash" or self.crashes >= STRIKES:
+            out = Exclusion(kind="unusable", reason=reason, until=None, since=now)
+            self.unusable = out if probation else self.unusable or out
+            self.begin_probation(now, FIRST_WAIT if is_awaited else first_wait, is_awaited=is_awaited)
+
+    def begin_probation(self, now: float, first_wait: float | None, *, is_awaited: bool) -> None:
+        if self.unusable and self.spec.trials:
+            self.probation = Probation(
+                kind="unusable",
+                reason=self.unusable.reason,
+                since=now,
+                failed_at=now,
+                first=first_wait or KEY_WAIT,
+                longest=self.spec.cooldowns["outage"] if first_wait else KEY_WAIT,
+                is_awaited=is_awaited,
+            )
 
 
 class Pick(NamedTuple):
@@ -226,6 +358,13 @@ class Granted:
 
 
 @attrs.define
+class Passed:
+    """A pass is given, and is off the books."""
+
+    claim: Claim
+
+
+@attrs.define
 class Refused:
     """The claim is off the books: it can never be served, or it would not wait."""
 
@@ -233,6 +372,8 @@ class Refused:
     report: str
     reasons: Mapping[str, str] = attrs.Factory(dict)
     retry_at: float | None = None
+    #: The executor whose trials it has waited on in vain, and why that is out.
+    failing: tuple[str, Exclusion] | None = None
 
 
 @attrs.define
@@ -248,4 +389,4 @@ class Resumed:
     reason: str
 
 
-Decision: TypeAlias = Waiting | Granted | Refused | Excluded | Resumed
+Decision: TypeAlias = Waiting | Granted | Passed | Refused | Excluded | Resumed

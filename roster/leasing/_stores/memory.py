@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import time
 from collections.abc import Callable
@@ -52,7 +53,7 @@ class Store:
         self.problem: str | None = None
         self.book: Book = MemoryBook()
         self.clock = running_backend().clock
-        self._alarm = anyio.CancelScope()
+        self._alarm, self._alarm_at = anyio.CancelScope(), math.inf
         self._shared_bus: EventBus | None = None
         self._exits = ExitStack()
 
@@ -65,11 +66,17 @@ class Store:
 
     def ask(self, claim: Claim, clock_time: float) -> list[Decision]:
         """Pass on a request. The caller acts on whatever is decided at once."""
-        return self.ledger.ask(claim, clock_time)
+        decisions = self.ledger.ask(claim, clock_time)
+        if self.ledger.due < self._alarm_at:
+            self._set_alarm()
+        return decisions
 
     def drop(self, lease: str, clock_time: float) -> list[Decision]:
         """End a lease or a wait. The caller acts on what follows, once it has published its own event."""
-        return self.ledger.drop(lease, clock_time)
+        decisions = self.ledger.drop(lease, clock_time)
+        if self.ledger.due < self._alarm_at:
+            self._set_alarm()
+        return decisions
 
     def submit(self, command: Command, *, then: Callable[[], object] | None = None) -> None:
         """Apply ``command``. ``then`` runs after it, and before any lease that it makes possible."""
@@ -98,7 +105,8 @@ class Store:
         """Keep time for the ledger, until cancelled."""
         task_status.started()
         while True:
-            with anyio.CancelScope(deadline=self.ledger.due) as self._alarm:
+            with anyio.CancelScope() as self._alarm:
+                self._set_alarm()
                 await anyio.sleep_forever()
             self.refresh()
             self._pass_on(self.ledger.tick(self.clock()))
@@ -126,7 +134,10 @@ class Store:
 
         self._exits.enter_context(self.client.bus._listen_from_start(relay))
 
+    def _set_alarm(self) -> None:
+        self._alarm.deadline = self._alarm_at = self.ledger.due
+
     def _pass_on(self, decisions: list[Decision]) -> None:
-        self._alarm.deadline = self.ledger.due
+        self._set_alarm()
         self.client.act_on(decisions)
         self.client.changed()

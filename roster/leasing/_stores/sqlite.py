@@ -71,7 +71,7 @@ class SqliteStore(Store):
         return super().ask(claim, clock_time)
 
     def drop(self, lease: str, clock_time: float) -> list[Decision]:
-        if self.ledger.lines.in_order:
+        if self.ledger.lines.by_want:
             self.refresh()
         return super().drop(lease, clock_time)
 
@@ -95,7 +95,7 @@ class SqliteStore(Store):
             self._unsaved.append((offer.spec.key, pause))
         elif offer and isinstance(command, Note):
             for kind, out in offer.standing.exclusions.items():
-                if kind in LASTING and out != before.get(kind):
+                if kind in LASTING and out != before.get(kind) and command.retry_after:
                     until = None if out.until is None else self.epoch_time(out.until)
                     self._unsaved.append((offer.spec.key, attrs.evolve(out, until=until)))
         if self._unsaved or self._rows:

@@ -261,7 +261,7 @@ class LedgerMachine(RuleBasedStateMachine):
         for lease in self.reference.leases:
             expected.setdefault((lease.executor, lease.slot), []).append(lease.id)
         assert seated == expected
-        queued = [claim for line in self.ledger.lines.in_order for claim in line.claims.values()]
+        queued = [claim for line in self.ledger.lines.by_want.values() for claim in line.claims.values()]
         in_order = [claim.id for claim in sorted(queued, key=lambda claim: claim.order)]
         assert in_order == [waiter.id for waiter in self.reference.waiters]
 

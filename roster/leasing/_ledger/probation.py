@@ -1,0 +1,82 @@
+"""An exclusion that a successful call ends.
+
+::
+
+    waiting ── trial_at ──> due ── a lease takes the trial ──> running ── success ──> back
+       ^                     ^──── it ends with no verdict ───────┤
+       └──────── it fails, and the wait doubles ──────────────────┘
+"""
+
+from __future__ import annotations
+
+import math
+
+import attrs
+
+from ..._base.backoff import backoff
+from .._snapshot import Exclusion, ExclusionKind, TrialState
+
+FIRST_WAIT = 2.0
+KEY_WAIT = 60.0
+#: Each failed trial from this one on ends the wait of those who have no other hope.
+LAST_AWAITED_TRIAL = 8
+#: A trial that has no verdict after this long, such as a hung call, makes way for another.
+_TRIAL_PATIENCE = 30.0
+
+
+@attrs.define(eq=False, kw_only=True)
+class Probation:
+    kind: ExclusionKind
+    reason: str
+    since: float
+    failed_at: float
+    #: The first wait for a trial, and the longest.
+    first: float
+    longest: float
+    #: Whether callers wait for its trials.
+    is_awaited: bool = True
+    failed_trials: int = 0
+    state: TrialState = "waiting"
+    #: The lease that makes the running trial, and when it took that on.
+    lease: str | None = None
+    taken_at: float = 0.0
+
+    @property
+    def trial_at(self) -> float:
+        first = min(self.first, self.longest)
+        return self.failed_at + backoff(self.failed_trials + 1, first=first, longest=self.longest)
+
+    @property
+    def changes_at(self) -> float:
+        """When time alone next changes it. One that nobody has tried for a whole cooldown lapses."""
+        if self.state == "due":
+            return math.inf if self.kind == "unusable" else self.trial_at + self.longest
+        return self.trial_at if self.state == "waiting" else self.taken_at + _TRIAL_PATIENCE
+
+    @property
+    def exclusion(self) -> Exclusion:
+        return Exclusion(
+            kind=self.kind,
+            reason=self.reason,
+            until=None if self.kind == "unusable" else self.trial_at,
+            since=self.since,
+            trial=self.state,
+            trial_at=self.trial_at,
+            failed_trials=self.failed_trials,
+        )
+
+    def at(self, now: float) -> Probation | None:
+        """Itself as it is at that time, unless it has lapsed."""
+        if self.state != "due" and now >= self.changes_at:
+            self.give_back()
+        return self if now < self.changes_at else None
+
+    def take(self, lease: str, now: float) -> None:
+        self.state, self.lease, self.taken_at = "running", lease, now
+
+    def give_back(self) -> None:
+        self.state, self.lease = "due", None
+
+    def fail(self, reason: str, now: float) -> None:
+        self.state, self.lease, self.reason, self.failed_at = "waiting", None, reason, now
+        self.failed_trials += 1
