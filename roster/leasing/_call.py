@@ -34,7 +34,18 @@ _LONGEST_DETAIL = 200
 class Call:
     """Carries the result to the caller, and the caller's cancellation to the work."""
 
-    __slots__ = ("_done", "_emit", "_error", "_executor", "_on_end", "_reply", "_scope", "_work")
+    __slots__ = (
+        "_done",
+        "_emit",
+        "_error",
+        "_executor",
+        "_on_end",
+        "_reply",
+        "_scope",
+        "_work",
+        "failed_at",
+        "is_trial",
+    )
 
     def __init__(
         self,
@@ -43,6 +54,9 @@ class Call:
         emit: Emit,
         on_end: Callable[[], None],
     ) -> None:
+        #: If its request has failed on this executor before, the number of calls that had succeeded by then.
+        self.failed_at: int | None = None
+        self.is_trial = False
         self._executor = executor
         self._work = work
         self._emit = emit
@@ -53,7 +67,7 @@ class Call:
         self._error: BaseException | None = None
 
     async def perform(self) -> BaseException | None:
-        """Do the work, and return the error if it shows the executor to be broken."""
+        """Do the work, and return the error if it is a crash."""
         try:
             with self._scope:
                 if not self._scope.cancel_called:
@@ -121,7 +135,7 @@ def note_for(executor: str, error: BaseException, strikes_seen: int | None) -> N
 
 
 def puts_out_at_once(error: BaseException) -> bool:
-    """Whether the ledger keeps the next attempt from this executor, so that no back-off is needed."""
+    """Whether the executor is out, or stopped, after one such error."""
     if isinstance(error, RateLimited):
         return named_wait(error) is not None
     return isinstance(error, UsageLimited | AuthenticationFailed | ExecutorStopped)

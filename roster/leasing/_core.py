@@ -6,14 +6,17 @@ A request is a ``Ticket`` here, and a ``Claim`` in the ledger, which may be a sh
     new ─ acquire ─> asked ─ Granted ─> granted ─ release ─> releasing ─ its call ends ─> over
                        └─ Refused, timed out, cancelled or closed ─────────────────────────┘
 
+A pass, which lets a lease make one more call under a rate, is a ticket that goes from asked straight to over.
+
 The wait in ``acquire`` is the only await. Each step after it is synchronous, which is why no cancellation
 can lose a slot.
 """
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Mapping
-from contextvars import Context, copy_context
+from contextvars import Context, ContextVar, copy_context
 from typing import Literal
 
 import anyio
@@ -22,9 +25,10 @@ import attrs
 from .._base.backend import Wakeup, running_backend
 from .._base.errors import RosterError
 from .._base.scope import CURRENT, Effort, Policy, Scope
-from ..events import Event, EventBus
-from ._call import ANSWERS, Call, note_for
-from ._errors import LeaseLost, LeaseTimeout, RosterClosed, RosterExhausted
+from ..events import Event, EventBus, printable
+from ..models._internal import READING, reading_ahead
+from ._call import Call
+from ._errors import LeaseLost, LeaseTimeout, RosterClosed, RosterExhausted, TrialsFailed
 from ._events import (
     ExecutorExcluded,
     ExecutorLeased,
@@ -34,17 +38,35 @@ from ._events import (
     LeaseWaiting,
     asker,
 )
-from ._ledger.commands import Note
-from ._ledger.records import Claim, Decision, Excluded, Granted, Offer, Refused, Resumed, Waiting, Want
-from ._ledger.roles import rules_of
+from ._ledger.commands import Spend
+from ._ledger.records import (
+    Claim,
+    Decision,
+    Excluded,
+    Granted,
+    Offer,
+    Passed,
+    Refused,
+    Resumed,
+    TrialDue,
+    Waiting,
+    Want,
+)
+from ._ledger.roles import WRITERS
+from ._ledger.waiting import hopes
 from ._nesting import Block, TaskBlocks
 from ._runner import Bell, Runner
+from ._snapshot import in_epoch_time
 from ._spending import Allowance, Meter
 from ._stores import Store
 from ._terms import Terms
 
 # A turn of the event loop costs a third of a lease, so only one in so many that need not wait takes one.
 _QUICK_LEASES = 31
+_WARN_AFTER = 5.0
+
+#: The leases of this task, and of those that it descends from. Some may have ended.
+_PASSED_DOWN: ContextVar[tuple[str, ...]] = ContextVar("roster.leases", default=())
 
 
 @attrs.define(eq=False, weakref_slot=False)
@@ -59,6 +81,8 @@ class Ticket:
     hold: str | None = None
     #: The executors that have failed the call that it is for.
     failed: tuple[str, ...] = ()
+    #: What it takes from a ``tpm`` for a call that has yet to start.
+    tokens: int = 0
 
     state: Literal["new", "asked", "granted", "releasing", "over"] = "new"
     #: Why it ended, if that was not its holder's doing.
@@ -78,6 +102,10 @@ class Ticket:
     strikes_seen: int = attrs.field(init=False)
     #: The task that is inside its block.
     task: object = None
+    #: A coder's block, which the scope has too.
+    block: Block | None = None
+    #: Whether its next call has been counted against the rates.
+    is_paid: bool = True
     call: Call | None = None
     turn: anyio.Semaphore | None = None
 
@@ -107,6 +135,8 @@ class Core:
         self.blocks = TaskBlocks(self._backend.current_task)
         #: Rings when executors or exclusions may be different.
         self.changes = Bell()
+        #: The tokens of each role's last answer, which is the guess at its next.
+        self.answer_tokens: dict[str, int] = {}
         self._count = 0
         self._quick_leases = 0
         self.store = make_store(self)
@@ -155,16 +185,19 @@ class Core:
         self.check_open()
         around = attrs.evolve(scope, holds=(*scope._holds, *inner_holds)) if inner_holds else scope
         terms = ticket.terms
-        claim = self._register(ticket, terms.want_in(around, within), scope)
+        want = terms.want_in(around, within)
+        if want.avoid and not self.store.is_current:
+            want = self._with_makers_spelt_out(want)
+        claim = self._register(ticket, want, scope)
         try:
             self.act_on(self.store.ask(claim, ticket.since))
             if ticket.state == "asked":
                 ticket.context = copy_context()
-                if terms.timeout is None:
+                if terms.timeout is None and not READING.get() and not self._ancestors(want):
                     ticket.woken = self._backend.new_wakeup()
                     await ticket.woken.wait()
                 else:
-                    await self._wait_at_most(ticket, terms.timeout)
+                    await self._wait_watchfully(ticket)
             elif ticket.error is None and self._quick_leases < _QUICK_LEASES:
                 self._quick_leases += 1
                 await self._backend.checkpoint_if_cancelled()
@@ -179,22 +212,39 @@ class Core:
             raise ticket.error
         if ticket.is_block and ticket.state == "granted":
             ticket.task = self.blocks.enter(claim.id)
+            self.pass_down(ticket)
+
+    def _with_makers_spelt_out(self, want: Want) -> Want:
+        """While older processes share the store, its ledger knows no makers."""
+        shunned = self.store.ledger.directory.shunned(want.avoid)
+        offers = [(runner.spec, self.offer(id)) for id, runner in self.runners.items()]
+        ids = [spec.id for spec, offer in offers if offer and shunned & (spec.names - offer.names)]
+        return want._replace(avoid=tuple(sorted({*want.avoid, *ids})))
 
     def _register(self, ticket: Ticket, want: Want, scope: Scope) -> Claim:
         terms, id = ticket.terms, self.new_id()
         ticket.state, ticket.scope, ticket.since = "asked", scope, self.clock()
         label, purpose = terms.label or scope.label, terms.purpose or scope.purpose
-        pinned = ticket.hold is not None or (ticket.is_block and rules_of(want.role).writes)
+        pinned = ticket.hold is not None or (
+            ticket.is_block and (want.role in WRITERS or terms.want.role in WRITERS)
+        )
         prefer = terms.prefer or scope.prefer
         ticket.claim = Claim(
-            id, want, label, purpose, prefer, ticket.failed, pinned, ticket.hold, ticket.waits
+            id, want, label, purpose, prefer, ticket.failed, pinned, ticket.hold, ticket.waits, ticket.tokens
         )
         self.tickets[id] = ticket
         return ticket.claim
 
-    async def _wait_at_most(self, ticket: Ticket, timeout: float) -> None:
+    async def _wait_watchfully(self, ticket: Ticket) -> None:
+        """Wait with a timeout, or for slots that the waiting itself may keep from being freed."""
         ticket.woken = woken = anyio.Event()
-        with anyio.move_on_after(timeout):
+        timeout = ticket.terms.timeout
+        with reading_ahead(), anyio.move_on_after(timeout):
+            while ticket.state == "asked" and self._ancestors(ticket.claim.want):
+                with anyio.move_on_after(_WARN_AFTER):
+                    await woken.wait()
+                if ticket.state == "asked" and self._warn_if_stuck(ticket):
+                    break
             await woken.wait()
             return
         if ticket.state == "asked" and not ticket.announced:
@@ -203,6 +253,38 @@ class Core:
         if ticket.state == "asked":
             message = f"no executor took {ticket.asker} within {timeout:g} s: {self._why_waiting(ticket)}"
             self.abandon(ticket, "timeout", LeaseTimeout(message))
+
+    def pass_down(self, ticket: Ticket) -> None:
+        """Let the tasks that the running one starts from now on know that it has this lease."""
+        known = _PASSED_DOWN.get()
+        _PASSED_DOWN.set((*filter(self.tickets.__contains__, known), ticket.claim.id))
+
+    def _ancestors(self, want: Want) -> list[str]:
+        """The leases of the tasks above this one that the ledger does not know it to be inside."""
+        if not (known := _PASSED_DOWN.get()):
+            return []
+        return [id for id in known if id in self.tickets and self.tickets[id].claim.block not in want.within]
+
+    def _warn_if_stuck(self, ticket: Ticket) -> bool:
+        ledger = self.store.ledger
+        if (claim := ledger.claims.get(ticket.claim.id)) is None:
+            return False
+        want, ancestors = claim.want, self._ancestors(claim.want)
+        offers = hopes(want, ledger.directory, self.store.now())
+        is_stuck = bool(offers) and not any(
+            offer.post.could_give(
+                want.role, lambda each: each.id in ancestors or each.block in want.within
+            )
+            for offer in offers
+        )
+        if is_stuck and ancestors and want.lease is None:
+            logging.getLogger("roster.leasing").warning(
+                "%s has waited %.0f s for slots that only the tasks which started it have. If they are"
+                " waiting for it, that will never end: use hold() for work that nests, or release first",
+                printable(ticket.asker),
+                self.clock() - ticket.since,
+            )
+        return is_stuck
 
     def _why_waiting(self, ticket: Ticket) -> str:
         ledger = self.store.ledger
@@ -225,6 +307,11 @@ class Core:
             elif type(decision) is Refused:
                 if ticket := self.tickets.get(decision.claim.id):
                     self._refuse(ticket, decision)
+            elif type(decision) is Passed:
+                if ticket := self.tickets.get(decision.claim.id):
+                    self.abandon(ticket, "passed")
+            elif type(decision) is TrialDue:
+                self.changed()
             elif isinstance(decision, Excluded | Resumed):
                 self._announce(decision)
 
@@ -242,6 +329,8 @@ class Core:
         ticket.runner, ticket.strikes_seen = self.runners[offer.spec.id], offer.standing.strikes
         if ticket.hold is None:
             ticket.runner.leases += 1
+        if ticket.tokens and not (offer.post.rates and offer.post.rates.tokens):
+            ticket.tokens = 0
         event = ExecutorLeased(
             lease=claim.id,
             executor=offer.spec.id,
@@ -262,7 +351,8 @@ class Core:
             ticket.woken.set()
 
     def _announce_wait(self, ticket: Ticket, report: str) -> None:
-        if ticket.state == "asked" and not ticket.announced:
+        # A pass ends in no lease, so it has no events.
+        if ticket.state == "asked" and not ticket.announced and ticket.claim.want.lease is None:
             ticket.announced, claim = True, ticket.claim
             event = LeaseWaiting(
                 lease=claim.id,
@@ -277,17 +367,21 @@ class Core:
     def _refuse(self, ticket: Ticket, refusal: Refused) -> None:
         retry_at = refusal.retry_at and self.store.epoch_time(refusal.retry_at)
         message = f"no executor can take {ticket.asker}: {refusal.report}"
-        self.abandon(
-            ticket, "exhausted", RosterExhausted(message, reasons=refusal.reasons, retry_at=retry_at)
-        )
+        if refusal.failing is None:
+            error = RosterExhausted(message, reasons=refusal.reasons, retry_at=retry_at)
+        else:
+            error = TrialsFailed(message, reasons=refusal.reasons, retry_at=retry_at)
+            error.executor, error.exclusion = refusal.failing
+        self.abandon(ticket, "exhausted", error)
 
     def _announce(self, decision: Excluded | Resumed) -> None:
-        executor, exclusion = decision.executor, decision.exclusion
-        until = None if exclusion.until is None else self.store.epoch_time(exclusion.until)
+        executor, out = decision.executor, in_epoch_time(decision.exclusion, self.store.epoch_time(0.0))
         if isinstance(decision, Excluded):
-            self.bus.publish(ExecutorExcluded(executor=executor, reason=exclusion.reason, until=until))
+            self.bus.publish(
+                ExecutorExcluded(executor=executor, reason=out.reason, until=out.until, since=out.since)
+            )
         else:
-            self.bus.publish(ExecutorResumed(executor=executor, reason=decision.reason, until=until))
+            self.bus.publish(ExecutorResumed(executor=executor, reason=decision.reason, until=out.until))
         self.changed()
 
     def _publish_as_asker(self, ticket: Ticket, event: Event) -> None:
@@ -298,18 +392,11 @@ class Core:
 
     # Using it
 
-    def note_strikes(self, ticket: Ticket) -> None:
-        """A call is about to start, so its failure is news unless another is counted meanwhile."""
-        if offer := self.offer(ticket.executor):
-            ticket.strikes_seen = offer.standing.strikes
-
-    def report(self, executor: str, error: BaseException | None, strikes_seen: int | None) -> None:
-        """Tell the ledger how a call ended."""
-        if error is not None and not isinstance(error, ANSWERS):
-            if note := note_for(executor, error, strikes_seen):
-                self.store.submit(note)
-        elif (offer := self.offer(executor)) and offer.standing.outages:
-            self.store.submit(Note(executor, "success"))
+    def settle_tokens(self, ticket: Ticket, tokens: int) -> None:
+        """Make what the ticket has taken from its executor's ``tpm`` come to ``tokens``."""
+        change, ticket.tokens = tokens - ticket.tokens, tokens
+        if change:
+            self.store.submit(Spend(ticket.executor, change))
 
     def follow_replacement(self, ticket: Ticket) -> None:
         """For a hold, a replacement of the same family, say with a new key, is no reason to move."""
@@ -333,6 +420,8 @@ class Core:
         if ticket.state != "granted":
             return
         ticket.state = "releasing"
+        if ticket.block is not None:
+            ticket.block.holder = None
         if ticket.task is not None:
             self.blocks.leave(ticket.task, ticket.claim.id)
             ticket.task = None
@@ -384,6 +473,8 @@ class Core:
         )
         self.bus.publish(event)
         self.act_on(decisions)
+        if ticket.tokens:
+            self.settle_tokens(ticket, 0)
 
     def _drop(self, ticket: Ticket, now: float) -> list[Decision]:
         """The caller acts on what follows once its own event is out, so that events keep their order."""

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from .._base.errors import Closing, RosterError
 from ..models import Outage
 from ..models._internal import NoModel
+from ._snapshot import Exclusion
 
 
 class RosterExhausted(RosterError, NoModel):
@@ -22,6 +23,13 @@ class RosterExhausted(RosterError, NoModel):
         super().__init__(message)
         self.reasons = dict(reasons or {})
         self.retry_at = retry_at
+
+
+class TrialsFailed(RosterExhausted):
+    """The request has waited on trial calls for long enough. A seat raises the provider's error instead."""
+
+    executor: str
+    exclusion: Exclusion
 
 
 class LeaseTimeout(RosterError, NoModel, TimeoutError):

@@ -166,4 +166,9 @@ def spec_of(executor: Executor, family_by: FamilyBy) -> Spec:
         model=info_of(executor.model).name,
         context_window=executor.context_window,
         cooldowns=dict(executor.cooldown),
+        makers=makers,
+        rpm=executor.rpm,
+        tpm=executor.tpm,
+        account=info_of(executor.model).account,
+        trials=True,
     )

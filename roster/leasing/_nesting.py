@@ -1,7 +1,7 @@
 """The blocks that a request is made inside, none of which can end while it waits.
 
-A hold is found in the scope, so child tasks are inside it. A ``lease`` block, and a call, belong to one
-task, and to the errands that it waits for.
+A hold is found in the scope, so child tasks are inside it. So is a coder's lease, for other roles.
+Otherwise a ``lease`` block, and a call, belong to one task, and to the errands that it waits for.
 """
 
 from __future__ import annotations
@@ -16,10 +16,11 @@ from ._runner import Runner
 
 
 class Block:
-    """A hold, as the requests inside it see it."""
+    """A hold or a coder's lease, as the requests inside it see it."""
 
-    def __init__(self, id: str, origin: str, role: str) -> None:
+    def __init__(self, id: str, origin: str, role: str, *, is_hold: bool = True) -> None:
         self.id = id
+        self.is_hold = is_hold
         self.origin = origin
         #: As it was asked for. A policy that maps two roles to one must not make a reviewer its own author.
         self.role = role

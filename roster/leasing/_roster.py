@@ -16,11 +16,12 @@ from .._base.spelling import hint
 from .._base.tasks import task_group
 from ..actors import Supervisor
 from ..events import EventBus, Feed, printable
-from ..models._internal import ATTEMPTS, as_model_error
+from ..models._internal import ATTEMPTS, as_model_error, reading_ahead
+from ._attempt import OnLease, report
 from ._checks import check_count, check_name, check_seconds, is_strict
 from ._core import Core, Ticket
 from ._executor import Executor, FamilyBy
-from ._lease import Lease, LeaseIfFree, OnLease
+from ._lease import Lease, LeaseIfFree
 from ._ledger.commands import Exclude, Resume
 from ._life import Life, check_executors
 from ._seat import Hold, Seat
@@ -209,7 +210,8 @@ class Roster:
     async def remove(self, id: str) -> None:
         """Give an executor no more leases, and wait until its calls have ended and it has stopped."""
         self._core.check_open()
-        await self._life.remove(self.executor(id).id)
+        with reading_ahead():
+            await self._life.remove(self.executor(id).id)
 
     async def apply(
         self, executors: Iterable[Executor], *, allowances: Mapping[str, Allowance] | None = None
@@ -253,15 +255,16 @@ class Roster:
         self._check_known(id)
         core = self._core
         ticket = next((ticket for ticket in core.own_tickets() if ticket.executor == id), None)
-        core.report(
+        report(
+            core,
             id,
             (as_model_error(error) or error) if isinstance(error, Exception) else error,
             ticket.strikes_seen if ticket else None,
         )
         if core.store.is_granting():
             await core.store.flush()
-        if ticket:
-            core.note_strikes(ticket)
+        if ticket and (offer := core.offer(id)):
+            ticket.strikes_seen = offer.standing.strikes
 
     async def _stored(self) -> None:
         store = self._core.store

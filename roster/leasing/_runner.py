@@ -1,4 +1,10 @@
-"""An executor at work: an actor, under a supervisor of its own, whose task group runs the calls."""
+"""An executor at work: an actor, under a supervisor of its own, whose task group runs the calls.
+
+A call that crashes has it restarted, but only once no other call is in flight. Until then it goes on serving,
+so one request's bug costs its neighbours nothing. If it really is broken, the next calls crash too and the
+ledger puts it out, which lets it drain. Such restarts are not held against it, unlike those of a model whose
+own lifetime fails.
+"""
 
 from __future__ import annotations
 
@@ -20,8 +26,10 @@ from ._call import Call
 from ._errors import ExecutorStopped
 from ._events import ExecutorJoined, ExecutorLeft
 from ._executor import Executor
-from ._ledger.commands import Join, Leave, Note, Resume, SetStatus
+from ._ledger.commands import Join, Leave, Note, Resume, SetStatus, Spend
+from ._ledger.probation import FIRST_WAIT
 from ._ledger.records import Offer, Spec, Status
+from ._ledger.standing import Signal
 from ._stores import Store
 
 #: An executor is ``leaving`` until the ledger has heard so, and then ``retired`` while it drains.
@@ -95,6 +103,8 @@ class Runner:
         #: Its open leases. Holds are not counted: they move at their next call.
         self.leases = 0
         self.calls: set[Call] = set()
+        self.successes = 0
+        #: Why it is restarting, or is to.
         self.crash: BaseException | None = None
         self.fault: str | None = None
         self.is_alive = False
@@ -108,11 +118,19 @@ class Runner:
         self._is_draining = False
         self._tasks: TaskGroup | None = None
         self._has_tried = False
-        self._given_up: str | None = None
+        self._has_been_up = False
+        self._given_up: Note | None = None
+        self._supervisor: Supervisor | None = None
+        # The calls that were in flight at the first crash since a success. They may yet show it to be sound.
+        self._witnesses: set[Call] | None = None
 
     @property
     def is_up(self) -> bool:
         return self._tasks is not None
+
+    @property
+    def awaits_restart(self) -> bool:
+        return self.is_up and self.crash is not None
 
     @property
     def retired(self) -> bool:
@@ -142,7 +160,7 @@ class Runner:
         status: Status = "watching" if watching else "up" if is_up else "starting"
         self._store.submit(Join(self.spec, status), then=take_over)
         if self._given_up is not None:
-            self.give_up(self._given_up)
+            self._store.submit(self._given_up)
 
     def delist(self, runners: dict[str, Runner]) -> None:
         def leave() -> None:
@@ -180,7 +198,7 @@ class Runner:
                     except ActorStopped:
                         self.give_up("its supervisor has stopped")
                     async with anyio.create_task_group() as meanwhile:
-                        meanwhile.start_soon(self._revive_on_resume)
+                        meanwhile.start_soon(self._revive)
                         await self._bell.until(lambda: self._given_up is None or self._is_done())
                         meanwhile.cancel_scope.cancel()
                 tasks.cancel_scope.cancel()
@@ -192,9 +210,7 @@ class Runner:
     @asynccontextmanager
     async def _own_supervisor(self, branch: Supervisor | None) -> AsyncIterator[Supervisor]:
         policy: dict[str, Any] = {"max_restarts": _MAX_RESTARTS, "within": _WITHIN, "backoff": _BACKOFF}
-        policy["on_give_up"] = lambda _: self.give_up(
-            f"too many restarts: {self.fault or 'it keeps exiting'}"
-        )
+        policy["on_give_up"] = lambda _: self._give_up_restarting()
         if branch is None:
             async with open_supervisor(name="executors", bus=self._bus, **policy) as supervisor:
                 yield supervisor
@@ -208,6 +224,7 @@ class Runner:
 
     async def _supervise(self, branch: Supervisor | None) -> None:
         async with self._own_supervisor(branch) as supervisor:
+            self._supervisor = supervisor
             await supervisor.spawn(lambda: ExecutorActor(self), name=self.spec.id)
             async with anyio.create_task_group() as either:
 
@@ -224,12 +241,18 @@ class Runner:
             with anyio.move_on_after(_EXIT_PATIENCE if self._has_tried else 0):
                 await self._bell.until(lambda: not self.is_alive)
 
-    async def _revive_on_resume(self) -> None:
+    async def _revive(self) -> None:
+        """Have one that has given up start again once it is resumed, or for its trial."""
+
+        def may_start() -> bool:
+            offer = self._offer
+            if self.place != "listed" or offer is None or not self._store.is_granting():
+                return False
+            return offer.unusable is None or (offer.probation is not None and offer.probation.state == "due")
+
         if self._given_up is not None:
             await self._store.flush()
-            await self._changes.until(
-                lambda: self.place == "listed" and self._offer and not self._offer.unusable
-            )
+            await self._changes.until(may_start)
             self._given_up = None
             self._bell.ring()
 
@@ -237,7 +260,7 @@ class Runner:
         """Probe ``url`` while the executor is out for an outage, and at no other time."""
 
         def is_down() -> bool:
-            return self._offer is not None and "outage" in self._offer.standing.exclusions
+            return self._offer is not None and self._offer.standing.has("outage")
 
         while True:
             await self._changes.until(is_down)
@@ -254,7 +277,7 @@ class Runner:
         return self.stopping or (self.retired and not self.leases and not self.calls)
 
     def go_up(self, tasks: TaskGroup) -> None:
-        self._tasks, self._has_tried = tasks, True
+        self._tasks, self._has_tried, self._has_been_up = tasks, True, True
         if self.stopping:
             self.go_down()
         elif self.place == "listed":
@@ -280,12 +303,18 @@ class Runner:
             self._end(call)
         self._bell.ring()
 
-    def give_up(self, reason: str) -> None:
-        self._given_up = self.fault = reason
+    def give_up(self, reason: str, signal: Signal = "unusable", first_wait: float | None = None) -> None:
+        self._given_up, self.fault = Note(self.spec.id, signal, reason, first_wait), reason
         self._has_tried = True
         if self.place == "listed":
-            self._store.submit(Note(self.spec.id, "unusable", reason))
+            self._store.submit(self._given_up)
         self._bell.ring()
+
+    def _give_up_restarting(self) -> None:
+        """Callers wait for the trials of one that has worked. One that never has is likely set up wrongly."""
+        is_awaited = self._has_been_up and self._store.is_current
+        reason = f"too many restarts: {self.fault or 'it keeps exiting'}"
+        self.give_up(reason, "broken" if is_awaited else "unusable", FIRST_WAIT)
 
     # Its calls
 
@@ -318,10 +347,34 @@ class Runner:
         try:
             error = await call.perform()
             if error is not None and self.is_up:
-                self.crash, self.fault = error, _where(error)
+                self._note_crash(call, error)
+            if self.awaits_restart and len(self.calls) == 1 and self._supervisor:
+                self._supervisor._forget_restarts()
                 self.go_down()  # before the slot is freed, or a waiter would be given it
         finally:
             self._end(call)
+
+    def _note_crash(self, call: Call, error: BaseException) -> None:
+        self.crash, self.fault = error, _where(error)
+        if self._witnesses is None:
+            self._witnesses = set(self.calls)
+        self._witnesses &= self.calls - {call}
+        if self.place == "listed" and (call.is_trial or (call.failed_at is None and not self._witnesses)):
+            self._store.submit(Note(self.spec.id, "crash", f"its calls keep crashing: {self.fault}"))
+
+    def note_success(self) -> None:
+        self.successes += 1
+        self._witnesses = None
+
+    def is_own_fault(self, call: Call) -> bool:
+        """Whether a call has failed here again while others succeed, or still may."""
+        if call.failed_at is None or call.is_trial:
+            return False
+        return self.successes > call.failed_at or any(other.failed_at is None for other in self.calls)
+
+    def note_rate_spent(self, seconds: float) -> None:
+        if self.place == "listed":
+            self._store.submit(Spend(self.spec.id, reset_in=seconds))
 
     def _end(self, call: Call) -> None:
         self.calls.discard(call)

@@ -11,16 +11,27 @@ import attrs
 from .._base.errors import RosterError
 from .._base.scope import CURRENT, Scope
 from ..models import Emit, ModelError, ModelInfo, Outage, RateLimited, Reply, Request
-from ..models._internal import ESCALATE_AFTER, Askable, Delegating, outcome_of, run_attempts
-from ._call import puts_out_at_once
+from ..models._internal import (
+    ESCALATE_AFTER,
+    Askable,
+    Delegating,
+    excuse_failure,
+    outcome_of,
+    reading_ahead,
+    run_attempts,
+)
+from ._attempt import Caller, OnLease, attempt, called_from_within, estimated_tokens
+from ._call import ANSWERS, puts_out_at_once
 from ._core import Core, Ticket
-from ._errors import ExecutorCrashed, RosterExhausted
-from ._lease import Handle, OnLease, attempt, called_from_within
+from ._errors import ExecutorCrashed, RosterExhausted, TrialsFailed
+from ._lease import Handle
+from ._ledger.probation import LAST_AWAITED_TRIAL
 from ._ledger.records import Want
+from ._ledger.waiting import hopes
 from ._tenure import Tenure, handed_over, tenures_of
 from ._terms import Terms
 
-# A request that crashes an executor this often is itself the likely fault, and must not use up its restarts.
+# A request that crashes an executor this often is itself the likely fault.
 _CRASHES_PER_CALL = 3
 
 
@@ -60,7 +71,8 @@ class Seat(Askable, Delegating):
         """Answer the request, with as many attempts as the seat allows."""
         self._core.check_loop()
         route = _Route(self, *self._tenure_in(self._core.scope()))
-        return await run_attempts(route, request, emit, attempts=self._attempts)
+        with reading_ahead():
+            return await run_attempts(route, request, emit, attempts=self._attempts)
 
     def _tenure_in(self, scope: Scope) -> tuple[Tenure | None, Want | None]:
         """The hold that a call can use, and what its holder must go on suiting."""
@@ -104,7 +116,8 @@ class Hold(Handle, Seat):
 
     def release(self) -> None:
         """Give the slot back early. The rest of the block still avoids its holders."""
-        if self._tenure is not None:
+        if self._tenure is not None and self._tenure.holder:
+            self._core.check_loop()
             self._tenure.end()
 
     @property
@@ -131,7 +144,7 @@ class _Route:
     def __init__(self, seat: Seat, tenure: Tenure | None, want: Want | None) -> None:
         self._core = seat._core
         self._terms = seat._terms
-        self._on_lease = seat._on_lease
+        self._caller = Caller(seat._on_lease)
         self._tenure = tenure
         self._want = want
         self._escalate = seat._escalate
@@ -139,52 +152,93 @@ class _Route:
         self._error: ModelError | None = None
         self._failed: tuple[str, ...] = ()
         self._crashes: Counter[str | None] = Counter()
+        self._has_given_up = False
 
     async def attempt(self, request: Request, emit: Emit, *, failures: int) -> Reply[Any]:
         self._core.meter.check(CURRENT.get().tenant)  # A tenant that has spent all does not wait in line.
+        self._caller.trial = 0
         try:
-            ticket = await self._escalated() if failures >= ESCALATE_AFTER else None
+            return await self._attempt(request, emit, failures)
+        except ModelError as error:
+            if self._caller.trial and not isinstance(error, ANSWERS):
+                excuse_failure()
+            raise
+
+    async def _attempt(self, request: Request, emit: Emit, failures: int) -> Reply[Any]:
+        try:
+            ticket = await self._escalated(request) if failures >= ESCALATE_AFTER else None
             if ticket is None and self._tenure:
                 self._ticket = None
-                reply = await self._tenure.attempt(request, emit, self._terms, self._want, self._on_lease)
+                reply = await self._tenure.attempt(request, emit, self._terms, self._want, self._caller)
                 if reply is not None:
                     return reply
                 self._tenure = None
-            ticket = ticket or await self._acquire(self._terms)
+            ticket = ticket or await self._acquire(self._terms, request)
         except RosterExhausted as exhausted:
+            if isinstance(exhausted, TrialsFailed) and exhausted.exclusion.kind != "unusable":
+                self._has_given_up = True
+                raise self._providers_error(exhausted) from exhausted
             raise exhausted from (exhausted.__cause__ or self._error)
         try:
             self._announce_move(ticket)
             if self._tenure:
                 self._tenure.add_author(ticket.runner)
-            return await attempt(self._core, ticket, request, emit, self._on_lease)
+            return await attempt(self._core, ticket, request, emit, self._caller)
         finally:
             self._core.release(ticket)
 
+    def _providers_error(self, failed: TrialsFailed) -> ModelError:
+        """As the last trial met it, though that may have been another call's."""
+        kind, reason = failed.exclusion.kind, failed.exclusion.reason
+        error = (Outage if kind == "outage" else RateLimited)(reason.partition(": ")[2] or reason)
+        error.executor = failed.executor
+        if self._error and self._error.executor == failed.executor:
+            error.status = self._error.status
+        return error
+
     def delay(self, error: ModelError, proposed: float | None) -> float | None:
-        self._error = error
+        self._error, executor = error, error.executor
         if isinstance(error, ExecutorCrashed):
-            self._crashes[error.executor] += 1
-            if self._crashes[error.executor] >= _CRASHES_PER_CALL:
+            self._crashes[executor] += 1
+        if self._has_given_up or self._crashes[executor] >= _CRASHES_PER_CALL:
+            return None
+        if executor and (isinstance(error, Outage | RateLimited) or puts_out_at_once(error)):
+            if self._caller.trial >= LAST_AWAITED_TRIAL and self._has_no_other_hope(executor):
                 return None
-        if error.executor and (isinstance(error, Outage | RateLimited) or puts_out_at_once(error)):
-            self._failed += (error.executor,)
-            if puts_out_at_once(error) or self._another_is_free():
+            self._failed = tuple(dict.fromkeys((*self._failed, executor)))
+            if self._is_kept_off(executor, error) or self._another_is_free():
                 return 0.0
         return proposed
 
-    async def _escalated(self) -> Ticket | None:
+    def _is_kept_off(self, executor: str, error: ModelError) -> bool:
+        """Whether the ledger keeps the next attempt from this executor, so that no back-off is needed."""
+        runner, offer = self._core.runners.get(executor), self._core.offer(executor)
+        if self._caller.trial or (offer and offer.exclusion):
+            return True
+        if isinstance(error, ExecutorCrashed):
+            return not (runner and runner.awaits_restart)
+        return puts_out_at_once(error)
+
+    def _has_no_other_hope(self, executor: str) -> bool:
+        ticket, store = self._ticket or (self._tenure and self._tenure.ticket), self._core.store
+        offers = hopes(ticket.claim.want, store.ledger.directory, store.now()) if ticket else []
+        return bool(offers) and all(
+            offer.spec.id == executor or offer.failed_trials >= LAST_AWAITED_TRIAL for offer in offers
+        )
+
+    async def _escalated(self, request: Request) -> Ticket | None:
         if self._escalate is None:
             return None
         try:
-            return await self._acquire(attrs.evolve(self._terms, escalated=self._escalate))
+            return await self._acquire(attrs.evolve(self._terms, escalated=self._escalate), request)
         except RosterExhausted:
             self._escalate = None
             return None
 
-    async def _acquire(self, terms: Terms) -> Ticket:
-        ticket = Ticket(terms, failed=self._failed)
-        await self._core.acquire(ticket, self._core.scope(), self._core.blocks.enclosing())
+    async def _acquire(self, terms: Terms, request: Request) -> Ticket:
+        core = self._core
+        ticket = Ticket(terms, failed=self._failed, tokens=estimated_tokens(core, terms.role, request))
+        await core.acquire(ticket, core.scope(), core.blocks.enclosing())
         self._ticket = ticket
         return ticket
 

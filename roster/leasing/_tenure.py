@@ -12,12 +12,12 @@ from .._base.errors import RosterError
 from .._base.scope import CURRENT, Scope, scope
 from ..models import Emit, Message, ModelError, Reply, Request
 from ..models._internal import Verbatim
+from ._attempt import Caller, attempt, get_pass, is_author, needs_pass
 from ._core import Core, Ticket
 from ._errors import RosterExhausted
 from ._events import ExecutorHandedOver
-from ._lease import OnLease, attempt, is_author
 from ._ledger.directory import admits
-from ._ledger.records import Want
+from ._ledger.records import Offer, Want
 from ._nesting import Block
 from ._terms import Terms
 
@@ -81,26 +81,26 @@ class Tenure(Block):
         return admits(offer, self._core.store.ledger.directory.shunned(want.avoid), want.only)
 
     async def attempt(
-        self, request: Request, emit: Emit, terms: Terms, want: Want | None, on_lease: OnLease | None
+        self, request: Request, emit: Emit, terms: Terms, want: Want | None, caller: Caller
     ) -> Reply[Any] | None:
         """Make one attempt, unless the hold has moved to an executor that a seat's ``want`` rules out."""
         async with self._turn:
-            await self._be_ready()
+            await self._be_ready(request)
             if want and not self.suits(want):
                 return None
             request = _told(request) if self._must_tell else request
             try:
                 with scope(label=terms.label, purpose=terms.purpose):
                     avoids = bool(want and want.avoid)
-                    reply = await attempt(self._core, self.ticket, request, emit, on_lease, avoids=avoids)
+                    reply = await attempt(self._core, self.ticket, request, emit, caller, avoids=avoids)
             except ModelError:
                 await self._core.store.flush()  # so that the next attempt sees what this one reported
                 raise
             self._must_tell = False
             return reply
 
-    async def _be_ready(self) -> None:
-        """Wait out a short exclusion or a restart, and move after anything worse."""
+    async def _be_ready(self, request: Request) -> None:
+        """Wait out a short exclusion, a restart or a spent rate, and move after anything worse."""
         core = self._core
         while True:
             core.check_open()
@@ -116,12 +116,17 @@ class Tenure(Block):
                 await self._move("it left the roster")
             elif ticket.claim.independent and is_author(core, ticket, self._outer):
                 await self._move("it has become an author of the work")
+            elif (offer.open or self._has_trial(offer)) and ticket.runner.is_up:
+                if not needs_pass(core, ticket):
+                    return
+                await get_pass(core, ticket, request)
             elif offer.exclusion and not offer.back_within(self._terms.want.patience, core.store.now()):
                 await self._move(offer.exclusion.reason)
-            elif offer.open and ticket.runner.is_up:
-                return
             else:
                 await core.changes.wait()
+
+    def _has_trial(self, offer: Offer) -> bool:
+        return not offer.standing.exclusions and offer.trial_of(self.ticket.claim.id) is not None
 
     async def _move(self, reason: str) -> None:
         former = self.ticket

@@ -43,16 +43,20 @@ class Terms:
         blocks = blocks_of(scope, asked.origin)
         others = [block for block in blocks if block.role != asked.role]
         avoid = {*asked.avoid, *scope.authors, *(name for block in others for name in block.authors)}
-        holders = [block.holder for block in others if block.holder]
-        borrows_holder = asked.follows_hold and holders and (asked.only is None or holders[-1] in asked.only)
+        lender = next((block for block in reversed(others) if block.holder), None)
+        borrow, follows_hold = asked.borrow, asked.follows_hold
+        if lender and follows_hold and (asked.only is None or lender.holder in asked.only):
+            borrow, follows_hold = lender.holder, lender.is_hold  # A lease never moves.
+        around = [block.id for block in blocks if block.holder and (block.is_hold or block in others)]
         # The ledger sees only the role that is leased, and neither a policy nor escalation lifts a rule.
         roles = asked.role, scope._role_for(asked.role)
         return asked._replace(
             role=scope._role_for(self.escalated or asked.role),
             avoid=tuple(sorted(avoid)),
-            within=(*(block.id for block in blocks if block.holder), *within),
+            within=tuple(dict.fromkeys((*around, *within))),
             only=None if self.escalated else asked.only,
-            borrow=holders[-1] if borrows_holder else asked.borrow,
+            borrow=borrow,
+            follows_hold=follows_hold,
             strict=asked.strict or not all(rules_of(role).may_be_author for role in roles),
         )
 
@@ -96,5 +100,5 @@ def _avoided(avoid: Authors) -> tuple[str, ...]:
     try:
         names = author_names(avoid)
     except (TypeError, ValueError) as error:
-        raise ConfigError(f"avoid takes names and replies: {error}") from None
+        raise ConfigError(f"each of avoid must be a name or a reply: {error}") from None
     return check_names(names, "avoid")

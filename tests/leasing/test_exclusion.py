@@ -64,8 +64,8 @@ async def test_a_fault_of_the_call_fails_the_call_alone(stage, error):
         (UsageLimited(retry_after=5000), 1, 5000),
         (UsageLimited(), 1, 1800),
         (RateLimited(retry_after=90), 1, 90),
-        (RateLimited(), 3, 600),
-        (Outage(), 3, 300),
+        (RateLimited(), 3, 2),
+        (Outage(), 3, 2),
     ],
     ids=["named reset", "usage limit", "retry-after", "rate limits", "outages"],
 )
@@ -87,9 +87,10 @@ async def test_a_cooldown_can_be_changed_and_its_end_serves_the_waiters(stage, k
         started = anyio.current_time()
         for _ in range(1 if error is UsageLimited else 3):
             await s.roster.report("a", error())
-        await s.pick()
+        await s.roster.seat("reviewer").ask("?")
         assert anyio.current_time() - started > 0.9 * BEAT
-        assert [event.reason for event in s.events.of(ExecutorResumed)] == ["time is up"]
+        back = await s.events.wait_for(ExecutorResumed)
+        assert back.reason == ("time is up" if error is UsageLimited else "a call succeeded")
 
 
 @in_process
@@ -112,7 +113,7 @@ async def test_rate_limits_count_for_ten_minutes_whatever_succeeds_between(stage
         assert not s.events.of(ExecutorExcluded)
         await anyio.sleep(290)
         await s.roster.report("a", RateLimited())
-        assert await time_out(s) == 600
+        assert (await s.exclusion("a")).kind == "limit"
 
 
 @pytest.mark.parametrize("between", ["ok", Refused(), BadRequest(), BadOutput(), RateLimited()], ids=repr)
@@ -224,6 +225,6 @@ async def test_nothing_polls_while_nothing_is_out(stage):
     async with stage(executor("a"), patience=None) as s:
         await s.roster.exclude("a", seconds=0.001)
         await s.roster.seat("reviewer").ask("?")
-        await s.settle()
+        await anyio.sleep(1)  # for its spending to be posted
         timers = asyncio.get_running_loop()._scheduled
         assert {timer.when() for timer in timers if not timer.cancelled()} <= {float("inf")}

@@ -64,11 +64,11 @@ async def test_a_bare_lease_makes_one_attempt(stage):
 @pytest.mark.parametrize("error", [Outage, BadOutput])
 @pytest.mark.parametrize("wrap", [lambda model: model, retry], ids=["bare", "in a retry"])
 async def test_a_call_has_eight_attempts_in_all(stage, error, wrap):
-    models = ScriptedModel(error), ScriptedModel(error)
-    async with stage(executor("a", model=wrap(models[0])), executor("b", model=wrap(models[1]))) as s:
+    models = {id: ScriptedModel(error) for id in "abcd"}  # so many that none is put on trial
+    async with stage(*(executor(id, model=wrap(model)) for id, model in models.items())) as s:
         with pytest.raises(error):
             await s.roster.seat("reviewer").ask("?")
-    assert models[0].calls + models[1].calls == 8
+    assert sum(model.calls for model in models.values()) == 8
 
 
 @in_process

@@ -130,16 +130,18 @@ async def test_a_hold_keeps_its_slot_when_its_executor_is_replaced_within_the_fa
         assert not s.events.of(ExecutorHandedOver)
 
 
-async def test_the_calls_of_a_crashed_executor_move(stage):
+async def test_a_call_that_crashes_moves_and_the_restart_waits_for_the_others(stage):
     gate = Gate()
-    model = Client([gate, "never"], KeyError("bug"))
+    model = Client([gate, "whole"], KeyError("bug"))
     async with stage(executor("a", model=model, slots=2), executor("b", slots=2, priority=9)) as s:
         bystander = s.start(s.roster.seat("reviewer").ask, "?")
         await gate.reached()
         assert (await s.roster.seat("reviewer").ask("?")).executor == "b"
-        assert (await bystander.result()).executor == "b"
+        assert (model.entered, model.left) == (1, 0)
+        gate.open()
+        assert ((await bystander.result()).text, model.calls) == ("whole", 2)
         await s.events.wait_for(ExecutorJoined, executor="a", count=2)
-        assert (model.entered, model.left, len(s.events.of(ExecutorHandedOver))) == (2, 1, 2)
+        assert (model.entered, model.left, len(s.events.of(ExecutorHandedOver))) == (2, 1, 1)
 
 
 async def test_waiters_keep_waiting_while_an_executor_restarts(stage):

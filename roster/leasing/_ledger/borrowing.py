@@ -41,7 +41,8 @@ def why_borrow(want: Want, directory: Directory, now: float) -> str | None:
 
 def own_pin(want: Want, post: Post) -> Claim | None:
     """The innermost block around ``want`` that pins a slot of ``post``."""
-    return next((post.pins[block] for block in reversed(want.within) if block in post.pins), None)
+    blocks = [block for block in want.within if block in post.pins]
+    return post.pins[max(blocks, key=want.within.index)] if blocks else None
 
 
 def shareable_slot(want: Want, post: Post) -> int | None:

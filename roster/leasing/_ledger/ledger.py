@@ -48,6 +48,7 @@ from .records import (
     Resumed,
     Spec,
     Status,
+    TrialDue,
     Waiting,
     Want,
 )
@@ -217,7 +218,7 @@ class Ledger:
         offer = self.directory.offer(origin, executor)
         if offer is None:
             return self.tick(now)
-        spec, failed_before = offer.spec, _failed_trials(offer)
+        spec, failed_before = offer.spec, offer.failed_trials
         if signal in ("success", "unusable", "crash", "broken"):
             offer.note(signal, reason, now, retry_after)
         if signal in ("success", "usage_limit", "rate_limit", "outage"):
@@ -232,7 +233,7 @@ class Ledger:
                 trials=spec.trials,
             )
         decided = self.tick(now, resumed="a call succeeded" if signal == "success" else None)
-        if _failed_trials(offer) > max(failed_before, LAST_AWAITED_TRIAL - 1):
+        if offer.failed_trials > max(failed_before, LAST_AWAITED_TRIAL - 1):
             self._give_up_on(offer.post, now, decided)
         return decided
 
@@ -241,7 +242,7 @@ class Ledger:
         for line in in_order(self._lines_for([post])):
             offers = hopes(line.want, self.directory, now) if line.want.lease is None else []
             out = next((offer.exclusion for offer in offers if offer.post is post), None)
-            if out and all(_failed_trials(offer) >= LAST_AWAITED_TRIAL for offer in offers):
+            if out and all(offer.failed_trials >= LAST_AWAITED_TRIAL for offer in offers):
                 for refusal in self._refuse_line(line, now, cause="trial calls keep failing"):
                     refusal.failing = post.spec.id, out
                     decided.append(refusal)
@@ -316,6 +317,7 @@ class Ledger:
                 if offer.open and not was_open:
                     post.relist()
                     self._queues.stir(post)
+                    changes += [TrialDue(offer.spec.id)] if offer.exclusion else []
                 if offer.outlook != outlook:
                     changed.append(post)
                 # Several processes may offer one executor, and its exclusion is still one event.
@@ -497,10 +499,6 @@ class Ledger:
             # Whether a request may borrow turns on coders' leases too, which do not move the version.
             line.report_version = -1 if counts_down or line.want.borrow else self._version
         return line.report
-
-
-def _failed_trials(offer: Offer) -> int:
-    return max((probation.failed_trials for probation in offer.probations), default=0)
 
 
 def _change_of(offer: Offer, before: Exclusion | None, resumed: str | None, now: float) -> Decision | None:

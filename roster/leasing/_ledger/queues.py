@@ -31,6 +31,7 @@ def _has_room(offer: Offer, role: str) -> bool:
 
 
 def _can_lend_room(offer: Offer, role: str) -> bool:
+    """A queue of its own, since room alone does not give a borrower the right to it."""
     return _has_room(offer, role)
 
 
@@ -133,6 +134,7 @@ class Queues:
         """Unsettle all the lines that there are, and let go of the executors that have left."""
         self._on_post.clear()
         self._behind_pin.clear()
+        self._stirred_pins.clear()
         self.unsettle(lines)
 
     def stir(self, post: Post) -> None:
@@ -177,7 +179,8 @@ class Queues:
                 if line and (best is None or line.first.order < best.first.order):
                     best, only = line, post if is_sure and condition is _has_room else None
         for pin in self._stirred_pins:
-            line = self._behind_pin[pin].head() if pin.post and pin.post.stacks[pin.slot][-1] is pin else None
+            behind = self._behind_pin.get(pin)
+            line = behind.head() if behind and pin.post and pin.post.stacks[pin.slot][-1] is pin else None
             if line and (best is None or line.first.order < best.first.order):
                 best, only = line, None
         if best is None:

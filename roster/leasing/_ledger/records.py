@@ -13,6 +13,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from heapq import heappush
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -50,6 +51,12 @@ class Spec:
     account: str | None = None
     #: Whether trial calls end its exclusions.
     trials: bool = False
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        """All that it can be avoided by, in one letter case."""
+        names = (self.id, *self.families, *(MAKER + maker for maker in self.makers))
+        return frozenset(name.casefold() for name in names)
 
 
 class Want(NamedTuple):
@@ -286,20 +293,23 @@ class Offer:
         return self.open or (self.status == "up" and is_tried)
 
     def refresh(self) -> None:
-        spec, probations, fixed = self.spec, self.probations, self.standing.exclusions.values()
+        probations, fixed = self.probations, self.standing.exclusions.values()
         outs = [*fixed, *(probation.exclusion for probation in probations)]
         own = self.probation.exclusion if self.probation else self.unusable
         self.exclusion = own or max(outs, key=end_of, default=None)
         is_barred = bool(fixed) or (self.unusable is not None and self.probation is None)
         self.open = self.status == "up" and not is_barred and all(each.state == "due" for each in probations)
-        names = (spec.id, *spec.families, *(MAKER + maker for maker in spec.makers))
-        self.names = frozenset(name.casefold() for name in names)
+        self.names = self.spec.names
         is_gone = self.unusable is not None and not (self.probation and self.probation.is_awaited)
         self.outlook = Outlook(
             is_gone or self.status == "watching",
             max((*map(end_of, fixed), *(each.trial_at for each in probations)), default=-math.inf),
             max((each.failed_at - each.since for each in probations), default=0.0),
         )
+
+    @property
+    def failed_trials(self) -> int:
+        return max((probation.failed_trials for probation in self.probations), default=0)
 
     def back_within(self, seconds: float | None, now: float) -> bool:
         """Whether it is in, or due back that soon and not failing for longer. With ``None``, ever."""
@@ -389,4 +399,9 @@ class Resumed:
     reason: str
 
 
-Decision: TypeAlias = Waiting | Granted | Passed | Refused | Excluded | Resumed
+@attrs.define
+class TrialDue:
+    executor: str
+
+
+Decision: TypeAlias = Waiting | Granted | Passed | Refused | Excluded | Resumed | TrialDue

@@ -17,6 +17,7 @@ ROLES = {
     "coder": Rules(writes=True),
     "verifier": Rules(may_be_author=False),  # An author must not clear the findings against its own work.
 }
+WRITERS = frozenset(role for role, rules in ROLES.items() if rules.writes)
 _PLAIN = Rules()
 
 

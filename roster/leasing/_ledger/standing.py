@@ -56,6 +56,9 @@ class Standing:
             if exclusion.kind == "limit":
                 self.is_guess = is_guess
 
+    def has(self, kind: ExclusionKind) -> bool:
+        return kind in self.exclusions or (self.probation is not None and self.probation.kind == kind)
+
     def lift(self, kind: ExclusionKind) -> None:
         self.exclusions.pop(kind, None)
         if self.probation and self.probation.kind == kind:

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from roster import Exclusion
-from roster.leasing._ledger.commands import Exclude, Join, Leave, Note, Resume, SetStatus
+from roster.leasing._ledger.commands import Exclude, Join, Leave, Note, Resume, SetStatus, Spend
 from roster.leasing._ledger.records import Spec
-from roster.leasing._stores.valkey import wire
+from roster.leasing._stores.valkey import released, wire
 from roster.leasing._stores.valkey.replica import Replica
 
 SAMPLE = json.loads((Path(__file__).parents[2] / "samples" / "shared-roster-v1.json").read_text())
@@ -22,6 +22,11 @@ SPEC = {
     "model": "m",
     "context_window": 9,
     "cooldowns": {"outage": 5},
+    "makers": ["them"],
+    "rpm": 60,
+    "tpm": 1000,
+    "account": "0a1b2c3d",
+    "trials": True,
 }
 
 
@@ -32,7 +37,7 @@ def as_read(value):
 @pytest.mark.parametrize(
     ("command", "name", "fields"),
     [
-        (Join(Spec(**SPEC | {"families": ("f",)}), "up"), "Join", {"spec": SPEC, "status": "up"}),
+        (Join(Spec(**SPEC | {"families": ("f",), "makers": ("them",)}), "up"), "Join", {"spec": SPEC, "status": "up"}),
         (SetStatus("a", "starting"), "SetStatus", {"executor": "a", "status": "starting"}),
         (Leave("a"), "Leave", {"executor": "a"}),
         (
@@ -46,6 +51,7 @@ def as_read(value):
             {"executor": "a", "kind": "pause", "reason": "why", "seconds": 60},
         ),
         (Resume("a", "why", "outage"), "Resume", {"executor": "a", "reason": "why", "kind": "outage"}),
+        (Spend("a", -5, 1.5), "Spend", {"executor": "a", "tokens": -5, "reset_in": 1.5}),
     ],
 )
 def test_a_command_keeps_its_name_and_keys(command, name, fields):
@@ -68,11 +74,18 @@ def test_a_claim_keeps_its_order_of_values():
     assert as_read(wire.dump_request(claim)) == request
 
 
+def test_a_pass_and_its_tokens_follow_the_terms_that_the_first_release_knows():
+    want = ["origin", "role", [], [], ["a"], None, True, False, None, 30.0, "lease", 500]
+    request = ["id", want, None, None, None, [], False, None, True, 7, 12.5]
+    claim, _ = wire.load_claim(request)
+    assert (claim.want.lease, claim.tokens, as_read(wire.dump_request(claim))) == ("lease", 500, request)
+
+
 def test_an_exclusion_keeps_its_keys():
-    out = Exclusion(kind="limit", reason="why", until=9.0)
-    assert wire.dump_exclusion(out) == {"kind": "limit", "reason": "why", "until": 9.0}
+    out = Exclusion(kind="limit", reason="why", until=9.0, since=1.0)
+    assert wire.dump_exclusion(out) == {"kind": "limit", "reason": "why", "until": 9.0, "since": 1.0}
 
 
 def test_a_released_checkpoint_is_written_back_as_it_was():
     checkpoint = json.loads(SAMPLE["meta"]["checkpoint"])
-    assert as_read(Replica.load(checkpoint).dump()) == checkpoint | {"steered": {}}
+    assert as_read(released.checkpoint(Replica.load(checkpoint).dump())) == checkpoint | {"steered": {}}

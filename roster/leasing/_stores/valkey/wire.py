@@ -13,7 +13,7 @@ from ..._ledger.commands import Command, Exclude, Join, Leave, Note, Resume, Set
 from ..._ledger.ledger import Ledger
 from ..._ledger.probation import Probation
 from ..._ledger.rates import Bucket, Rates
-from ..._ledger.records import Claim, Post, Spec, Want
+from ..._ledger.records import Claim, Offer, Post, Spec, Want
 from ..._ledger.standing import Standing
 from ..._snapshot import Exclusion
 
@@ -147,13 +147,14 @@ def dump_ledger(ledger: Ledger) -> dict[str, Any]:
             [dump_spec(post.spec), post.last_leased, _dump_rates(post.rates), post.is_spent]
             for post in directory.posts.values()
         ],
-        "offers": [
-            [offer.origin, dump_spec(offer.spec), offer.status, offer.rank, dump_exclusion(offer.unusable)]
-            + [_dump_probation(offer.probation), offer.crashes]
-            for offer in sorted(directory.offers(), key=lambda offer: offer.rank)
-        ],
+        "offers": [_dump_offer(offer) for offer in sorted(directory.offers(), key=lambda offer: offer.rank)],
         "claims": [dump_claim(claim) for claim in ledger.claims.values()],
     }
+
+
+def _dump_offer(offer: Offer) -> list[Any]:
+    listed = [offer.origin, dump_spec(offer.spec), offer.status, offer.rank]
+    return [*listed, dump_exclusion(offer.unusable), _dump_probation(offer.probation), offer.crashes]
 
 
 def _dump_standing(standing: Standing) -> dict[str, Any]:
