@@ -11,6 +11,7 @@ from typing import Any, Self, TypeVar
 
 import anyio
 
+from ._base.exports import publish
 from ._base.tasks import open_in_own_task
 from .events import Event, EventBus
 from .models import Chunk, Emit, ModelInfo, Reply, Request, ToolCall, Usage
@@ -157,3 +158,6 @@ class EventRecorder:
             self._waiters.append(arrival := anyio.Event())
             await arrival.wait()
         return found[count - 1]
+
+
+publish(globals())

@@ -10,6 +10,7 @@ import os
 import sys
 from collections.abc import Awaitable, Callable
 from functools import partial
+from threading import get_ident
 from typing import Any, NamedTuple, Protocol
 
 import anyio
@@ -68,8 +69,12 @@ if hasattr(os, "register_at_fork"):
 
 def _loop_guard(loop: object, running_loop: Callable[[], object]) -> Callable[[str], None]:
     forks = _forks
+    # Asking asyncio for the running loop is a system call too. trio's token has no `is_running`.
+    thread, is_running = get_ident(), getattr(loop, "is_running", lambda: True)
 
     def require_own_loop(what: str) -> None:
+        if get_ident() == thread and forks == _forks and is_running():
+            return
         if forks != _forks:
             raise RuntimeError(
                 f"{what} cannot be used after a fork: open one in each process, after the fork"

@@ -272,9 +272,7 @@ class Core:
         want, ancestors = claim.want, self._ancestors(claim.want)
         offers = hopes(want, ledger.directory, self.store.now())
         is_stuck = bool(offers) and not any(
-            offer.post.could_give(
-                want.role, lambda each: each.id in ancestors or each.block in want.within
-            )
+            offer.post.could_give(want.role, lambda each: each.id in ancestors or each.block in want.within)
             for offer in offers
         )
         if is_stuck and ancestors and want.lease is None:

@@ -37,7 +37,11 @@ def as_read(value):
 @pytest.mark.parametrize(
     ("command", "name", "fields"),
     [
-        (Join(Spec(**SPEC | {"families": ("f",), "makers": ("them",)}), "up"), "Join", {"spec": SPEC, "status": "up"}),
+        (
+            Join(Spec(**SPEC | {"families": ("f",), "makers": ("them",)}), "up"),
+            "Join",
+            {"spec": SPEC, "status": "up"},
+        ),
         (SetStatus("a", "starting"), "SetStatus", {"executor": "a", "status": "starting"}),
         (Leave("a"), "Leave", {"executor": "a"}),
         (
