@@ -239,11 +239,13 @@ async def test_the_health_url_is_probed_only_in_an_outage_and_its_2xx_serves_the
         assert [event.reason for event in s.events.of(ExecutorResumed)] == ["its health URL answers"]
 
 
-async def test_a_probe_ends_an_outage_and_not_a_limit(server):
+async def test_a_probe_ends_an_outage_and_not_a_limit(server, monkeypatch):
+    health = Health(server, monkeypatch)
+    health.status = 204
     async with staged(executor("a", health=f"{server.url}/health", cooldown={"probe": 0.01})) as s:
-        for error in (UsageLimited(retry_after=1.5), *[Outage()] * 3):
+        for error in (UsageLimited(retry_after=100), *[Outage()] * 3):
             await s.roster.report("a", error)
-        await s.events.wait_for(ExecutorExcluded, count=3)
+        assert await health.probed() and not await health.probed(within=0.2)
         assert (await s.exclusion("a")).kind == "limit"
 
 

@@ -109,7 +109,7 @@ async def test_limits_and_pauses_outlive_the_run_and_outages_and_bad_keys_do_not
             await s.roster.report("strikes", RateLimited())
         assert await s.free() == 1
     out = await exclusions(store, *executors)
-    assert [id for id in out if out[id]] == ["limit", "strikes", "pause"]
+    assert [id for id in out if out[id]] == ["limit", "pause"]
     assert seconds_left(out["limit"].until) == pytest.approx(HOUR, abs=20)
     assert (out["limit"].reason, out["pause"].reason) == ("usage limit: spent", "new driver ☃")
     assert out["pause"].until is None
