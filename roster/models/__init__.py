@@ -1,5 +1,7 @@
 """Models: anything of the shape ``async (request, emit) -> Reply``, and the ways to call and combine them."""
 
+from typing import TYPE_CHECKING
+
 from .._base.exports import publish
 from .._base.scope import Budget, Policy, Settings
 from ._ask import Stream, ask, stream
@@ -22,12 +24,14 @@ from ._errors import (
 from ._events import CallFinished
 from ._info import ModelInfo, model_info
 from ._programs.command import CommandModel
-from ._providers.anthropic import AnthropicModel
-from ._providers.ollama import OllamaModel
-from ._providers.openai import OpenAIModel
 from ._tools.loop import TooManyTurns, tool_loop
 from ._tools.tool import Tool, idempotency_key, tool
 from ._types import Chunk, Emit, Message, Model, Reply, Request, ToolCall, ToolSpec, Usage
+
+if TYPE_CHECKING:
+    from ._providers.anthropic import AnthropicModel
+    from ._providers.ollama import OllamaModel
+    from ._providers.openai import OpenAIModel
 
 __all__ = [
     "AnthropicModel",
@@ -74,4 +78,11 @@ __all__ = [
     "two_pass",
     "wraps",
 ]
-publish(globals())
+publish(
+    globals(),
+    on_first_use={
+        "AnthropicModel": "._providers.anthropic",
+        "OllamaModel": "._providers.ollama",
+        "OpenAIModel": "._providers.openai",
+    },
+)

@@ -11,12 +11,12 @@ from ._info import estimate, from_attributes, identity, info_of, lifetime_of, ma
 from ._programs.command import CommandTask
 from ._programs.failures import SECRET_NAME
 from ._programs.process import find_program, run_process
-from ._providers.ollama import ollama_url
-from ._providers.wire import arguments_of
+from ._providers.ollama_host import ollama_url
 from ._server_errors import as_model_error
 from ._spending import METERS, Meter, input_tokens_of
 from ._tools import transcript
 from ._tools.steps import ReadyCall, describe_error, prepare, run_in_parallel, run_turns
 from ._tools.tool import by_name
 from ._typed import Unreadable, read_value
+from ._types import arguments_of
 from ._verbatim import Api, Frame, Verbatim, VerbatimReply, schema_of

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeAlias
 
@@ -25,6 +26,15 @@ class ToolCall:
     id: str
     name: str
     arguments: str
+
+
+def arguments_of(call: ToolCall) -> dict[str, Any]:
+    """A past call's arguments. Servers refuse a history with the broken JSON that their model wrote."""
+    try:
+        arguments = json.loads(call.arguments)
+    except (ValueError, RecursionError):
+        return {}
+    return arguments if isinstance(arguments, dict) else {}
 
 
 @attrs.frozen

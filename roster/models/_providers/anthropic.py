@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 from ..._base.scope import Settings
 from .._info import plain_name
 from .._server_errors import ServerError
-from .._types import Message, StopReason, Usage
+from .._types import Message, StopReason, Usage, arguments_of
 from .endpoint import sdk_endpoint
 from .known import known
 from .provider import Provider
-from .wire import ANSWER_TOOL, STALE_STATE, Answer, Format, Json, OutputMode, PartialCall, Plan, arguments_of
+from .wire import ANSWER_TOOL, STALE_STATE, Answer, Format, Json, OutputMode, PartialCall, Plan
 
 if TYPE_CHECKING:
     from pydantic import BaseModel

@@ -7,10 +7,10 @@ import re
 from collections.abc import Set
 from itertools import groupby
 
-from .._types import Message
+from .._types import Message, arguments_of
 from .chat_answer import ChatAnswer
 from .gpt import GptFormat, text_part
-from .wire import ANSWER_TOOL, STALE_STATE, Format, Json, Plan, arguments_of, function, result_text
+from .wire import ANSWER_TOOL, STALE_STATE, Format, Json, Plan, function, result_text
 
 _NOT_TAKEN = re.compile(
     r"unsupported|not supported|unknown|unrecognized|extra|not permitted|both|same time", re.I

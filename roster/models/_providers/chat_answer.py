@@ -40,7 +40,7 @@ class ChatAnswer(Answer):
     def read_event(self, event: Json) -> None:
         if event.get("usage"):
             self.read_usage(event)
-        if event.get("error") or event.get("object") == "error":
+        if event.get("error"):
             raise ServerError(200, event)
         if choices := event.get("choices"):
             choice = choices[0]
@@ -57,6 +57,8 @@ class ChatAnswer(Answer):
                     raise ServerError(200, choice.get("error") or f"the reply stopped with reason {finish}")
                 self._tagged.finish()
                 self.stop_reason = "refusal" if self._refused else _STOP_REASONS.get(finish, "end")
+        elif event.get("object") == "error":
+            raise ServerError(200, event)
 
     def read_whole(self, body: Json) -> None:
         choice = body["choices"][0]

@@ -7,7 +7,7 @@ import json
 import re
 import struct
 
-_NEWLINE, _RETURN = b"\n\r"
+_RETURN = ord("\r")
 _PRELUDE = struct.Struct(">II4x")  # the lengths of the message and of its headers, and a checksum
 _CHECKSUM = 4
 _EXCEPTION_TYPE = re.compile(rb":(?:exception-type|error-code)\x07..([A-Za-z]+)", re.DOTALL)
@@ -24,16 +24,13 @@ class EventReader:
         self._unfinished: list[bytes] = []
         self._data: list[bytes] = []
         self._after_return = False
+        self._is_between_events = True
 
     def feed(self, piece: bytes) -> list[bytes]:
         # Nearly every piece is one whole event.
-        if (
-            piece.startswith(b"data: ")
-            and piece.find(b"\n") == len(piece) - 2
-            and piece[-1] == _NEWLINE
-            and not (self._unfinished or self._data or self._after_return or _RETURN in piece)
-        ):
-            return [piece[6:-2].strip()]
+        data, _, rest = piece.partition(b"\n")
+        if rest == b"\n" and self._is_between_events and data.startswith(b"data: {") and _RETURN not in data:
+            return [data[6:].rstrip()]
         if self._after_return:
             piece = piece.removeprefix(b"\n")
         self._after_return = piece.endswith(b"\r")
@@ -54,6 +51,7 @@ class EventReader:
                 self._data.clear()
             elif line.startswith(b"error:"):  # older llama.cpp servers
                 self._data.append(b'{"error":' + line[6:] + b"}")
+        self._is_between_events = not (self._unfinished or self._data or self._after_return)
         return events
 
     def finish(self) -> list[bytes]:

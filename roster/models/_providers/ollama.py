@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import json
-import os
 import re
 from collections.abc import Mapping, Set
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self
-from urllib.parse import urlsplit
 
 import anyio
 import attrs
@@ -18,16 +16,16 @@ from .._call import ATTEMPT
 from .._info import ModelInfo
 from .._server_errors import Broken, ServerError
 from .._spending import texts_of
-from .._types import Message, Request, Usage
+from .._types import Message, Request, Usage, arguments_of
 from .endpoint import Endpoint, Unusable
 from .limits import Limit, prompt_tokens
+from .ollama_host import ollama_url
 from .provider import Provider
-from .wire import Answer, Format, Json, OutputMode, Plan, arguments_of, function, result_text
+from .wire import Answer, Format, Json, OutputMode, Plan, function, result_text
 
 if TYPE_CHECKING:
     import httpx2
 
-_PORT = 11434
 #: The window that is assumed until the server has named the real one. It suits the memory of most machines.
 _USUAL_WINDOW = 32_768
 # A change of size reloads the model, so there are few, and the size never shrinks.
@@ -261,18 +259,3 @@ class OllamaModel(Provider):
         if error.status == 404 and "model" in error.text:
             return f" (get it with: ollama pull {self.model_name})"
         return f" (the window is {self._window:,} tokens)" if _OVERFLOW.search(error.text) else ""
-
-
-def ollama_url(given: str | None = None) -> str:
-    """The server's URL. In ``OLLAMA_HOST`` the scheme, the host and the port are each optional."""
-    url = (given or os.environ.get("OLLAMA_HOST", "")).strip().rstrip("/").removesuffix("/v1")
-    if given or "://" in url:
-        return url
-    try:
-        parts = urlsplit(f"http://{url}")
-        host, port = parts.hostname, parts.port or _PORT
-    except ValueError:
-        raise ValueError("OLLAMA_HOST must be like host:11434 or http://host:11434") from None
-    if host in (None, "0.0.0.0", "::"):  # the same variable tells the server where to listen
-        host = "127.0.0.1"
-    return f"http://{f'[{host}]' if ':' in str(host) else host}:{port}{parts.path}"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator
 from contextlib import suppress
-from typing import Any, cast
+from typing import cast
 
 import anyio
 import httpx2
@@ -94,13 +94,14 @@ async def _read_events(
     while True:
         try:
             for data in reader.finish() if piece is None else reader.feed(piece):
-                event: Any = None
                 if data == b"[DONE]":
                     answer.ended = True
+                    if relay:
+                        relay.end()
                 elif data:
                     answer.read_event(event := from_json(data))
-                if relay:
-                    relay.add(data, event)
+                    if relay:
+                        relay.add(data, event)
         except ServerError as error:
             failure = error
         except _MALFORMED:

@@ -38,14 +38,10 @@ class Relay:
             body["stream_options"] = {**options, "include_usage": True}
         return body
 
-    def add(self, data: bytes, event: Json | None) -> None:
-        """Take an event that the answer has read. ``event`` is ``None`` if its data is not JSON."""
+    def add(self, data: bytes, event: Json) -> None:
+        """Take an event that the answer has read."""
         answer, name = self._answer, b""
-        if event is None:
-            if not (data and answer.is_complete()):  # an end that comes too early is a failure
-                return
-            self._are_due = True
-        elif self._task.api == "chat":
+        if self._task.api == "chat":
             if self._hides_usage and event.get("usage") and not event.get("choices"):
                 return
             self._are_due |= self.has_begun or bool(answer.pending or answer.calls or answer.stop_reason)
@@ -53,6 +49,12 @@ class Relay:
             name = b"event: %s\n" % "".join(event["type"].split()).encode()
             self._are_due |= answer.is_thinking or event["type"] not in _QUIET
         self._events.append(b"%sdata: %s\n\n" % (name, data.replace(b"\n", b"\ndata: ")))
+
+    def end(self) -> None:
+        """Take the mark that ends a chat stream. One that comes too early does not go on."""
+        if self._answer.is_complete():
+            self._events.append(b"data: [DONE]\n\n")
+            self._are_due = True
 
     def frames(self) -> tuple[Chunk, ...]:
         """What is due to go on to the caller."""

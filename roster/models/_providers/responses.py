@@ -6,9 +6,9 @@ import re
 from collections.abc import Set
 
 from .._server_errors import ServerError
-from .._types import Message, StopReason
+from .._types import Message, StopReason, arguments_of
 from .gpt import GptFormat, text_part, usage_of
-from .wire import ANSWER_TOOL, STALE_STATE, Answer, Json, PartialCall, Plan, arguments_of, result_text
+from .wire import ANSWER_TOOL, STALE_STATE, Answer, Json, PartialCall, Plan, result_text
 
 _LEAST_LIMIT = 16
 _INCOMPLETE: dict[str, StopReason] = {"max_output_tokens": "length", "content_filter": "refusal"}

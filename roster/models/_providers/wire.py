@@ -212,12 +212,3 @@ def result_text(message: Message) -> str:
     """A tool's result, for the formats that have no flag for an error."""
     is_unmarked = message.is_error and not message.text.lower().startswith("error")
     return f"Error: {message.text}" if is_unmarked else message.text
-
-
-def arguments_of(call: ToolCall) -> Json:
-    """A past call's arguments. Servers refuse a history with the broken JSON that their model wrote."""
-    try:
-        arguments = json.loads(call.arguments)
-    except (ValueError, RecursionError):
-        return {}
-    return arguments if isinstance(arguments, dict) else {}
