@@ -297,7 +297,7 @@ class Meter:
             self._is_running = False
             self._next_answer.set()
             if lost := sum(sums.calls for sums in (*self._posted.values(), *self._charges.values())):
-                _log.warning("the spending of %d calls was not stored: %s", lost, self._fault or "no answer")
+                _log.warning("spending was not stored (%s); calls lost: %d", self._fault or "no answer", lost)
 
     async def finish(self) -> None:
         """Post all that is charged so far, if ``run`` is still running."""
