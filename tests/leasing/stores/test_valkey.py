@@ -43,7 +43,7 @@ from tests.support.valkey import (  # noqa: F401
 
 pytestmark = pytest.mark.anyio
 
-SAMPLE = Path(__file__).parents[2] / "samples" / "shared-roster-v1.json"
+SAMPLES = Path(__file__).parents[2] / "samples"
 
 
 def executor(id="a", *steps, roles="reviewer", **options):
@@ -313,12 +313,14 @@ async def test_the_stream_is_cut_and_a_newcomer_starts_from_the_checkpoint(valke
         assert client.xlen("{roster}:log") < 40
 
 
-async def test_the_format_of_version_1_opens(valkey_server):
-    sample = json.loads(SAMPLE.read_text())
+@pytest.mark.parametrize("version", [1, 2])
+async def test_each_format_opens(valkey_server, version):
+    sample = json.loads((SAMPLES / f"shared-roster-v{version}.json").read_text())
     with valkey_server.client() as client:
         client.hset("{roster}:meta", mapping=sample["meta"])
-        for id, fields in sample["log"]:
-            client.xadd("{roster}:log", fields, id=id)
+        for stream in ("log", "events"):
+            for id, fields in sample.get(stream, ()):
+                client.xadd(f"{{roster}}:{stream}", fields, id=id)
     async with process(valkey_server.url, *[executor(id) for id in "abc"]) as roster:
         out = {
             id: state.exclusion and state.exclusion.reason
@@ -326,6 +328,12 @@ async def test_the_format_of_version_1_opens(valkey_server):
         }
         assert out == {"a": None, "b": "in the checkpoint", "c": "in the stream"}
         assert (await roster.seat("reviewer").ask("hi")).executor == "a"
+        if "events" in sample:
+            with roster.shared_bus.subscribe(Relayed, since=0) as history:
+                async for each in history:
+                    if isinstance(each.event, ExecutorLeased):
+                        assert (each.event.executor, each.event.label) == ("rated", "sampled")
+                        break
 
 
 async def test_a_newer_format_is_refused_and_left_alone(shared_valkey):
