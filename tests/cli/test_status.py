@@ -5,7 +5,7 @@ import pytest
 
 from roster import LeaseWaiting, RosterExhausted, load_config, open_roster
 from roster.config._internal import store_url
-from roster.models import AuthenticationFailed, UsageLimited
+from roster.models import AuthenticationFailed, Outage, UsageLimited
 from tests.support.project import project  # noqa: F401
 from tests.support.valkey import free_port, shared_valkey, valkey_url  # noqa: F401
 
@@ -90,6 +90,18 @@ async def test_a_shared_store_shows_other_processes_leases_and_waiters(project, 
     assert "1 in use" in out
     assert "parrot has reviewer for home · test lens" in out
     assert "waiting for an executor to take reviewer for next" in out
+
+
+@pytest.mark.anyio
+async def test_a_trial_and_a_spent_rate_are_shown(project, valkey_url):
+    project.write_user(f'store = "{valkey_url}"' + EXECUTORS + "rpm = 1")
+    async with worker(valkey_url) as roster:
+        await roster.seat("reviewer").ask("hello")
+        assert "at its rate for" in (await anyio.to_thread.run_sync(rows, project))["parrot"]
+        for _ in range(3):
+            await roster.report("parrot", Outage("overloaded"))
+        shown = (await anyio.to_thread.run_sync(rows, project))["parrot"]
+    assert re.search("down until (a trial call in .s|the next call tries it): .*overloaded", shown)
 
 
 @pytest.mark.anyio
