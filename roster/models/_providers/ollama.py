@@ -13,10 +13,11 @@ import attrs
 
 from ..._base.scope import Settings
 from .._call import ATTEMPT
+from .._errors import BadRequest
 from .._info import ModelInfo
 from .._server_errors import Broken, ServerError
 from .._spending import texts_of
-from .._types import Message, Request, Usage, arguments_of
+from .._types import Message, Reply, Request, Usage, arguments_of
 from .endpoint import Endpoint, Unusable
 from .limits import Limit, prompt_tokens
 from .ollama_host import ollama_url
@@ -254,6 +255,12 @@ class OllamaModel(Provider):
                 raise
             self._size_that_worked = chat.size
             return sent
+
+    def _judged(self, reply: Reply[Any], answer: Answer, limit: Limit | None) -> Reply[Any]:
+        if reply.usage.input_tokens >= self._format.window:  # an old server ignores `truncate`
+            problem = f"the prompt was cut: it fills the whole window of {self._format.window:,} tokens"
+            raise BadRequest(self._worded(problem), usage=reply.usage)
+        return super()._judged(reply, answer, limit)
 
     def _hint(self, error: ServerError) -> str:
         if error.status == 404 and "model" in error.text:

@@ -16,7 +16,8 @@ from roster.models import (
     model_info,
     tool,
 )
-from tests.support.provider import Fault, ProviderServer, Say
+from tests.support.project import project  # noqa: F401
+from tests.support.provider import Fault, ProviderServer, Raw, Say
 
 pytestmark = pytest.mark.anyio
 
@@ -69,6 +70,25 @@ async def test_a_prompt_that_the_model_cannot_hold_is_refused_and_never_cut():
 async def test_a_server_that_cuts_the_prompt_all_the_same_fails_the_call():
     with ProviderServer(window=4096) as server, pytest.raises(BadRequest, match="the prompt was cut"):
         await server.model("ollama", extra_body={"truncate": True}).ask(tokens(12_000))
+
+
+async def test_a_prompt_that_fills_the_whole_window_was_cut_however_slightly(server):
+    line = b'{"message": {"content": "fine"}, "done": true, "prompt_eval_count": 131072}\n'
+    server.play(Raw(line, content_type="application/x-ndjson"))
+    with pytest.raises(BadRequest, match="the prompt was cut"):
+        await server.model("ollama").ask(tokens(1000))
+
+
+def test_a_review_needs_no_tuning_for_a_change_larger_than_the_window(project, monkeypatch):
+    project.commit()
+    lines = [f"val value{n} = compute(first, second, {n})" for n in range(900)]
+    (project.root / "values.kt").write_text("\n".join(lines))
+    with ProviderServer({"findings": []}, window=8192) as server:
+        monkeypatch.setenv("OLLAMA_HOST", server.url)
+        result = project.run("review", "--model", "ollama:small", "--lenses", "correctness", "--no-cache")
+    sent = "".join(request.text for request in server.requests)
+    assert (result.status, server.refused, server.loads) == (0, [], [8192])
+    assert all(line in sent for line in lines)
 
 
 async def test_a_size_that_does_not_fit_in_memory_is_not_kept(server):
