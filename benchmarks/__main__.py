@@ -63,7 +63,7 @@ def measure(args: argparse.Namespace) -> dict:
     }
     with Harness() as harness:
         for row in dict.fromkeys(args.only or ROWS):
-            print(f"measuring {row}", file=sys.stderr, flush=True)
+            print(f"{datetime.datetime.now():%X} measuring {row}", file=sys.stderr, flush=True)
             try:
                 measure_row(harness, row, args, run)
             except CannotMeasure as error:

@@ -27,7 +27,7 @@ class Line:
     """One comparison. Its result is ours over theirs, ours less theirs, or with no ``theirs`` just ours."""
 
     work: str
-    metric: Literal["cpu", "wall", "bytes", "failed"]
+    metric: Literal["cpu", "wall", "bytes", "failed", "unused", "refused"]
     ours: Side
     theirs: Side | None
     #: The most that the result may be. A line without one is for information.

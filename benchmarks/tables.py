@@ -1,7 +1,8 @@
 """The results as a Markdown table, whose columns also line up in a terminal."""
 
 START, END = "<!-- results -->", "<!-- /results -->"
-METRICS = {"cpu": "CPU", "wall": "wall", "bytes": "memory", "failed": "failures"}
+_SHARES = {"unused": "quota unused", "refused": "requests refused"}
+METRICS = {"cpu": "CPU", "wall": "wall", "bytes": "memory", "failed": "failures", **_SHARES}
 _HEADINGS = ("work", "of", "roster", "against", "theirs", "result", "target", "", "trio")
 _SECONDS = ((1, "s"), (1e-3, "ms"), (1e-6, "µs"))
 _BYTES = ((1e6, "MB"), (1e3, "kB"))
@@ -10,6 +11,8 @@ _BYTES = ((1e6, "MB"), (1e3, "kB"))
 def amount(value: float, metric: str) -> str:
     if metric == "failed":
         return f"{value:.0f}"
+    if metric in _SHARES:
+        return f"{value:.1%}"
     units = _BYTES if metric == "bytes" else _SECONDS
     size, unit = next((each for each in units if abs(value) >= each[0] * 0.9995), units[-1])
     return f"{value / size:.3g} {unit}"
@@ -34,7 +37,7 @@ def _cells(line: dict) -> tuple[str, ...]:
         amount(figures["ours"], metric),
         line["against"] or "",
         amount(figures["theirs"], metric) if line["against"] else "",
-        outcome(figures["result"], line) if line["against"] and metric != "failed" else "",
+        outcome(figures["result"], line) if line["against"] and metric not in ("failed", *_SHARES) else "",
         "" if line["target"] is None else f"≤ {outcome(line['target'], line)}",
         {True: "met", False: "**missed**", None: ""}[line["met"]],
         on_trio,
