@@ -230,7 +230,15 @@ ANSWER = json.dumps({"findings": [FINDING | {"title": "SQL injection", "detail":
 
 
 async def review_with_cache(url):
-    """The report of each kind of reviewer. ``url`` is a server that gives ``ANSWER``."""
+    """Each kind of reviewer's report, and whether its opinion was cached. ``url`` gives ``ANSWER``."""
+    from pydantic import BaseModel
+
+    class Remark(BaseModel):
+        title: str
+
+    class Remarks(BaseModel):
+        findings: list[Remark]
+
     claude = AnthropicModel("claude-sonnet-4-5", base_url=url, settings=Settings(max_tokens=2000))
     models = {
         "anthropic": claude,
@@ -243,7 +251,9 @@ async def review_with_cache(url):
     for id, model in models.items():
         async with open_roster([Executor(id, model, roles={"reviewer"})]) as team:
             report = await review(DIFF, team, lenses=["security"], verify=False, cache=Path("answers"))
-            reports[id] = report.to_json()
+            lens = roster.review.Lens("own", "What could go wrong?")
+            said = await roster.review.run_lenses(DIFF, team, lenses=[lens], schema=Remarks, cache="answers")
+            reports[id] = [report.to_json(), said.opinions[0].call.cached]
     return reports
 
 

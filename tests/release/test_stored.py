@@ -4,6 +4,7 @@ import importlib
 import json
 import re
 from functools import partial
+from pathlib import Path
 
 import anyio
 import pytest
@@ -118,14 +119,16 @@ async def test_a_roster_shared_with_a_running_release(release, valkey_url, share
 
 
 async def test_the_review_cache_of_each_kind_of_reviewer(released):
+    """An answer is used again for the same prompt. The built-in prompts are not the release's."""
     with ProviderServer(program.ANSWER) as server:
         first = released(program.review_with_cache, server.url)
+        stored = {path: path.read_bytes() for path in Path("answers").glob("*.answer")}
         again = await program.review_with_cache(server.url)
-    assert len(server.requests) == 3
-    for id, report in again.items():
-        assert [call["cached"] for call in report["calls"]] == [True], id
+    assert len(stored) == 10 and all(path.read_bytes() == data for path, data in stored.items())
+    for id, (report, is_opinion_cached) in again.items():
+        assert (is_opinion_cached, report["calls"][0]["cached"]) == (True, False), id
         assert [finding["title"] for finding in report["findings"]] == ["SQL injection"]
-        assert losses(first[id]["findings"], report["findings"], id) == []
+        assert losses(first[id][0]["findings"], report["findings"], id) == []
 
 
 def test_a_report_as_a_baseline(release, project):
