@@ -21,7 +21,7 @@ from ._executor import Executor
 from ._ledger.commands import Note, Spend
 from ._ledger.records import Offer, Want
 from ._ledger.roles import rules_of
-from ._nesting import blocks_of
+from ._nesting import blocks_of, pass_down
 from ._runner import Runner
 
 #: Told who answers, and the ``independent`` and ``because`` of its reply, just before a call starts.
@@ -117,7 +117,7 @@ async def _work(
     if (label, purpose) != (scope.label, scope.purpose):
         scope = attrs.evolve(scope, label=label, purpose=purpose)
     CURRENT.set(scope)
-    core.pass_down(ticket)
+    pass_down(ticket.claim.id, core.tickets)
     executor = runner.executor
     # From here on the tokens are the call's, and stay taken if it is cancelled or crashes.
     taken, ticket.tokens = ticket.tokens, 0

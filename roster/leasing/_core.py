@@ -16,7 +16,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Mapping
-from contextvars import Context, ContextVar, copy_context
+from contextvars import Context, copy_context
 from typing import Literal
 
 import anyio
@@ -25,7 +25,7 @@ import attrs
 from .._base.backend import Wakeup, running_backend
 from .._base.errors import RosterError
 from .._base.scope import CURRENT, Effort, Policy, Scope
-from ..events import Event, EventBus, printable
+from ..events import EventBus, printable
 from ..models._internal import READING, reading_ahead
 from ._call import Call
 from ._errors import LeaseLost, LeaseTimeout, RosterClosed, RosterExhausted, TrialsFailed
@@ -53,8 +53,8 @@ from ._ledger.records import (
     Want,
 )
 from ._ledger.roles import WRITERS
-from ._ledger.waiting import hopes
-from ._nesting import Block, TaskBlocks
+from ._ledger.waiting import waits_only_for
+from ._nesting import PASSED_DOWN, Block, TaskBlocks, pass_down
 from ._runner import Bell, Runner
 from ._snapshot import in_epoch_time
 from ._spending import Allowance, Meter
@@ -64,9 +64,10 @@ from ._terms import Terms
 # A turn of the event loop costs a third of a lease, so only one in so many that need not wait takes one.
 _QUICK_LEASES = 31
 _WARN_AFTER = 5.0
-
-#: The leases of this task, and of those that it descends from. Some may have ended.
-_PASSED_DOWN: ContextVar[tuple[str, ...]] = ContextVar("roster.leases", default=())
+_STUCK = (
+    "%s has waited %.0f s for slots that only the tasks which started it have. If they are waiting for it,"
+    " that will never end: use hold() for work that nests, or release the lease first"
+)
 
 
 @attrs.define(eq=False, weakref_slot=False)
@@ -126,7 +127,7 @@ class Core:
     ) -> None:
         self.bus = bus
         self._backend = running_backend()
-        self.clock = self._backend.clock
+        self.clock, self._require_own_loop = self._backend.clock, self._backend.require_own_loop
         #: Why no lease or call may start, if that is so.
         self.refusal: str | None = None
         #: Those that are asked and not over, by their ids.
@@ -162,10 +163,10 @@ class Core:
         return self.store.ledger.directory.offer(self.origin, executor)
 
     def check_loop(self) -> None:
-        self._backend.require_own_loop("a roster")
+        self._require_own_loop("a roster")
 
     def check_open(self) -> None:
-        self._backend.require_own_loop("a roster")
+        self.check_loop()
         if self.refusal:
             raise RosterClosed(self.refusal)
 
@@ -182,7 +183,9 @@ class Core:
 
         ``within`` has the task's own blocks. ``inner_holds`` wait for it too, though ``scope`` lacks them.
         """
-        self.check_open()
+        self._require_own_loop("a roster")
+        if self.refusal:
+            raise RosterClosed(self.refusal)
         around = attrs.evolve(scope, holds=(*scope._holds, *inner_holds)) if inner_holds else scope
         terms = ticket.terms
         want = terms.want_in(around, within)
@@ -193,7 +196,7 @@ class Core:
             self.act_on(self.store.ask(claim, ticket.since))
             if ticket.state == "asked":
                 ticket.context = copy_context()
-                if terms.timeout is None and not READING.get() and not self._ancestors(want):
+                if terms.timeout is None and not READING.get() and not self._has_ancestors():
                     ticket.woken = self._backend.new_wakeup()
                     await ticket.woken.wait()
                 else:
@@ -212,7 +215,7 @@ class Core:
             raise ticket.error
         if ticket.is_block and ticket.state == "granted":
             ticket.task = self.blocks.enter(claim.id)
-            self.pass_down(ticket)
+            pass_down(claim.id, self.tickets)
 
     def _with_makers_spelt_out(self, want: Want) -> Want:
         """While older processes share the store, its ledger knows no makers."""
@@ -243,7 +246,8 @@ class Core:
             while ticket.state == "asked" and self._ancestors(ticket.claim.want):
                 with anyio.move_on_after(_WARN_AFTER):
                     await woken.wait()
-                if ticket.state == "asked" and self._warn_if_stuck(ticket):
+                if ticket.state == "asked" and self._waits_for_ancestors(ticket):
+                    logging.getLogger("roster.leasing").warning(_STUCK, printable(ticket.asker), _WARN_AFTER)
                     break
             await woken.wait()
             return
@@ -254,35 +258,22 @@ class Core:
             message = f"no executor took {ticket.asker} within {timeout:g} s: {self._why_waiting(ticket)}"
             self.abandon(ticket, "timeout", LeaseTimeout(message))
 
-    def pass_down(self, ticket: Ticket) -> None:
-        """Let the tasks that the running one starts from now on know that it has this lease."""
-        known = _PASSED_DOWN.get()
-        _PASSED_DOWN.set((*filter(self.tickets.__contains__, known), ticket.claim.id))
+    def _has_ancestors(self) -> bool:
+        return not self.tickets.keys().isdisjoint(PASSED_DOWN.get())
 
     def _ancestors(self, want: Want) -> list[str]:
         """The leases of the tasks above this one that the ledger does not know it to be inside."""
-        if not (known := _PASSED_DOWN.get()):
-            return []
-        return [id for id in known if id in self.tickets and self.tickets[id].claim.block not in want.within]
+        alive = [self.tickets[id].claim for id in PASSED_DOWN.get() if id in self.tickets]
+        return [claim.block for claim in alive if claim.block not in want.within]
 
-    def _warn_if_stuck(self, ticket: Ticket) -> bool:
+    def _waits_for_ancestors(self, ticket: Ticket) -> bool:
         ledger = self.store.ledger
-        if (claim := ledger.claims.get(ticket.claim.id)) is None:
+        claim = ledger.claims.get(ticket.claim.id)
+        if claim is None or claim.want.lease is not None or not (ancestors := self._ancestors(claim.want)):
             return False
-        want, ancestors = claim.want, self._ancestors(claim.want)
-        offers = hopes(want, ledger.directory, self.store.now())
-        is_stuck = bool(offers) and not any(
-            offer.post.could_give(want.role, lambda each: each.id in ancestors or each.block in want.within)
-            for offer in offers
+        return waits_only_for(
+            {*ancestors, *claim.want.within}, claim.want, ledger.directory, self.store.now()
         )
-        if is_stuck and ancestors and want.lease is None:
-            logging.getLogger("roster.leasing").warning(
-                "%s has waited %.0f s for slots that only the tasks which started it have. If they are"
-                " waiting for it, that will never end: use hold() for work that nests, or release first",
-                printable(ticket.asker),
-                self.clock() - ticket.since,
-            )
-        return is_stuck
 
     def _why_waiting(self, ticket: Ticket) -> str:
         ledger = self.store.ledger
@@ -343,9 +334,12 @@ class Core:
             waited=waited,
             tenant=ticket.scope.tenant,
         )
-        self._publish_as_asker(ticket, event)
-        if ticket.woken is not None:
+        if ticket.context is None:
+            self.bus.publish(event)
+        else:
+            ticket.context.run(self.bus.publish, event)
             ticket.context = None
+        if ticket.woken is not None:
             ticket.woken.set()
 
     def _announce_wait(self, ticket: Ticket, report: str) -> None:
@@ -360,7 +354,10 @@ class Core:
                 report=report,
                 tenant=ticket.scope.tenant,
             )
-            self._publish_as_asker(ticket, event)
+            if ticket.context is None:
+                self.bus.publish(event)
+            else:
+                ticket.context.run(self.bus.publish, event)
 
     def _refuse(self, ticket: Ticket, refusal: Refused) -> None:
         retry_at = refusal.retry_at and self.store.epoch_time(refusal.retry_at)
@@ -381,12 +378,6 @@ class Core:
         else:
             self.bus.publish(ExecutorResumed(executor=executor, reason=decision.reason, until=out.until))
         self.changed()
-
-    def _publish_as_asker(self, ticket: Ticket, event: Event) -> None:
-        if ticket.context is None:
-            self.bus.publish(event)
-        else:
-            ticket.context.run(self.bus.publish, event)
 
     # Using it
 
@@ -470,7 +461,8 @@ class Core:
             tenant=ticket.scope.tenant,
         )
         self.bus.publish(event)
-        self.act_on(decisions)
+        if decisions:
+            self.act_on(decisions)
         if ticket.tokens:
             self.settle_tokens(ticket, 0)
 

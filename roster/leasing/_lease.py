@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any, Self
 
-import attrs
-
 from .._base.errors import RosterError
 from .._base.scope import CURRENT
 from ..models import Emit, ModelInfo, Reply, Request
@@ -13,7 +11,7 @@ from ..models._internal import Askable, Delegating, reading_ahead
 from ._attempt import Caller, attempt
 from ._core import Core, Ticket
 from ._errors import RosterExhausted
-from ._nesting import Block
+from ._nesting import Block, with_blocks
 
 
 class Handle:
@@ -73,22 +71,33 @@ class Lease(Handle, Askable, Delegating):
         return f"<Lease of {getattr(self, 'executor', 'nobody yet')} as {self._ticket.terms.role}>"
 
     async def __aenter__(self) -> Self:
-        if self._ticket.state != "new":
-            raise RosterError("a lease is entered once: call roster.lease() again, or use roster.seat()")
         core, ticket = self._core, self._ticket
-        await core.acquire(ticket, core.scope(), core.blocks.enclosing())
+        if ticket.state != "new":
+            raise RosterError("a lease is entered once: call roster.lease() again, or use roster.seat()")
+        await core.acquire(ticket, core.scope() if core.policy else CURRENT.get(), core.blocks.enclosing())
         if ticket.claim.pinned and ticket.state == "granted":
-            ticket.block = block = Block(ticket.claim.id, core.origin, ticket.terms.role, is_hold=False)
-            block.add_author(ticket.runner)
-            block.holder, scope = ticket.executor, CURRENT.get()
-            CURRENT.set(attrs.evolve(scope, holds=(*scope._holds, block)))
+            self._enter_scope()
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
         self._core.release(self._ticket)
-        if block := self._ticket.block:  # Leases may end in any order, so there is no scope to go back to.
-            scope = CURRENT.get()
-            CURRENT.set(attrs.evolve(scope, holds=tuple(each for each in scope._holds if each is not block)))
+        if self._ticket.block is not None:
+            self._leave_scope()
+
+    def _enter_scope(self) -> None:
+        ticket, outer = self._ticket, CURRENT.get()
+        ticket.block = block = Block(ticket.claim.id, self._core.origin, ticket.terms.role, is_hold=False)
+        block.add_author(ticket.runner)
+        block.holder = ticket.executor
+        inner = with_blocks(outer, (*outer._holds, block))
+        self._scopes = outer, inner
+        CURRENT.set(inner)
+
+    def _leave_scope(self) -> None:
+        (outer, inner), scope, block = self._scopes, CURRENT.get(), self._ticket.block
+        if scope is not inner:  # Leases may end in any order.
+            outer = with_blocks(scope, tuple(each for each in scope._holds if each is not block))
+        CURRENT.set(outer)
 
     def release(self) -> None:
         """Give the slot back, now or as soon as the call in flight ends. A second release does nothing."""

@@ -6,13 +6,29 @@ Otherwise a ``lease`` block, and a call, belong to one task, and to the errands 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
+from operator import attrgetter
 from time import perf_counter_ns
 
-from .._base.scope import Scope
+import attrs
+
+from .._base.scope import Held, Scope
 from ..models._internal import ERRAND
 from ._runner import Runner
+
+#: The leases of this task, and of those that it descends from, which may be waiting for it. Some have ended.
+PASSED_DOWN: ContextVar[tuple[str, ...]] = ContextVar("roster.leases", default=())
+
+
+def pass_down(lease: str, in_force: Container[str]) -> None:
+    """Let the tasks that the running one starts from now on know that it has this lease."""
+    known = PASSED_DOWN.get()
+    if not known or (len(known) == 1 and known[0] not in in_force):  # as nearly always
+        PASSED_DOWN.set((lease,))
+    else:
+        PASSED_DOWN.set((*(id for id in known if id in in_force), lease))
 
 
 class Block:
@@ -36,6 +52,16 @@ class Block:
         """The ids of its present and past holders, and the families of those whose ids may be reused."""
         families = [family for runner in self._authors if runner.retired for family in runner.spec.families]
         return tuple(dict.fromkeys([runner.spec.id for runner in self._authors] + families))
+
+
+_KEYWORDS = [field.alias for field in attrs.fields(Scope)]
+_values_of = attrgetter(*(field.name for field in attrs.fields(Scope)))
+
+
+def with_blocks(scope: Scope, blocks: tuple[Held, ...]) -> Scope:
+    """What ``attrs.evolve`` would give, which costs a quarter of a lease."""
+    values = dict(zip(_KEYWORDS, _values_of(scope), strict=True), holds=blocks)
+    return Scope(**values)
 
 
 def blocks_of(scope: Scope, origin: str) -> list[Block]:

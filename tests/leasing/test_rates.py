@@ -6,7 +6,8 @@ import pytest
 from roster import ConfigError, LeaseTimeout, LeaseWaiting, open_roster
 from roster.models import BadRequest, RateLimited, Reply, Usage
 from roster.testing import ScriptedModel
-from tests.leasing.stage import Gate, anyio_backend, executor, in_process, stage, store, where  # noqa: F401
+from tests.leasing.stage import Gate, anyio_backend, executor, in_process, stage, staged, store, where  # noqa: F401
+from tests.support.provider import ProviderServer, Say
 from tests.support.valkey import shared_valkey, valkey_url  # noqa: F401
 
 pytestmark = pytest.mark.anyio
@@ -142,3 +143,13 @@ async def test_processes_share_the_lowest_rate_that_any_names(stage, store):
 def test_a_wrong_rate_is_named(given):
     with pytest.raises(ConfigError, match=f"'a': {next(iter(given))} must be"):
         executor("a", **given)
+
+
+@pytest.mark.parametrize("rpm", [None, 1000])
+@pytest.mark.parametrize("anyio_backend", ["asyncio", "trio"])
+async def test_a_header_that_says_nothing_remains_counts_where_no_rate_is_set(rpm):
+    headers = {"x-ratelimit-remaining-requests": "0", "x-ratelimit-reset-requests": "30s"}
+    with ProviderServer(Say("ok", headers=headers)) as server:
+        async with staged(executor("a", model=server.model(), rpm=rpm)) as s:
+            await s.roster.seat("reviewer").ask("?")
+            assert (await s.free(), await s.exclusion("a")) == (1 if rpm else 0, None)

@@ -14,9 +14,21 @@ from roster import (
     ExecutorHandedOver,
     ExecutorLeased,
     ExecutorLeft,
+    ExecutorResumed,
+    LeaseWaiting,
     RosterExhausted,
 )
-from roster.models import BadOutput, Chunk, ModelError, Outage, RateLimited, Refused, Reply, UsageLimited
+from roster.models import (
+    BadOutput,
+    Chunk,
+    ModelError,
+    Outage,
+    RateLimited,
+    Refused,
+    Reply,
+    Usage,
+    UsageLimited,
+)
 from tests.leasing.stage import HOUR, staged
 from tests.support.clock import anyio_backend  # noqa: F401
 
@@ -26,6 +38,7 @@ CALLS = 10_000
 CALLERS = 14
 SLOTS = {"a": 1, "b": 2, "c": 3, "d": 1}
 FAMILIES = {"a": "big", "b": "big", "c": "small", "d": "tiny"}
+EXTRAS = {"a": {}, "b": {"rpm": 120}, "c": {"tpm": 30_000}, "d": {"repeatable": False}}
 # Whole tenths, so that cancellations, timeouts and grants often fall on one instant.
 MOMENTS = [0, 0.1, 0.1, 0.2, 0.3, 0.5]
 TERMS = [{}, {}, {}, {"timeout": 0.2}, {"avoid": "a"}, {"independence": "strict", "only": ["a", "d"]}]
@@ -43,6 +56,7 @@ class Storm:
         self.seated = set()
         self.breaches = []
         self.cancelled = []
+        self.requests_left, self.counted_at = 120, anyio.current_time()
 
     def executor(self, id):
         async def model(request, emit):
@@ -52,13 +66,19 @@ class Storm:
                 await anyio.sleep(self.random.choice(MOMENTS))
                 if self.random.random() < 0.08:
                     raise self.random.choice(FAULTS)()
-                return Reply("half done")
+                return Reply("half done", usage=Usage(output_tokens=self.random.randrange(400)))
             finally:
                 self.active[id] -= 1
 
         cooldown = {"outage": 2, "rate_limit": 2}
         return Executor(
-            id, model, roles={"coder", "reviewer"}, slots=SLOTS[id], family=FAMILIES[id], cooldown=cooldown
+            id,
+            model,
+            roles={"coder", "reviewer"},
+            slots=SLOTS[id],
+            family=FAMILIES[id],
+            cooldown=cooldown,
+            **EXTRAS[id],
         )
 
     def watch(self, event):
@@ -70,9 +90,17 @@ class Storm:
             avoided = {FAMILIES.get(name, name) for name in event.avoided}
             if is_taken != event.borrowed or event.slot >= SLOTS[event.executor]:
                 self.breaches.append(f"no such free slot: {event!r}")
+            if event.executor == "b" and self.is_over_rpm():
+                self.breaches.append(f"over its rpm: {event!r}")
             if FAMILIES[event.executor] in avoided and event.independent is not False:
                 self.breaches.append(f"avoid is broken in silence: {event!r}")
             self.seated.add((event.lease, place))
+
+    def is_over_rpm(self):
+        now = anyio.current_time()
+        self.requests_left = min(self.requests_left + (now - self.counted_at) * 2, 120) - 1
+        self.counted_at = now
+        return self.requests_left < -0.001
 
     async def call(self, model):
         if self.started == CALLS:
@@ -139,6 +167,8 @@ class Storm:
     async def by_lease(self, roster, terms):
         async with roster.lease(self.random.choice(["coder", "reviewer"]), **terms) as lease:
             await self.call(lease)
+            if lease.role == "coder":
+                await self.call(roster.seat("reviewer", **terms))
 
     async def by_hold(self, roster, terms):
         async with roster.hold("coder") as coder:
@@ -155,13 +185,18 @@ class Storm:
         while self.started < CALLS:
             await anyio.sleep(5)
             id = self.random.choice(list(SLOTS))
-            match self.random.randrange(4):
+            match self.random.randrange(5):
                 case 0:
                     await roster.exclude(id, seconds=self.random.choice([0.5, 3]))
                 case 1:
                     await roster.replace(self.executor(id))
+                case 4:
+                    await roster.apply(
+                        self.executor(id) if each == id else roster.executor(each) for each in SLOTS
+                    )
                 case 2:
                     await roster.remove(id)
+                    self.requests_left = 120  # one that has wholly gone comes back with full buckets
                     await roster.add(self.executor(id))
                 case 3:
                     await roster.resume(id)
@@ -175,7 +210,7 @@ async def test_a_storm_loses_no_slot_no_task_and_no_caller(anyio_backend_name):
             jobs = [s.start(storm.caller, s.roster) for _ in range(CALLERS)]
             for job in [*jobs, s.start(storm.operator, s.roster)]:
                 await job.result()
-            await anyio.sleep(10)
+            await anyio.sleep(70)
         for id in SLOTS:
             await s.roster.resume(id)
         assert await s.free() == sum(SLOTS.values())
@@ -192,4 +227,7 @@ async def test_a_storm_loses_no_slot_no_task_and_no_caller(anyio_backend_name):
     assert answers > CALLS / 4
     assert {"LeaseTimeout", "RosterExhausted", "Refused", "Outage"} <= set(storm.outcomes)
     assert s.events.of(ExecutorLeft, reason="it crashed") and s.events.of(ExecutorHandedOver)
+    assert s.events.of(ExecutorResumed, reason="a call succeeded")
+    reports = " ".join(event.report for event in s.events.of(LeaseWaiting))
+    assert "its rpm of" in reports and "its tpm of" in reports and "trial" in reports
     assert s.events.of(ExecutorExcluded) and s.events.of(ExecutorLeased, borrowed=True, because="held")

@@ -231,9 +231,7 @@ async def test_a_new_key_starts_with_a_clean_record(stage, account, is_out):
 
 
 @pytest.mark.parametrize(("seconds", "is_out"), [(None, False), (5000, True)])
-async def test_a_limit_that_names_no_time_does_not_await_the_next_to_list_the_executor(
-    stage, seconds, is_out
-):
+async def test_a_limit_that_names_no_time_is_not_kept_for_the_next_to_list_it(stage, seconds, is_out):
     async with stage(executor("a")) as s:
         await s.roster.report("a", UsageLimited(retry_after=seconds))
         await s.roster.remove("a")

@@ -302,3 +302,38 @@ async def test_label_and_purpose_are_on_every_event_of_a_borrowed_lease(stage):
         await second.leave()
         for kind in (LeaseWaiting, LeaseAbandoned, ExecutorLeased, CallFinished, ExecutorReleased):
             assert s.events.of(kind, role="reviewer", label="home", purpose="lens")
+
+
+@in_process
+async def test_a_borrower_outside_any_hold_is_served_when_a_pinned_slot_is_free_to_share(stage):
+    async with stage(executor("a", "coder")) as s:
+        await s.occupy(s.roster.hold("coder"))
+        first = await s.occupy(s.roster.lease("reviewer", borrow="a"))
+        second = await s.queue(s.roster.lease("reviewer", borrow="a"))
+        await first.leave()
+        assert (await second.granted()).borrowed
+
+
+@in_process
+async def test_a_borrower_whose_hold_has_ended_shares_another_holds_slot(stage):
+    async with stage(executor("a", "coder", slots=2)) as s:
+        await s.occupy(s.roster.hold("coder"))
+        async with s.roster.hold("coder"):
+            await s.occupy(s.roster.lease("reviewer"))
+            orphan = await s.queue(s.roster.lease("reviewer"))
+        assert (await orphan.granted()).slot == 0
+
+
+@in_process
+async def test_the_end_of_a_pin_can_leave_its_borrowers_deadlocked(stage):
+    async with stage(executor("a", "coder")) as s, s.roster.hold("coder") as coder:
+        async with s.roster.lease("reviewer"):
+            s.start(release_later, coder)
+            outer = s.roster.lease("judge", borrow="a", timeout=60)
+            with pytest.raises(RosterExhausted, match="deadlock"):
+                await outer.__aenter__()
+
+
+async def release_later(hold):
+    await anyio.sleep(1)
+    hold.release()

@@ -143,8 +143,8 @@ class Queues:
 
     def vacate(self, claim: Claim, post: Post) -> None:
         """Stir for a lease that has ended."""
-        if post in self._on_post:
-            self.stir(post)
+        if post in self._on_post and post not in self._stirred:
+            self._stirred.append(post)
         if self._behind_pin:
             if (orphans := self._behind_pin.pop(claim, None)) is not None:
                 self.unsettle([line for _, stamp, line in orphans.heap if stamp == line.stamp])
@@ -184,9 +184,13 @@ class Queues:
             if line and (best is None or line.first.order < best.first.order):
                 best, only = line, None
         if best is None:
-            self._stirred.clear()
-            self._stirred_pins.clear()
+            self.rest()
         return best, only
+
+    def rest(self) -> None:
+        """Nobody else can be served until the next change."""
+        self._stirred.clear()
+        self._stirred_pins.clear()
 
 
 _NO_QUEUES: dict[tuple[Condition, Offer, str], Queue] = {}

@@ -11,7 +11,7 @@ this while both are running.
 from __future__ import annotations
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from heapq import heappush
@@ -136,11 +136,13 @@ class Post:
     rates: Rates | None = None
     #: Whether a rate has run out, as of the ledger's last look.
     is_spent: bool = False
+    #: Whether it has ever been on probation. Most leases need not look for one as they end.
+    trials: bool = False
 
     # Derived from the stacks, so that no question about pins has to look through the slots.
     pins: dict[str, Claim] = attrs.Factory(dict)
     pinned_slots: set[int] = attrs.Factory(set)
-    pinned_roles: Counter[str] = attrs.Factory(Counter)
+    pinned_roles: defaultdict[str, int] = attrs.Factory(lambda: defaultdict(int))
     #: The slots that have a pin and nothing else.
     lendable: set[int] = attrs.Factory(set)
 
@@ -228,6 +230,13 @@ class Post:
         self.stacks[claim.slot].sort(key=lambda seated: (seated.borrowed, seated.since, seated.order))
         self.spare = [slot for slot in range(max(self.stacks)) if slot not in self.stacks]
 
+    def give_back_trials(self, lease: str) -> bool:
+        """Make due again the trials that a lease has ended without a verdict on, and say if there are any."""
+        running = [each for offer in self.offers.values() for each in offer.probations if each.lease == lease]
+        for probation in running:
+            probation.give_back()
+        return bool(running)
+
     def workers(self) -> list[Offer]:
         """The offers of the processes that lease it, and do not only watch."""
         return [offer for offer in self.offers.values() if offer.status != "watching"]
@@ -300,6 +309,7 @@ class Offer:
         is_barred = bool(fixed) or (self.unusable is not None and self.probation is None)
         self.open = self.status == "up" and not is_barred and all(each.state == "due" for each in probations)
         self.names = self.spec.names
+        self.post.trials |= bool(probations)
         is_gone = self.unusable is not None and not (self.probation and self.probation.is_awaited)
         self.outlook = Outlook(
             is_gone or self.status == "watching",

@@ -74,6 +74,11 @@ def _has_way_out(want: Want, blocks: Container[str], directory: Directory, now: 
     return could_share(want, lender.post, stays) or lender.post.could_give(want.role, stays)
 
 
+def waits_only_for(blocks: Container[str], want: Want, directory: Directory, now: float) -> bool:
+    """Whether ``want`` cannot be served before one of these blocks has ended."""
+    return not _has_way_out(want, blocks, directory, now)
+
+
 def considered(want: Want, directory: Directory) -> list[Offer]:
     """The executors that a report speaks of, the avoided ones included."""
     if want.lease is not None:

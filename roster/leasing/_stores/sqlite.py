@@ -15,7 +15,6 @@ from functools import partial
 from pathlib import Path
 
 import anyio
-import attrs
 from anyio.abc import TaskStatus
 
 from ..._base import sqlite
@@ -23,9 +22,9 @@ from ..._base.errors import ConfigError
 from ..._base.threads import in_thread
 from .._events import StoreRestored, StoreUnavailable
 from .._ledger.commands import Command, Exclude, Join, Note, Resume
-from .._ledger.records import Claim, Decision
+from .._ledger.records import Claim, Decision, Spec
 from .._ledger.standing import LASTING, end_of
-from .._snapshot import Exclusion
+from .._snapshot import Exclusion, in_epoch_time
 from .memory import Client, Store
 from .sqlite_book import SqliteBook
 
@@ -43,6 +42,19 @@ _LENGTHEN = """
     SET reason = excluded.reason, until = excluded.until
     WHERE until IS NOT NULL AND (excluded.until IS NULL OR excluded.until > until)
 """
+# What the first release neither reads nor updates. A row counts only while its exclusion has the same end.
+_FACTS = """
+    CREATE TABLE IF NOT EXISTS exclusion_facts
+    (key TEXT NOT NULL, kind TEXT NOT NULL, until REAL, since REAL, account TEXT, PRIMARY KEY (key, kind))
+"""
+_OF_ANOTHER_KEY = """
+    DELETE FROM exclusions WHERE (key, kind, until) IN
+    (SELECT key, kind, until FROM exclusion_facts WHERE key = ? AND kind = 'limit' AND account != ?)
+"""
+_NOTE_FACTS = """
+    INSERT OR REPLACE INTO exclusion_facts SELECT key, kind, until, ?, ? FROM exclusions
+    WHERE key = ? AND kind = ? AND until IS ?
+"""
 
 Rows = dict[tuple[str, str], Exclusion]
 
@@ -59,7 +71,7 @@ class SqliteStore(Store):
         self._path = path
         self.book = book = SqliteBook(Path(path).expanduser().absolute(), self.origin)
         self._exits.callback(book.close)
-        self._unsaved: list[tuple[str, Exclusion | None]] = []
+        self._unsaved: list[tuple[Spec, Exclusion | None]] = []
         self._rows: Rows = {}
         self._is_open = False
         self._is_unreadable = False
@@ -84,20 +96,21 @@ class SqliteStore(Store):
         before = dict(offer.standing.exclusions) if offer else {}
         if isinstance(command, Join):
             # Before the join, or a waiter could be given an executor that the file says is out.
-            self._restore(command.spec.key)
+            self._restore(command.spec)
         decisions = command.apply(self.ledger, self.origin, self.clock())
         if offer and isinstance(command, Resume) and command.kind is None:
-            self._unsaved.append((offer.spec.key, None))
+            self._unsaved.append((offer.spec, None))
         elif offer and isinstance(command, Exclude):
             # Even if it changes nothing here, since a resume elsewhere may not have reached us yet.
             until = None if command.seconds is None else time.time() + command.seconds
-            pause = Exclusion(kind=command.kind, reason=command.reason, until=until)
-            self._unsaved.append((offer.spec.key, pause))
+            began = before[command.kind].since if command.kind in before else None
+            since = time.time() if began is None else self.epoch_time(began)
+            pause = Exclusion(kind=command.kind, reason=command.reason, until=until, since=since)
+            self._unsaved.append((offer.spec, pause))
         elif offer and isinstance(command, Note):
             for kind, out in offer.standing.exclusions.items():
                 if kind in LASTING and out != before.get(kind) and command.retry_after:
-                    until = None if out.until is None else self.epoch_time(out.until)
-                    self._unsaved.append((offer.spec.key, attrs.evolve(out, until=until)))
+                    self._unsaved.append((offer.spec, in_epoch_time(out, self.epoch_time(0.0))))
         if self._unsaved or self._rows:
             self._wake.set()
         if then:
@@ -137,7 +150,7 @@ class SqliteStore(Store):
             else:
                 del self._unsaved[: len(changes)]
                 # So that a resume from elsewhere is seen as a change, even if it comes before we next read.
-                self._rows.update({(key, out.kind): out for key, out in changes if out})
+                self._rows.update({(spec.key, out.kind): out for spec, out in changes if out})
                 if self.problem:
                     self._is_unreadable, self.problem = False, None
                     self.client.bus.publish(StoreRestored())
@@ -167,14 +180,16 @@ class SqliteStore(Store):
                 was, row = known.get((offer.spec.key, kind)), rows.get((offer.spec.key, kind))
                 if was and end_of(was) > time.time() and (row is None or end_of(row) < end_of(was)):
                     offer.standing.exclusions.pop(kind, None)
-            self._restore(offer.spec.key)
+            self._restore(offer.spec)
         self._pass_on(self.ledger.tick(self.clock(), resumed="resumed by another process"))
 
-    def _restore(self, key: str) -> None:
+    def _restore(self, spec: Spec) -> None:
+        has_new_key = spec.account and self._file.accounts.get(spec.key, spec.account) != spec.account
         for kind in LASTING:
-            if row := self._rows.get((key, kind)):
-                until = None if row.until is None else row.until - self.epoch_time(0.0)
-                self.ledger.recall(key, attrs.evolve(row, until=until), tolerance=_SAME_TIME)
+            if (row := self._rows.get((spec.key, kind))) and not (kind == "limit" and has_new_key):
+                self.ledger.recall(spec.key, in_epoch_time(row, -self.epoch_time(0.0)), tolerance=_SAME_TIME)
+                if kind == "limit" and spec.key in self._file.accounts:
+                    self.ledger.directory.standings[spec.key].account = self._file.accounts[spec.key]
 
 
 class ExclusionFile:
@@ -183,6 +198,8 @@ class ExclusionFile:
     def __init__(self, path: str) -> None:
         self.path = Path(path).expanduser().absolute()
         self._seen: int | None = None
+        #: The digest of the API key that earned each limit, as of the last read.
+        self.accounts: dict[str, str] = {}
         try:
             with closing(sqlite.connect(self.path)) as db:
                 sqlite.check_version(sqlite.prepare(db, "exclusions_format", VERSION, _SCHEMA), VERSION)
@@ -198,18 +215,34 @@ class ExclusionFile:
         if version == self._seen and not again:
             return None
         rows = _read(self._reader)
+        self._add_facts(rows)
         self._seen = version
         return rows
 
-    def write(self, changes: list[tuple[str, Exclusion | None]]) -> None:
+    def _add_facts(self, rows: Rows) -> None:
+        self.accounts = {}
+        if rows and sqlite.has_table(self._reader, "exclusion_facts"):
+            for key, kind, until, since, account in self._reader.execute("SELECT * FROM exclusion_facts"):
+                if (row := rows.get((key, kind))) and row.until == until and isinstance(since, float):
+                    rows[key, kind] = Exclusion(kind=kind, reason=row.reason, until=until, since=since)
+                    if kind == "limit" and account:
+                        self.accounts[key] = account
+
+    def write(self, changes: list[tuple[Spec, Exclusion | None]]) -> None:
         """Lengthen each key's exclusion, or with ``None`` clear them all."""
         with closing(sqlite.connect(self.path)) as db, sqlite.transaction(db):
             db.execute("DELETE FROM exclusions WHERE until < ?", (time.time(),))
-            for key, out in changes:
+            db.execute(_FACTS)
+            for spec, out in changes:
+                key = sqlite.text(spec.key)
                 if out is None:
-                    db.execute("DELETE FROM exclusions WHERE key = ?", (sqlite.text(key),))
-                else:
-                    db.execute(_LENGTHEN, (sqlite.text(key), out.kind, sqlite.text(out.reason), out.until))
+                    db.execute("DELETE FROM exclusions WHERE key = ?", (key,))
+                    continue
+                if out.kind == "limit":
+                    db.execute(_OF_ANOTHER_KEY, (key, spec.account))
+                db.execute(_LENGTHEN, (key, out.kind, sqlite.text(out.reason), out.until))
+                db.execute(_NOTE_FACTS, (out.since, spec.account, key, out.kind, out.until))
+            db.execute("DELETE FROM exclusion_facts WHERE key NOT IN (SELECT key FROM exclusions)")
 
     def close(self) -> None:
         self._reader.close()

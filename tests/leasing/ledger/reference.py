@@ -15,8 +15,26 @@ class Listing:
     caps: dict
     family: str | None
     status: str
+    maker: str | None = None
+    rpm: int | None = None
+    tpm: int | None = None
     joined: int = 0
-    unusable: bool = False
+    #: What a bad key or crashes have put this listing alone on.
+    trial: "Trial | None" = None
+
+
+@dataclass(eq=False)
+class Trial:
+    kind: str  # outage, crash or key
+    since: float
+    failed_at: float
+    failures: int = 0
+    lease: str | None = None
+    taken_at: float = 0
+
+    @property
+    def next_at(self):
+        return self.failed_at + (60 if self.kind == "key" else min(2 * 2**self.failures, 300))
 
 
 @dataclass(eq=False)
@@ -25,7 +43,7 @@ class Ask:
     origin: str
     role: str
     block: str
-    kind: str  # call, lease, try or hold
+    kind: str  # call, lease, try, hold or pass
     within: tuple = ()
     avoid: frozenset = frozenset()
     only: tuple | None = None
@@ -34,6 +52,9 @@ class Ask:
     named_lender: str | None = None
     strict: bool = False
     max_wait: float | None = None
+    tokens: int = 0
+    #: For a pass, the lease that it is for.
+    under: str | None = None
 
     shunned: set = field(default_factory=set)
     lender: str | None = None
@@ -43,7 +64,7 @@ class Ask:
 
     @property
     def pins(self):
-        return self.kind == "hold" or (self.role == "coder" and self.kind != "call")
+        return self.kind == "hold" or (self.role == "coder" and self.kind not in ("call", "pass"))
 
 
 class Reference:
@@ -55,6 +76,9 @@ class Reference:
         self.leases = []
         self.waiters = []
         self.exclusions = {}  # (executor, kind) to its end
+        self.outages = {}  # executor to its Trial
+        self.left = {}  # (executor, "rpm" or "tpm") to what is left
+        self.resets = {}
         self.families = {}
         self.grants = []  # executors, in the order that they were leased
         self.joins = 0
@@ -69,17 +93,62 @@ class Reference:
         listing.joined = self.joins
         self.listings.append(listing)
         self.families[listing.id] = {each.family for each in self.listed(listing.id) if each.family}
+        self.wait(0)
 
     def leave(self, listing):
         self.listings.remove(listing)
         if not self.listed(listing.id):
-            self.exclusions.pop((listing.id, "outage"), None)
+            self.outages.pop(listing.id, None)
         self.forget(listing.id)
+        self.wait(0)
 
     def forget(self, executor):
         """One that has wholly gone comes back as a newcomer."""
         if not self.listed(executor) and not self.on(executor):
             self.grants = [each for each in self.grants if each != executor]
+            self.left = {key: left for key, left in self.left.items() if key[0] != executor}
+            self.resets.pop(executor, None)
+
+    def wait(self, seconds):
+        self.now += seconds
+        for executor in {listing.id for listing in self.listings}:
+            for rate in ("rpm", "tpm"):
+                if size := self.rate(executor, rate):
+                    left = self.left.get((executor, rate), size)
+                    self.left[executor, rate] = min(left + seconds * size / 60, size)
+                else:
+                    self.left.pop((executor, rate), None)
+        for executor, trial in list(self.outages.items()):
+            if self.is_free(trial) and self.now >= trial.next_at + 300:
+                del self.outages[executor]
+
+    def spend(self, executor, rate, amount):
+        if (executor, rate) in self.left:
+            size = self.rate(executor, rate) or math.inf
+            self.left[executor, rate] = min(self.left[executor, rate] - amount, size)
+
+    def start_call(self, ask, listing, trial_for):
+        if trial_for and self.is_in(listing):
+            for trial in self.trials(listing):
+                trial.lease, trial.taken_at = trial_for, self.now
+        self.spend(listing.id, "rpm", 1)
+        self.spend(listing.id, "tpm", ask.tokens)
+
+    def fail(self, listing, kind):
+        """Three outages or crashes in a row, or a bad key."""
+        trial = self.outages.get(listing.id) if kind == "outage" else listing.trial
+        if trial is None or (kind, trial.kind) == ("key", "crash"):
+            trial = Trial(kind, self.now, self.now)
+            if kind == "outage":
+                self.outages[listing.id] = trial
+            else:
+                listing.trial = trial
+        elif self.now >= trial.next_at:
+            trial.failed_at, trial.failures, trial.lease = self.now, trial.failures + 1, None
+
+    def succeed(self, listing):
+        listing.trial = None
+        self.outages.pop(listing.id, None)
 
     def exclude(self, executor, kind, seconds):
         until = math.inf if seconds is None else self.now + seconds
@@ -88,7 +157,7 @@ class Reference:
     def resume(self, executor):
         self.exclusions = {key: until for key, until in self.exclusions.items() if key[0] != executor}
         for listing in self.listed(executor):
-            listing.unusable = False
+            self.succeed(listing)
 
     def arrive(self, ask):
         ask.shunned, ask.lender = set(ask.avoid), ask.named_lender
@@ -98,6 +167,10 @@ class Reference:
     def end(self, ask):
         (self.leases if ask.executor else self.waiters).remove(ask)
         self.forget(ask.executor)
+        for trial in (trial for listing in self.listings for trial in self.trials(listing)):
+            if trial.lease == ask.id and self.own(ask, ask.executor):
+                trial.lease = None
+        self.wait(0)
 
     def look_around(self, ask):
         """Avoid the holders of the enclosing holds, and fall back on the innermost."""
@@ -119,6 +192,15 @@ class Reference:
             ask, place = next((pair for pair in places if pair[1]), (None, None))
             if ask is None:
                 return granted
+            if ask.kind == "pass":
+                self.waiters.remove(ask)
+                granted.append((ask.id, "passed"))
+                for listing in self.own(ask, ask.only[0]):
+                    self.start_call(ask, listing, ask.under)
+                continue
+            if self.trials(self.own(ask, place[0])[0]) and place[0] in ask.failed and not place[3]:
+                ask = next((each for each in self.waiters if self.could_try(each, place[0])), ask)
+            self.start_call(ask, self.own(ask, place[0])[0], None if ask.kind == "hold" else ask.id)
             ask.executor, ask.slot, ask.borrowed, because = place
             self.waiters.remove(ask)
             self.leases.append(ask)
@@ -150,6 +232,33 @@ class Reference:
             return math.inf
         return min(each.caps.get(role, each.slots) for each in listings)
 
+    def own(self, ask, executor):
+        return [listing for listing in self.listed(executor) if listing.origin == ask.origin]
+
+    def rate(self, executor, rate):
+        listings = [each for each in self.listed(executor) if each.status != "watching"]
+        return min(
+            filter(None, (getattr(each, rate) for each in listings or self.listed(executor))), default=None
+        )
+
+    def is_spent(self, executor):
+        is_empty = any(left < 1 for key, left in self.left.items() if key[0] == executor)
+        return is_empty or self.now < self.resets.get(executor, 0)
+
+    def trials(self, listing):
+        return [trial for trial in (listing.trial, self.outages.get(listing.id)) if trial]
+
+    def is_free(self, trial):
+        return self.now >= trial.next_at and (trial.lease is None or self.now >= trial.taken_at + 30)
+
+    def is_ready(self, listing):
+        return self.is_in(listing) and not self.is_spent(listing.id)
+
+    def could_try(self, ask, executor):
+        fits = [each for each in self.independents(ask) if each.id == executor and self.is_ready(each)]
+        is_call = ask.kind not in ("hold", "pass")
+        return is_call and executor not in ask.failed and fits and self.has_room(executor, ask.role)
+
     def has_room(self, executor, role, *, counting=lambda lease: True):
         leases = list(filter(counting, self.on(executor)))
         of_role = [lease for lease in leases if lease.role == role and not lease.borrowed]
@@ -161,11 +270,16 @@ class Reference:
         return max([0, *(until - self.now for key, until in self.exclusions.items() if key[0] == executor)])
 
     def is_in(self, listing):
-        return listing.status == "up" and not listing.unusable and not self.time_out(listing.id)
+        is_tried = all(map(self.is_free, self.trials(listing)))
+        return listing.status == "up" and is_tried and not self.time_out(listing.id)
 
     def is_due(self, listing, seconds):
-        gone = listing.unusable or listing.status == "watching"
-        return not gone and (seconds is None or self.time_out(listing.id) <= seconds)
+        trials = self.trials(listing)
+        gone = any(trial.kind == "key" for trial in trials) or listing.status == "watching"
+        spans = [
+            span for trial in trials for span in (trial.next_at - self.now, trial.failed_at - trial.since)
+        ]
+        return not gone and (seconds is None or max([self.time_out(listing.id), *spans]) <= seconds)
 
     def independents(self, ask):
         return [
@@ -173,14 +287,16 @@ class Reference:
             for listing in self.listings
             if listing.origin == ask.origin
             and ask.role in listing.priority
-            and not {listing.id, listing.family} & ask.shunned
+            and not {listing.id, listing.family, listing.maker} & ask.shunned
             and (ask.only is None or listing.id in ask.only)
         ]
 
     def lenders(self, ask):
-        return [listing for listing in self.listed(ask.lender) if listing.origin == ask.origin]
+        return self.own(ask, ask.lender)
 
     def has_hope(self, ask):
+        if ask.kind == "pass":
+            return True
         return any(self.is_due(each, ask.max_wait) for each in self.independents(ask) + self.lenders(ask))
 
     def because(self, ask):
@@ -197,20 +313,26 @@ class Reference:
         def rank(listing):
             last = max((n for n, executor in enumerate(self.grants) if executor == listing.id), default=-1)
             return (
-                listing.id in ask.failed,
+                listing.id in failed,
                 listing.priority[ask.role],
-                listing.id != liked,
+                listing.id != liked or liked in failed,
                 last,
                 listing.joined,
             )
 
-        liked = None if ask.prefer in ask.failed else ask.prefer
+        if ask.kind == "pass":
+            return not (self.own(ask, ask.only[0]) and self.is_spent(ask.only[0]))
+        failed, liked = ask.failed, ask.prefer
         if free := [
-            each for each in self.independents(ask) if self.is_in(each) and self.has_room(each.id, ask.role)
+            each
+            for each in self.independents(ask)
+            if self.is_ready(each) and self.has_room(each.id, ask.role)
         ]:
+            if ask.kind == "hold" and self.trials(min(free, key=rank)):
+                failed = (*failed, *(each.id for each in free if self.trials(each)))
             best = min(free, key=rank).id
             return best, self.lowest_free_slot(best), False, None
-        if not any(map(self.is_in, self.lenders(ask))) or not (because := self.because(ask)):
+        if not any(map(self.is_ready, self.lenders(ask))) or not (because := self.because(ask)):
             return None
         if self.has_room(ask.lender, ask.role):
             return ask.lender, self.lowest_free_slot(ask.lender), False, because
@@ -236,6 +358,10 @@ class Reference:
 
     def play_out(self):
         """Let every block that can end do so, and every executor return. Whoever still waits is stuck."""
+        self.waiters = [waiter for waiter in self.waiters if waiter.kind != "pass"]
+        self.left, self.resets = {}, {}
+        for listing in self.listings:
+            listing.rpm = listing.tpm = None
         for waiter in self.waiters:  # a pin that has yet to be granted is nothing to count on
             waiter.kind = "call"
         for bring_back in (False, True):
@@ -245,7 +371,10 @@ class Reference:
                     waiter.only = [id for id in due if waiter.only is None or id in waiter.only]
                     waiter.lender = waiter.lender if waiter.lender in due else None
                 self.exclusions.clear()
+                self.outages.clear()
                 for listing in self.listings:
+                    if listing.trial and listing.trial.kind == "crash":
+                        listing.trial = None
                     listing.status = "up" if listing.status == "starting" else listing.status
             while self.serve() or self.could_end():
                 for lease in self.could_end():

@@ -11,13 +11,15 @@ import pickle
 import re
 from dataclasses import replace
 
+import attrs
 from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from roster.leasing._ledger.commands import Exclude, Join, Leave, Note, Resume, SetStatus
+from roster.leasing._ledger.commands import Exclude, Join, Leave, Note, Resume, SetStatus, Spend
 from roster.leasing._ledger.ledger import Ledger
-from roster.leasing._ledger.records import Claim, Granted, Refused, Spec, Waiting, Want
+from roster.leasing._ledger.rates import Rates
+from roster.leasing._ledger.records import Claim, Granted, Passed, Refused, Spec, Waiting, Want
 from roster.leasing._stores.valkey.wire import dump_ledger, load_ledger
 from tests.leasing.ledger.reference import Ask, Listing, Reference
 
@@ -46,13 +48,18 @@ listings = st.builds(
     slots=st.sampled_from([2, 1, 1, 3]),
     caps=st.sampled_from([{"coder": 1}, {}, {"reviewer": 1}]),
     family=mostly(None, "big", "small", odds=1),
+    maker=mostly(None, "them", odds=2),
+    # Whole numbers a second, so that both sides count exactly.
+    rpm=mostly(None, 60, odds=3),
+    tpm=mostly(None, 600, odds=3),
     status=mostly("up", "starting", "watching", odds=6),
 )
 # One draw from a list, since a draw for each term would take most of the test's time.
 terms = st.sampled_from(
     [{}] * 8
     + [{"strict": True}] * 4
-    + [{"avoid": frozenset([name])} for name in (*IDS, "big")]
+    + [{"avoid": frozenset([name])} for name in (*IDS, "big", "them")]
+    + [{"tokens": 650}] * 2
     + [{"avoid": frozenset([id]), "named_lender": id} for id in IDS]
     + [{"prefer": id} for id in IDS]
     + [{"failed": ("a",), "prefer": "a"}, {"failed": ("b",), "prefer": "c"}]
@@ -87,6 +94,10 @@ class LedgerMachine(RuleBasedStateMachine):
             slots=listing.slots,
             caps=listing.caps,
             families=(listing.family,) if listing.family else (),
+            makers=(listing.maker,) if listing.maker else (),
+            rpm=listing.rpm,
+            tpm=listing.tpm,
+            trials=True,
         )
         self.reference.join(replace(listing))
         self.command(listing.origin, Join(spec, listing.status))
@@ -100,40 +111,79 @@ class LedgerMachine(RuleBasedStateMachine):
             reference.leave(listing)
             command = Leave(listing.id)
         elif change == "bad key":
-            listing.unusable = True
+            reference.fail(listing, "key")
             command = Note(listing.id, "unusable")
         elif change == "resume":
             reference.resume(listing.id)
             command = Resume(listing.id, "resumed")
         elif change == "probe":
-            reference.exclusions.pop((listing.id, "outage"), None)
+            reference.outages.pop(listing.id, None)
             command = Resume(listing.id, "healthy", "outage")
         else:
             listing.status = change
+            reference.wait(0)
             command = SetStatus(listing.id, change)
         self.command(listing.origin, command)
 
     @precondition(lambda self: self.reference.listings)
     @rule(
         place=places,
-        out=st.sampled_from([("pause", None), ("pause", 20), ("limit", 5), ("limit", 50), ("outage", 300)]),
+        out=st.sampled_from([("pause", None), ("pause", 20), ("limit", 5), ("limit", 50)]),
     )
     def exclude(self, place, out):
         listing, (kind, seconds) = nth(self.reference.listings, place), out
-        if kind == "outage":
-            command = Note(listing.id, "outage")
-            for _ in range(2):
-                self.command(listing.origin, command)
-        elif kind == "limit":
+        if kind == "limit":
+            self.reference.outages.pop(listing.id, None)
             command = Note(listing.id, "rate_limit", retry_after=seconds)
         else:
             command = Exclude(listing.id, kind, "paused", seconds)
         self.reference.exclude(listing.id, kind, seconds)
         self.command(listing.origin, command)
 
-    @rule(seconds=st.sampled_from([5, 20, 45, 280]))
+    @precondition(lambda self: self.reference.listings)
+    @rule(place=places, how=st.sampled_from(["outage", "outage", "crash", "success"]))
+    def end_calls(self, place, how):
+        reference = self.reference
+        listing = nth(reference.listings, place)
+        if how == "success":
+            reference.succeed(listing)
+        else:
+            is_on_trial = listing.id in reference.outages if how == "outage" else listing.trial
+            if not is_on_trial:
+                self.ledger.directory.offer(listing.origin, listing.id).crashes = 0
+                for _ in range(2):
+                    self.command(listing.origin, Note(listing.id, how))
+            reference.fail(listing, how)
+        self.command(listing.origin, Note(listing.id, how))
+
+    @precondition(lambda self: self.reference.listings)
+    @rule(place=places, what=st.sampled_from([650, 650, -300, "reset", "requests"]))
+    def spend(self, place, what):
+        reference = self.reference
+        listing = nth(reference.listings, place)
+        if what == "requests":
+            while not reference.is_spent(listing.id) and reference.rate(listing.id, "rpm"):
+                self.ask_for_pass(listing.origin, listing.id, "none")
+        elif what == "reset":
+            reference.resets[listing.id] = reference.now + 7
+            self.command(listing.origin, Spend(listing.id, reset_in=7))
+        else:
+            reference.spend(listing.id, "tpm", what)
+            self.command(listing.origin, Spend(listing.id, what))
+
+    @precondition(lambda self: self.reference.leases)
+    @rule(place=places)
+    def call_again(self, place):
+        lease = nth(self.reference.leases, place)
+        self.ask_for_pass(lease.origin, lease.executor, lease.id)
+
+    def ask_for_pass(self, origin, executor, lease):
+        name = f"r{len(self.stories)}"
+        self.submit(Ask(name, origin, "reviewer", name, "pass", only=(executor,), under=lease))
+
+    @rule(seconds=st.sampled_from([2, 2, 5, 20, 45, 280]))
     def pass_time(self, seconds):
-        self.reference.now += seconds
+        self.reference.wait(seconds)
         now = self.reference.now
         self.compare(self.ledger.tick(now) if now >= self.ledger.due else [])
 
@@ -204,6 +254,7 @@ class LedgerMachine(RuleBasedStateMachine):
             follows_hold=ask.named_lender is None,
             strict=ask.strict,
             max_wait=ask.max_wait,
+            lease=ask.under,
         )
         hold = ask.block if ask.kind == "hold" else None
         claim = Claim(
@@ -214,6 +265,7 @@ class LedgerMachine(RuleBasedStateMachine):
             pinned=ask.pins,
             hold=hold,
             waits=ask.kind != "try",
+            tokens=ask.tokens,
         )
         self.stories[ask.id] = ""
         self.reference.arrive(ask)
@@ -227,11 +279,11 @@ class LedgerMachine(RuleBasedStateMachine):
     def compare(self, decisions):
         reference = self.reference
         for decision in decisions:
-            if letter := {Waiting: "w", Granted: "g", Refused: "r"}.get(type(decision)):
+            if letter := {Waiting: "w", Granted: "g", Passed: "g", Refused: "r"}.get(type(decision)):
                 self.stories[decision.claim.id] += letter
-        granted = [decision for decision in decisions if isinstance(decision, Granted)]
+        granted = [decision for decision in decisions if isinstance(decision, Granted | Passed)]
         assert [outcome(grant) for grant in granted] == reference.serve()
-        self.check_grants(granted)
+        self.check_grants([grant for grant in granted if isinstance(grant, Granted)])
         hopeless = {ask.id for ask in reference.refuse()}
         refused = {decision.claim.id for decision in decisions if isinstance(decision, Refused)}
         assert hopeless <= refused
@@ -243,7 +295,7 @@ class LedgerMachine(RuleBasedStateMachine):
         """What must hold of a grant even if the ledger and the reference share a mistake."""
         for grant in granted:
             claim, spec = grant.claim, grant.offer.spec
-            if {spec.id, *spec.families} & set(claim.want.avoid):
+            if {spec.id, *spec.families, *spec.makers} & set(claim.want.avoid):
                 assert claim.independent is False and claim.because, "avoid is broken in silence"
                 assert not claim.want.strict and claim.want.role != "verifier"
             assert not self.reference.time_out(spec.id), "an excluded executor is leased"
@@ -284,11 +336,18 @@ class LedgerMachine(RuleBasedStateMachine):
         if not self.reference.waiters:
             return
         ledger, now = pickle.loads(pickle.dumps(self.ledger)), self.reference.now
+        for post in ledger.directory.posts.values():
+            post.rates = Rates()
+            for offer in post.offers.values():
+                offer.spec = attrs.evolve(offer.spec, rpm=None, tpm=None)
+        ledger.tick(now)
         end_all_that_can(ledger, now)
         for offer in list(ledger.directory.offers()):
             if offer.status == "starting":
                 ledger.set_status(offer.origin, offer.spec.id, "up", now)
-            for kind in list(offer.standing.exclusions):
+            if offer.probation and offer.probation.is_awaited:
+                ledger.note(offer.origin, offer.spec.id, "success", "", now)
+            for kind in ("outage", "limit", "pause"):
                 ledger.resume(offer.spec.id, "back", now, kind=kind)
         end_all_that_can(ledger, now)
         assert not ledger.claims
@@ -296,6 +355,8 @@ class LedgerMachine(RuleBasedStateMachine):
 
 def outcome(grant):
     claim = grant.claim
+    if isinstance(grant, Passed):
+        return claim.id, "passed"
     return claim.id, grant.offer.spec.id, claim.slot, claim.borrowed, claim.because, claim.independent
 
 

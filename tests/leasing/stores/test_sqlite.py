@@ -20,10 +20,12 @@ from roster import (
 from roster.models import (
     AnthropicModel,
     AuthenticationFailed,
+    ModelInfo,
     OpenAIModel,
     Outage,
     RateLimited,
     UsageLimited,
+    wraps,
 )
 from tests.leasing.stage import BEAT, HOUR, executor, seconds_left, staged
 
@@ -95,6 +97,20 @@ def run_sql(file, script):
     file.parent.mkdir(exist_ok=True)
     with closing(sqlite3.connect(file)) as db:
         db.executescript(script)
+
+
+async def test_a_stored_limit_keeps_its_start_and_does_not_bind_a_new_key(store):
+    def with_key(account):
+        return executor("a", model=wraps(ModelInfo("m", account=account))(executor("a").model))
+
+    async with staged(with_key("old"), store=store) as s:
+        await s.roster.report("a", UsageLimited(retry_after=HOUR))
+        since = (await s.exclusion("a")).since
+    assert (await exclusions(store, with_key("old")))["a"].since == pytest.approx(since, abs=0.1)
+    async with staged(with_key("new"), store=store) as s:
+        assert await s.exclusion("a") is None
+        await s.roster.report("a", RateLimited(retry_after=100))
+    assert seconds_left((await exclusions(store, with_key("new")))["a"].until) == pytest.approx(100, abs=20)
 
 
 async def test_limits_and_pauses_outlive_the_run_and_outages_and_bad_keys_do_not(store):

@@ -74,6 +74,12 @@ class Account:
                 for key, standing in directory.standings.items()
                 for out in standing.exclusions.values()
             ]
+            hello["ages"] = {
+                f"{kind} {key}": now - out.since
+                for key, standing in directory.standings.items()
+                for kind, out in standing.exclusions.items()
+                if out.since is not None
+            }
             spans = {origin: until - now for origin, until in last_known.awaited.items()}
             spans |= {origin: member.ttl - away for origin, member in last_known.members.items()}
             hello["awaited"] = {origin: span for origin, span in spans.items() if span > 0}

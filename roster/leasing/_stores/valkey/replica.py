@@ -138,7 +138,11 @@ class Replica:
         for key, kind, reason, seconds in hello["exclusions"]:
             if kind != "pause" or theirs.get(key, 0) >= self.steered.get(key, 0):
                 until = None if seconds is None else now + seconds
-                self.ledger.recall(key, Exclusion(kind=kind, reason=reason, until=until), tolerance=1.0)
+                age = hello.get("ages", {}).get(f"{kind} {key}")
+                out = Exclusion(
+                    kind=kind, reason=reason, until=until, since=None if age is None else now - age
+                )
+                self.ledger.recall(key, out, tolerance=1.0)
 
     def _set_offers(self, origin: str, offers: list[list[Any]]) -> None:
         ledger, directory = self.ledger, self.ledger.directory
