@@ -9,6 +9,7 @@ import psutil
 from anyio.lowlevel import checkpoint
 
 from roster import Executor, ExecutorLeased, ExecutorReleased, Roster, open_roster
+from roster.models import Reply
 from roster.testing import ScriptedModel
 
 from ..stopwatch import Stopwatch
@@ -126,6 +127,57 @@ async def limiter_waiters(waiters: int, count: int) -> dict[str, float]:
         for _ in range(crowd.size):
             tasks.start_soon(contend)
     return crowd.figures
+
+
+async def holds(waiters: int, executors: int, count: int) -> dict[str, float]:
+    """Rounds of ``waiters`` holds that are all open when each asks for a reviewer.
+
+    With no ``executors`` to review, each hold has two lenses, which borrow its own slot in turn.
+    """
+
+    async def answer(request, emit) -> Reply:
+        return Reply("ok")
+
+    async def lens() -> None:
+        assert (await roster.seat("reviewer").ask("?")).independent == bool(executors)
+
+    async def job(all_open: anyio.Event) -> None:
+        async with roster.hold("coder"), anyio.create_task_group() as lenses:
+            if not roster.available("coder"):
+                all_open.set()
+            await all_open.wait()
+            for _ in range(asks):
+                lenses.start_soon(lens)
+
+    asks = 1 if executors else 2
+    reviewers = [Executor(f"r{number}", answer, roles="reviewer", slots=4) for number in range(executors)]
+    async with open_roster([Executor("coder", answer, roles="coder", slots=waiters), *reviewers]) as roster:
+        rounds, watch = max(count // waiters, 1), Stopwatch()
+        for _ in range(rounds):
+            all_open = anyio.Event()
+            async with anyio.create_task_group() as jobs:
+                for _ in range(waiters):
+                    jobs.start_soon(job, all_open)
+        return watch.per(asks * rounds * waiters)
+
+
+async def behind(waiters: int, differ: bool, count: int) -> dict[str, float]:
+    """The waiters want the same role, but avoid the one executor that is free."""
+
+    async def wait(number: int) -> None:
+        async with roster.lease("reviewer", avoid=("e0", f"author {number * differ}")):
+            raise AssertionError("it was not to be served")
+
+    async with open_roster(idle_executors(2)) as roster, anyio.create_task_group() as tasks:
+        await roster.exclude("e1")
+        for number in range(waiters):
+            tasks.start_soon(wait, number)
+        await anyio.wait_all_tasks_blocked()
+        await lease_in_turn(roster, WARM_UP)
+        figures = await lease_in_turn(roster, count)
+        assert len(roster.snapshot().waiters) == waiters
+        tasks.cancel_scope.cancel()
+    return figures
 
 
 def resident_bytes() -> int:

@@ -72,7 +72,7 @@ class Lease(Handle, Askable, Delegating):
 
     async def __aenter__(self) -> Self:
         core, ticket = self._core, self._ticket
-        if ticket.state != "new":
+        if self._ticket.state != "new":
             raise RosterError("a lease is entered once: call roster.lease() again, or use roster.seat()")
         await core.acquire(ticket, core.scope() if core.policy else CURRENT.get(), core.blocks.enclosing())
         if ticket.claim.pinned and ticket.state == "granted":

@@ -22,6 +22,8 @@ from ._runner import Runner, spawn_branch
 _CLOSED = "the roster is closed"
 #: Seconds for the last writes to the store, and the same when the host is cancelled.
 _STORE_PATIENCE, _HURRIED_PATIENCE = 3.0, 1.0
+#: Seconds for an errand to hand on a reply that came at the very end of the drain.
+_LAST_WORDS = 0.25
 
 
 class Life:
@@ -76,7 +78,7 @@ class Life:
             self.ready.set()
             await self.closing.wait()
             await self._drain()
-            self._errands.cancel_scope.cancel()
+            self._errands.cancel_scope.deadline = self.core.clock() + _LAST_WORDS
 
     def start_errand(self, work: Callable[[], Awaitable[None]]) -> None:
         self._errands.start_soon(errand(work))

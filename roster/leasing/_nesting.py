@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from operator import attrgetter
 from time import perf_counter_ns
+from typing import Any
 
 import attrs
 
@@ -54,13 +55,13 @@ class Block:
         return tuple(dict.fromkeys([runner.spec.id for runner in self._authors] + families))
 
 
-_KEYWORDS = [field.alias for field in attrs.fields(Scope)]
+_KEYWORDS = [field.name.lstrip("_") for field in attrs.fields(Scope)]
 _values_of = attrgetter(*(field.name for field in attrs.fields(Scope)))
 
 
 def with_blocks(scope: Scope, blocks: tuple[Held, ...]) -> Scope:
     """What ``attrs.evolve`` would give, which costs a quarter of a lease."""
-    values = dict(zip(_KEYWORDS, _values_of(scope), strict=True), holds=blocks)
+    values: dict[str, Any] = dict(zip(_KEYWORDS, _values_of(scope), strict=True), holds=blocks)
     return Scope(**values)
 
 

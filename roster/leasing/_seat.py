@@ -213,6 +213,8 @@ class _Route:
     def _is_kept_off(self, executor: str, error: ModelError) -> bool:
         """Whether the ledger keeps the next attempt from this executor, so that no back-off is needed."""
         runner, offer = self._core.runners.get(executor), self._core.offer(executor)
+        if isinstance(error, Outage) and error.retry_after:
+            return False
         if self._caller.trial or (offer and offer.exclusion):
             return True
         if isinstance(error, ExecutorCrashed):

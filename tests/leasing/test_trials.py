@@ -149,6 +149,14 @@ async def test_max_wait_counts_the_time_for_which_it_has_been_failing(stage):
 
 
 @in_process
+async def test_a_caller_keeps_to_the_wait_that_an_outage_names(stage):
+    provider = Provider(100, lambda message: Outage(message, retry_after=20))
+    async with stage(executor("a", model=provider)) as s:
+        await s.roster.seat("reviewer").ask("?")
+        assert min(provider.waits(after=1)) >= 20
+
+
+@in_process
 async def test_a_new_hold_leaves_the_trial_to_single_calls(stage):
     async with stage(executor("a"), executor("b", priority=9)) as s:
         await put_out(s)
@@ -163,7 +171,7 @@ async def test_an_executor_that_nobody_tries_is_back_after_its_cooldown(stage):
     async with stage(executor("a", slots=2)) as s:
         await put_out(s)
         await anyio.sleep(301)
-        assert (await s.exclusion("a")).trial == "due"
+        assert ((await s.exclusion("a")).trial, await s.free()) == ("due", 1)
         await anyio.sleep(2)
         assert (await s.exclusion("a"), s.events.of(ExecutorResumed)[0].reason) == (None, "time is up")
 

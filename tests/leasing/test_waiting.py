@@ -325,15 +325,16 @@ async def test_a_borrower_whose_hold_has_ended_shares_another_holds_slot(stage):
 
 
 @in_process
-async def test_the_end_of_a_pin_can_leave_its_borrowers_deadlocked(stage):
-    async with stage(executor("a", "coder")) as s, s.roster.hold("coder") as coder:
-        async with s.roster.lease("reviewer"):
-            s.start(release_later, coder)
-            outer = s.roster.lease("judge", borrow="a", timeout=60)
-            with pytest.raises(RosterExhausted, match="deadlock"):
-                await outer.__aenter__()
+async def test_the_end_of_a_pin_can_leave_a_borrower_deadlocked(stage):
+    async def nest():
+        async with s.roster.lease("reviewer", borrow="a"):
+            await s.pick("judge", borrow="b")
 
-
-async def release_later(hold):
-    await anyio.sleep(1)
-    hold.release()
+    async with stage(executor("a", "coder judge"), executor("b", "planner")) as s:
+        coder = await s.occupy(s.roster.hold("coder"))
+        await s.occupy(s.roster.lease("planner"))
+        nested = s.start(nest)
+        await s.events.wait_for(LeaseWaiting)
+        await coder.leave()  # so the judge must wait for a's slot, which its own task has
+        with pytest.raises(RosterExhausted, match="deadlock"):
+            await nested.result()
