@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import anyio
 import pytest
 from pydantic import BaseModel
@@ -71,3 +74,42 @@ async def test_the_recorder_filters_waits_and_stops_with_its_block():
     assert recorder.events == recorder.of(CallFinished) == [event]
     assert recorder.of(CallFinished, purpose="other") == []
     assert recorder.lines == ["a model ends a call · p: ok in 1.0 s"]
+
+
+FIXTURES = """
+import pytest, pytest_asyncio
+from roster import Executor, open_roster
+from roster.actors import Actor, open_supervisor
+from roster.testing import ScriptedModel, open_in_own_task
+
+def executors():
+    return [Executor("a", ScriptedModel("hello"), roles="chat")]
+
+@pytest_asyncio.fixture
+async def roster():
+    async with open_in_own_task(open_supervisor()) as supervisor:
+        await supervisor.spawn(Actor)
+        async with open_in_own_task(open_roster(executors(), supervisor=supervisor)) as roster:
+            yield roster
+
+@pytest_asyncio.fixture
+async def bare():
+    async with open_roster(executors()) as roster:
+        yield roster
+
+@pytest.mark.asyncio
+async def test_wrapped(roster):
+    assert (await roster.seat("chat").ask("?")).text == "hello"
+
+@pytest.mark.asyncio
+async def test_bare(bare):
+    pass
+"""
+
+
+def test_a_pytest_asyncio_fixture_works_in_its_own_task_and_the_error_without_it_says_so(tmp_path):
+    (tmp_path / "test_fixtures.py").write_text(FIXTURES)
+    command = [sys.executable, "-m", "pytest", "-q", "--disable-plugin-autoload", "-p", "pytest_asyncio.plugin"]
+    output = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=100).stdout
+    assert "2 passed, 1 error" in output and "ERROR test_fixtures.py::test_bare" in output
+    assert "wrap it in roster.testing.open_in_own_task()" in output

@@ -267,3 +267,12 @@ async def test_a_request_of_no_api_gets_a_clear_error(method, path, content, sta
 def test_it_needs_an_open_roster():
     with pytest.raises(TypeError, match="an open roster"):
         http_client(open_roster([]))
+
+
+async def test_a_request_goes_elsewhere_once_an_executors_rate_is_spent():
+    executors = [Executor(id, ScriptedModel(), roles="chat", rpm=1, priority=rank) for rank, id in enumerate("ab")]
+    async with open_roster(executors) as roster:
+        caller = Chat(roster)
+        for _ in range(2):
+            await caller.ask()
+    assert [response.headers["Roster-Executor"] for response in caller.responses] == ["a", "b"]
