@@ -109,7 +109,15 @@ async def test_bare(bare):
 
 def test_a_pytest_asyncio_fixture_works_in_its_own_task_and_the_error_without_it_says_so(tmp_path):
     (tmp_path / "test_fixtures.py").write_text(FIXTURES)
-    command = [sys.executable, "-m", "pytest", "-q", "--disable-plugin-autoload", "-p", "pytest_asyncio.plugin"]
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "--disable-plugin-autoload",
+        "-p",
+        "pytest_asyncio.plugin",
+    ]
     output = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=100).stdout
     assert "2 passed, 1 error" in output and "ERROR test_fixtures.py::test_bare" in output
     assert "wrap it in roster.testing.open_in_own_task()" in output

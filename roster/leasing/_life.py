@@ -39,7 +39,7 @@ class Life:
         self.closing = anyio.Event()
         self.ended = anyio.Event()
         self._family_by = family_by
-        self._host = host
+        self.host = host
         self._branch: Supervisor | None = None
         self._applying = anyio.Lock()
         self._storing = anyio.CancelScope()
@@ -60,7 +60,7 @@ class Life:
                     if self._starting.cancelled_caught:
                         return
                     store_tasks.start_soon(core.meter.run)
-                    async with _branch_of(self._host, core.bus) as self._branch:
+                    async with _branch_of(self.host, core.bus) as self._branch:
                         await self._serve()
                     self._storing.deadline = min(self._storing.deadline, core.clock() + _STORE_PATIENCE)
                     with self._storing:

@@ -29,14 +29,17 @@ from ._snapshot import ExecutorState, Snapshot
 from ._spending import Allowance, Spending, check_allowances
 from ._stores import store_at
 from ._terms import Independence, Names, Terms, checked_terms
-from ._view import Lineup, lineup_of, snapshot_of
+from ._view import Lineup, Outlook, lineup_of, snapshot_of
 
 
 class Roster:
     """Leases executors to roles. ``open_roster`` makes one; use it in that event loop."""
 
-    def __init__(self, life: Life, independence: Independence, borrow_after: float) -> None:
+    def __init__(
+        self, life: Life, independence: Independence, borrow_after: float, feed: Feed | None
+    ) -> None:
         self._life = life
+        self._feed = feed
         self._core = life.core
         self._terms = partial(checked_terms, life.core.origin, borrow_after, independence)
         # Callers lease the same few things again and again, and checking them costs a tenth of a lease.
@@ -340,7 +343,7 @@ async def open_roster(
             await life.add(executors)
             if not start:
                 core.refusal = "this roster was opened with start=False, so it leases nothing"
-            yield Roster(life, independence, borrow_after)
+            yield Roster(life, independence, borrow_after, feed)
             life.close(drain)
         finally:
             life.close(0)
@@ -349,6 +352,18 @@ async def open_roster(
 def lineup(roster: Roster, role: str) -> Lineup:
     """The candidates for ``role`` here, together with those who are not, and why."""
     return lineup_of(roster._core, roster.seat(role)._terms)
+
+
+def outlook(roster: Roster) -> Outlook:
+    store = roster._core.store
+    return Outlook(
+        feed=roster._feed,
+        supervisor=roster._life.host,
+        allowances=roster._core.meter.allowances,
+        is_watching=roster._life.is_watching,
+        is_shared=store.is_shared,
+        stale_since=store.stale_since(),
+    )
 
 
 def can_serve(roster: Roster, role: str | None) -> bool:

@@ -167,6 +167,10 @@ class Meter:
         self._is_running = False
         self.allow({} if allowances is None else allowances)
 
+    @property
+    def allowances(self) -> dict[str, Allowance]:
+        return {tenant: tab.allowance for tenant, tab in self._tabs.items()}
+
     def allow(self, allowances: Mapping[str, Allowance]) -> None:
         """Replace the allowances. What has been spent stays spent."""
         check_allowances(allowances)

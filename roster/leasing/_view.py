@@ -7,11 +7,14 @@ from types import MappingProxyType
 
 import attrs
 
+from ..actors import Supervisor
+from ..events import Feed
 from ._core import Core
 from ._ledger.rates import Rates
 from ._ledger.records import Claim, Post
 from ._nesting import blocks_of
 from ._snapshot import ExecutorState, LeaseState, Snapshot, WaiterState, in_epoch_time
+from ._spending import Allowance
 from ._terms import Terms
 
 
@@ -32,6 +35,18 @@ class Lineup:
     @property
     def candidates(self) -> list[ExecutorState]:
         return [each for each in self.executors if self.role in each.roles and each.id not in self.avoided]
+
+
+@attrs.frozen(kw_only=True)
+class Outlook:
+    """What a roster was opened with, and how far its snapshot can be trusted."""
+
+    feed: Feed | None
+    supervisor: Supervisor | None
+    allowances: dict[str, Allowance]
+    is_watching: bool
+    is_shared: bool
+    stale_since: float | None
 
 
 def lineup_of(core: Core, terms: Terms) -> Lineup:

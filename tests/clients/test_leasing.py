@@ -270,7 +270,9 @@ def test_it_needs_an_open_roster():
 
 
 async def test_a_request_goes_elsewhere_once_an_executors_rate_is_spent():
-    executors = [Executor(id, ScriptedModel(), roles="chat", rpm=1, priority=rank) for rank, id in enumerate("ab")]
+    executors = [
+        Executor(id, ScriptedModel(), roles="chat", rpm=1, priority=rank) for rank, id in enumerate("ab")
+    ]
     async with open_roster(executors) as roster:
         caller = Chat(roster)
         for _ in range(2):

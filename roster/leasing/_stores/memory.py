@@ -43,6 +43,8 @@ class Store:
     answer_time = 0.0
     #: False while processes of an earlier release share the store, so that only their rules are in force.
     is_current = True
+    #: Whether its ledger has the leases and waits of other processes.
+    is_shared = False
 
     def __init__(self, client: Client) -> None:
         self.client = client
@@ -87,6 +89,10 @@ class Store:
 
     def is_granting(self) -> bool:
         return True
+
+    def stale_since(self) -> float | None:
+        """While the ledger may be wrong, when it was last heard from, in seconds since the epoch."""
+        return None
 
     def refresh(self) -> None:
         """Take in what other processes have changed, if they cannot tell us."""

@@ -168,7 +168,7 @@ class Replica:
         stack = post.stacks.get(claim.slot)
         if stack is None:
             # An executor that everyone has removed gives no new leases, so none can be in the way.
-            fits = bool(self.awaited) or not post.offers or post.has_room(claim.want.role)
+            fits = bool(self.awaited) or not post.offers or post.could_give(claim.want.role, lambda _: True)
         else:
             shares = claim.borrowed or all(other.borrowed for other in stack)
             fits = shares and (bool(self.awaited) or stack[0].want.origin == claim.want.origin)

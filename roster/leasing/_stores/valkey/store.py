@@ -70,6 +70,7 @@ _SAFE_PART = 0.9
 
 class ValkeyStore(Store):
     answer_time = 0.25
+    is_shared = True
 
     def __init__(self, client: Client, url: str, ttl: float) -> None:
         super().__init__(client)
@@ -126,6 +127,9 @@ class ValkeyStore(Store):
 
     def is_granting(self) -> bool:
         return self._is_in_step() and not self._replica.awaited
+
+    def stale_since(self) -> float | None:
+        return None if self.is_granting() else time.time() - (self.clock() - self._heard_at)
 
     def unheard(self) -> list[Claim]:
         return [claim for claim in self._account.waiting.values() if claim.id not in self.ledger.claims]
