@@ -107,13 +107,10 @@ async def test_the_trial_goes_to_a_call_that_has_not_failed_there(stage):
 @in_process
 @pytest.mark.parametrize("error", [Outage, RateLimited])
 async def test_every_caller_ends_with_the_providers_error_when_the_outage_lasts(stage, error):
-    async def in_a_hold():
-        async with s.roster.hold("reviewer") as hold:
-            await hold.ask("?")
-
     provider = Provider(error=error)
     async with stage(executor("a", model=provider, slots=2)) as s:
-        calls = [s.start(in_a_hold), *(s.start(s.roster.seat("reviewer").ask, "?") for _ in range(30))]
+        hold = (await s.occupy(s.roster.hold("reviewer"))).lease
+        calls = [s.start(hold.ask, "?"), *(s.start(s.roster.seat("reviewer").ask, "?") for _ in range(30))]
         for call in calls:
             with pytest.raises(error, match="the provider is away") as caught:
                 await call.result()
