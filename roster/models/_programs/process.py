@@ -5,7 +5,7 @@ from __future__ import annotations
 import errno
 import os
 import shutil
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterable, Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -28,6 +28,7 @@ _HARMLESS_VARIABLES = frozenset(
 )
 
 OnOutput = Callable[[bytes], Awaitable[None]]
+Stdin = bytes | AsyncIterable[bytes]
 
 
 class TooMuchOutput(OSError):
@@ -61,12 +62,13 @@ async def run_process(
     *,
     cwd: Path | None = None,
     env: Mapping[str, str] | None = None,
-    stdin: bytes = b"",
+    stdin: Stdin = b"",
     on_output: OnOutput | None = None,
 ) -> Finished:
     """Run a program, passing its stdout to ``on_output`` as it comes. ``OSError`` if it cannot start.
 
-    Without ``env`` it gets the clean environment.
+    Without ``env`` it gets the clean environment. A ``stdin`` that streams makes it a dialogue, which may go
+    on for ever, so its stdout is not kept.
     """
     # Shields do not hold against Task.cancel(). A task group turns that into a cancellation that does
     # respect them, and waits for its child however often the caller is cancelled.
@@ -86,7 +88,7 @@ async def _run(
     argv: Sequence[str],
     cwd: Path | None,
     env: Mapping[str, str] | None,
-    stdin: bytes,
+    stdin: Stdin,
     on_output: OnOutput | None,
 ) -> Finished:
     from .tree import ProcessTree
@@ -97,7 +99,7 @@ async def _run(
         process = await anyio.open_process(list(argv), cwd=cwd, env=env, start_new_session=True)
     tree = ProcessTree(process.pid)
     try:
-        return await _Conversation(process, on_output).finish(stdin, kill_leftovers=tree.kill)
+        return await _Pipes(process, stdin, on_output).finish(kill_leftovers=tree.kill)
     finally:
         with anyio.CancelScope(shield=True):
             try:
@@ -111,20 +113,21 @@ async def _run(
                 await process.aclose()
 
 
-class _Conversation:
+class _Pipes:
     """Feeds stdin while reading stdout and stderr, so that no full pipe can stall the others."""
 
-    def __init__(self, process: Process, on_output: OnOutput | None) -> None:
+    def __init__(self, process: Process, stdin: Stdin, on_output: OnOutput | None) -> None:
         self._process = process
+        self._stdin = stdin
         self._on_output = on_output
         self._stdout = bytearray()
         self._stderr = bytearray()
 
-    async def finish(self, stdin: bytes, *, kill_leftovers: Callable[[], None]) -> Finished:
+    async def finish(self, *, kill_leftovers: Callable[[], None]) -> Finished:
         pipes = [_Pipe(self._process.stdout, self._got_stdout), _Pipe(self._process.stderr, self._got_stderr)]
         feeding = anyio.CancelScope()
         async with task_group() as tasks:
-            tasks.start_soon(self._feed, stdin, feeding)
+            tasks.start_soon(self._feed, feeding)
             for pipe in pipes:
                 tasks.start_soon(pipe.drain)
             await self._process.wait()
@@ -137,16 +140,21 @@ class _Conversation:
                 pipe.stop_when_silent()
         return Finished(await self._process.wait(), bytes(self._stdout), bytes(self._stderr))
 
-    async def _feed(self, data: bytes, feeding: anyio.CancelScope) -> None:
+    async def _feed(self, feeding: anyio.CancelScope) -> None:
         assert self._process.stdin is not None
         # A program may answer without reading all of its input.
         with feeding, suppress(anyio.BrokenResourceError, anyio.ClosedResourceError, OSError):
-            for start in range(0, len(data), 2**16):
-                await self._process.stdin.send(data[start : start + 2**16])
+            if isinstance(self._stdin, bytes):
+                for start in range(0, len(self._stdin), 2**16):
+                    await self._process.stdin.send(self._stdin[start : start + 2**16])
+            else:
+                async for data in self._stdin:
+                    await self._process.stdin.send(data)
             await self._process.stdin.aclose()
 
     async def _got_stdout(self, data: bytes) -> None:
-        self._stdout += data
+        if isinstance(self._stdin, bytes):
+            self._stdout += data
         if len(self._stdout) > MAX_OUTPUT:
             raise TooMuchOutput(f"the program printed more than {MAX_OUTPUT // 2**20} MiB")
         if self._on_output:
