@@ -16,7 +16,7 @@ from .._base.spelling import hint
 from ..leasing import Executor
 from ..leasing._internal import built_from
 from ..models import Model
-from ..models._internal import KINDS
+from ..models._internal import ALLOWED, KINDS, Allowed
 from ._document import Document
 from ._schema import CallSettings
 from ._tables import Key, Mistakes, Needs, Table, spelling
@@ -191,33 +191,42 @@ class OpenAITable(ApiTable):
     api: Annotated[Literal["responses", "chat"], one_of("responses", "chat")] | None = None
 
 
-class CommandTable(ExecutorTable):
+class ProgramTable(ExecutorTable):
     command: Argv
     model: ExpandedName | None = None
     env: dict[Annotated[Name, AfterValidator(_variable_name)], Secret] | None = Field(
         default=None, repr=False
     )
     inherit_env: bool = True
-    files: Annotated[tuple[Name, ...], Field(min_length=1), BeforeValidator(one_or_more)] = ()
     cwd: FilePath | None = None
-    exit_codes: Annotated[tuple[Integer, ...], Field(min_length=1), BeforeValidator(one_or_more)] = (0,)
     errors: dict[Annotated[str, one_of(*KINDS)], Signs] | None = None
     idle_timeout: Deadline | None = None
 
-    def build_model(self, root: Path | None) -> Model:
-        from ..models import CommandModel
+    def _options(self, root: Path | None) -> dict[str, Any]:
+        return {
+            "env": self.env,
+            "inherit_env": self.inherit_env,
+            "cwd": self.cwd or root,
+            "name": self.model,
+            "errors": self.errors,
+            "settings": Settings(idle_timeout=self.idle_timeout),
+        }
 
-        return CommandModel(
-            self.command,
-            env=self.env,
-            inherit_env=self.inherit_env,
-            cwd=self.cwd or root,
-            name=self.model,
-            exit_codes=self.exit_codes,
-            errors=self.errors,
-            files=self.files,
-            settings=Settings(idle_timeout=self.idle_timeout),
-        )
+
+class CommandTable(ProgramTable):
+    files: Annotated[tuple[Name, ...], Field(min_length=1), BeforeValidator(one_or_more)] = ()
+    exit_codes: Annotated[tuple[Integer, ...], Field(min_length=1), BeforeValidator(one_or_more)] = (0,)
+
+    def build_model(self, root: Path | None) -> Model:
+        options = self._options(root)
+        return models.CommandModel(self.command, exit_codes=self.exit_codes, files=self.files, **options)
+
+
+class AgentTable(ProgramTable):
+    allow: Annotated[tuple[Annotated[Allowed, one_of(*ALLOWED)], ...], BeforeValidator(one_or_more)] = ()
+
+    def build_model(self, root: Path | None) -> Model:
+        return models.AgentModel(self.command, allow=self.allow, **self._options(root))
 
 
 class RuffTable(ExecutorTable):
@@ -241,12 +250,13 @@ PROVIDERS: dict[str, type[ExecutorTable]] = {
     "anthropic": ApiTable,
     "openai": OpenAITable,
     "ollama": ApiTable,
+    "acp": AgentTable,
     "command": CommandTable,
     "ruff": RuffTable,
 }
 
 
-class _OfNoProvider(OpenAITable, CommandTable):
+class _OfNoProvider(OpenAITable, CommandTable, AgentTable):
     """Finds the other mistakes of a table whose provider is missing or wrong."""
 
     provider: Any = None

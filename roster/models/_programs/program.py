@@ -20,6 +20,8 @@ from .process import TooMuchOutput, clean_environment, find_program
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
+_GIT_PLACES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
+
 
 class Program:
     def __init__(
@@ -72,7 +74,12 @@ class Program:
     ) -> tuple[list[str], dict[str, str]]:
         """Its arguments and environment. ``OSError`` if it is not installed."""
         inherited = os.environ if self._inherit_env and not clean_env else clean_environment()
-        env = {**inherited, **self._env}
+        env = dict(inherited)
+        if (scoped := current_scope().folder) is not None:
+            # Under a git hook these name the user's checkout, which git in the folder must not touch.
+            env = {name: value for name, value in env.items() if name not in _GIT_PLACES}
+            env["ROSTER_FOLDER"] = str(scoped)  # by which it can be found if it outlives us
+        env |= self._env
         if clean_env and not {"-m", "-c"}.isdisjoint(self._argv):
             env.setdefault("PYTHONSAFEPATH", "1")  # or Python would import the folder's files as modules
         if folder is not None:

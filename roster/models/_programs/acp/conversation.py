@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import anyio
+import anyio.lowlevel
 import attrs
 
 from ..._bookmark import BOOKMARK, Bookmark, Place, turn_of
@@ -57,6 +58,7 @@ class Conversation:
             self._id, self._heard, self._totals = cut["session"], set(), Usage(**cut["totals"])
         edits = await Edits.watch(self._folder, expected="edit" in self._granted)
         if self._session is None or not self._session.connection.is_open:
+            await anyio.lowlevel.checkpoint_if_cancelled()  # as it is, if its executor has stopped
             folder = None if self._only_reads else self._folder or Path.cwd()
             self._session = Session(self._program, folder, start_soon)
         session, turn = self._session, None
