@@ -13,7 +13,7 @@ import attrs
 from .._base.errors import RosterError
 from .._base.scope import CURRENT, Scope
 from ..models import Emit, ModelError, Outage, RateLimited, Reply, Request, Usage
-from ..models._internal import call_once, input_tokens_of, note_effect
+from ..models._internal import Keep, call_once, input_tokens_of, note_effect
 from ._call import ANSWERS, Call, note_for, puts_out_at_once
 from ._core import Core, Ticket
 from ._errors import RosterExhausted
@@ -119,6 +119,8 @@ async def _work(
     CURRENT.set(scope)
     pass_down(ticket.claim.id, core.tickets)
     executor = runner.executor
+    if ticket.hold and ticket.keep is None:
+        ticket.keep = Keep(lambda work: ticket.runner.start_soon(work))
     # From here on the tokens are the call's, and stay taken if it is cancelled or crashes.
     taken, ticket.tokens = ticket.tokens, 0
     try:
@@ -133,6 +135,8 @@ async def _work(
                     emit,
                     executor=executor.id,
                     role=ticket.claim.want.role,
+                    asked=terms.role,
+                    keep=ticket.keep,
                     bus=core.bus,
                     lease=ticket.claim.id,
                     independent=independent,

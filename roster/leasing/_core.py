@@ -26,7 +26,7 @@ from .._base.backend import Wakeup, running_backend
 from .._base.errors import RosterError
 from .._base.scope import CURRENT, Effort, Policy, Scope
 from ..events import EventBus, printable
-from ..models._internal import READING, reading_ahead
+from ..models._internal import READING, Keep, reading_ahead
 from ._call import Call
 from ._errors import LeaseLost, LeaseTimeout, RosterClosed, RosterExhausted, TrialsFailed
 from ._events import (
@@ -109,6 +109,8 @@ class Ticket:
     is_paid: bool = True
     call: Call | None = None
     turn: anyio.Semaphore | None = None
+    #: What the model keeps for a hold, from its first call.
+    keep: Keep | None = None
 
     @property
     def executor(self) -> str:
@@ -450,6 +452,9 @@ class Core:
         decisions = self._drop(ticket, now)
         if ticket.hold is None:
             ticket.runner.lease_ended()
+        elif ticket.keep is not None:
+            ticket.keep.end()
+            ticket.keep = None
         event = ExecutorReleased(
             lease=claim.id,
             executor=ticket.runner.spec.id,

@@ -9,7 +9,7 @@ own lifetime fails.
 from __future__ import annotations
 
 import traceback
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager
 from itertools import count
 from pathlib import Path
@@ -342,6 +342,11 @@ class Runner:
         # A task inherits the context of whoever starts it, which here is the caller's.
         self._tasks.start_soon(self._perform, call)
         return call
+
+    def start_soon(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        """Start a task that outlives the call which asks for it, but not the executor's present life."""
+        assert self._tasks is not None
+        self._tasks.start_soon(work)
 
     async def _perform(self, call: Call) -> None:
         try:

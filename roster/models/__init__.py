@@ -29,11 +29,13 @@ from ._tools.tool import Tool, idempotency_key, tool
 from ._types import Chunk, Emit, Message, Model, Reply, Request, ToolCall, ToolSpec, Usage
 
 if TYPE_CHECKING:
+    from ._programs.agent import AgentModel
     from ._providers.anthropic import AnthropicModel
     from ._providers.ollama import OllamaModel
     from ._providers.openai import OpenAIModel
 
 __all__ = [
+    "AgentModel",
     "AnthropicModel",
     "AuthenticationFailed",
     "BadOutput",
@@ -81,6 +83,7 @@ __all__ = [
 publish(
     globals(),
     on_first_use={
+        "AgentModel": "._programs.agent",
         "AnthropicModel": "._providers.anthropic",
         "OllamaModel": "._providers.ollama",
         "OpenAIModel": "._providers.openai",

@@ -14,7 +14,9 @@ from ._types import Reply, Request
 from ._verbatim import Verbatim, VerbatimReply
 
 
-def accepted(reply: Reply[Any], request: Request, *, limit: int, cap: int, room: int | None) -> Reply[Any]:
+def accepted(
+    reply: Reply[Any], request: Request, *, limit: int, cap: int, room: int | None, may_be_silent: bool
+) -> Reply[Any]:
     """The reply with its typed value, or the error that says why it is no answer.
 
     ``limit`` is the token limit that it had. The next may be up to ``cap``, as far as there is ``room``.
@@ -29,7 +31,7 @@ def accepted(reply: Reply[Any], request: Request, *, limit: int, cap: int, room:
         raise Refused("the model declined to answer", reply=reply)
     if reply.tool_calls:
         return reply
-    if reply.value is None and not reply.text.strip() and not _may_be_empty(request):
+    if reply.value is None and not reply.text.strip() and not _may_be_empty(request, may_be_silent):
         spent = f"{reply.usage.output_tokens:,} output tokens"
         raise BadOutput(f"the reply is empty (stop reason: {reply.stop_reason}; {spent})", reply=reply)
     if request.schema is None or isinstance(reply.value, request.schema):
@@ -44,11 +46,11 @@ def accepted(reply: Reply[Any], request: Request, *, limit: int, cap: int, room:
         raise error from None
 
 
-def _may_be_empty(request: Request) -> bool:
+def _may_be_empty(request: Request, may_be_silent: bool) -> bool:
     """A program may have nothing to say, and so may a model whose tools have done the work."""
     after_tools = bool(request.messages) and request.messages[-1].role == "tool"
     is_for_program = request.task is not None and not isinstance(request.task, Verbatim)
-    return request.schema is None and (is_for_program or after_tools)
+    return request.schema is None and (is_for_program or after_tools or may_be_silent)
 
 
 def _cut_short(reply: Reply[Any], limit: int, cap: int, room: int | None) -> CutShort:

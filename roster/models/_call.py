@@ -25,6 +25,7 @@ from ._emit import HEARD, Immediate, discard, may_wait
 from ._errors import BadRequest, ModelError, Outage, outcome_of
 from ._events import CallFinished
 from ._info import ModelInfo, info_of, pricing_of, speaks
+from ._keep import Keep
 from ._server_errors import as_model_error
 from ._spending import CHARACTERS_A_TOKEN, METERS, check_budgets, input_tokens_of
 from ._types import Chunk, Emit, Model, Reply, Request, Usage
@@ -73,12 +74,16 @@ class Leased:
 
     executor: str | None = None
     role: str | None = None
+    #: The role as it was asked for, before a policy or an escalation.
+    asked: str | None = None
     bus: Publisher | None = None
     lease: str | None = None
     independent: bool | None = None
     context_window: int | None = None
     #: Told the seconds until the reset, when a response's headers say that nothing remains of a rate.
     on_rate_spent: Callable[[float], None] | None = None
+    #: In a hold.
+    keep: Keep | None = None
 
 
 @attrs.define(eq=False)
@@ -98,6 +103,8 @@ class Attempt:
     #: The token limit that was sent, and the most that the model's window or server would allow.
     limit: int | None = None
     room: int | None = None
+    #: An agent's tools have done the work, so it need say nothing.
+    may_be_silent: bool = False
 
     def stay_alive(self) -> None:
         """Re-arm the idle deadline, for a sign of work that is no chunk."""
@@ -211,7 +218,14 @@ async def _watched(model: Model, request: Request, emit: Emit, attempt: Attempt)
                     raise
                 raise meant from error
             limit = attempt.limit or settings.max_tokens
-            reply = accepted(reply, request, limit=limit, cap=settings.max_tokens_cap, room=attempt.room)
+            reply = accepted(
+                reply,
+                request,
+                limit=limit,
+                cap=settings.max_tokens_cap,
+                room=attempt.room,
+                may_be_silent=attempt.may_be_silent,
+            )
             if reply.usage.cost is None and info.price and (pricing := pricing_of(info)):
                 reply = attrs.evolve(reply, usage=pricing.priced(reply.usage))
             attempt.spent = reply.usage

@@ -2,14 +2,17 @@
 
 from ._ask import READING, Askable, reading_ahead
 from ._attempts import ATTEMPTS, ESCALATE_AFTER, answer, counting, run_attempts
+from ._bookmark import BOOKMARK, Bookmark
 from ._call import Delegating, Tally, call_once, excuse_failure, note_effect
 from ._combinators.combinator import resolved
 from ._emit import discard, may_wait, new_caller, standing_for
 from ._errand import ERRAND, errand
 from ._errors import KINDS, CutShort, NoModel, outcome_of
 from ._info import estimate, from_attributes, identity, info_of, lifetime_of, made_of, plain_name, speaks
+from ._keep import Keep
 from ._programs.command import CommandTask
 from ._programs.failures import SECRET_NAME
+from ._programs.permissions import ALLOWED, Allowed
 from ._programs.process import find_program, run_process
 from ._providers.ollama_host import ollama_url
 from ._server_errors import as_model_error

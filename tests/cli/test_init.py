@@ -17,7 +17,10 @@ def test_every_commented_setting_of_the_starter_is_valid(project):
     project.run("init")
     project.write(re.sub(r"(?m)^# (?=\[|\w+ = )", "", project.file.read_text()))
     config = load_config(project.file, dry=True)
-    assert [executor.id for executor in config.executors] == ["ruff", "claude", "ollama", "local", "agent"]
+    assert [executor.id for executor in config.executors] == [
+        *("ruff", "claude", "ollama", "local"),
+        *("claude_code", "codex", "gemini", "copilot", "opencode", "agent"),
+    ]
     assert config.fix.check == ("pytest", "-q")
 
 

@@ -66,7 +66,12 @@ def show(path):
 
 def use(kind, *paths, then=(), otherwise=(), options=None, **fields):
     """Ask for a tool, and take the steps that follow from the answer."""
-    call = {"title": f"{kind} it", "kind": kind, "locations": [{"path": str(path)} for path in paths], **fields}
+    call = {
+        "title": f"{kind} it",
+        "kind": kind,
+        "locations": [{"path": str(path)} for path in paths],
+        **fields,
+    }
     return {"use": call, "then": then, "otherwise": otherwise, "options": options}
 
 
@@ -151,7 +156,9 @@ class _Process:
         if method == "initialize":
             logins = [{"id": "login", "name": "Log in", "description": "Run `agent login`"}]
             capabilities = {"loadSession": self.script["loads"]}
-            return {"result": {"protocolVersion": 1, "agentCapabilities": capabilities, "authMethods": logins}}
+            return {
+                "result": {"protocolVersion": 1, "agentCapabilities": capabilities, "authMethods": logins}
+            }
         self.session = params.get("sessionId") or f"session-{os.getpid()}"
         if method == "session/new":
             return {"result": {"sessionId": self.session}}

@@ -13,6 +13,7 @@ from .._ask import Askable
 from .._call import ATTEMPT
 from .._info import ModelInfo
 from .._types import Emit, Reply, Request
+from .acp import Conversation
 from .command import CommandTask
 from .failures import Signs
 from .permissions import ALLOWED, Allowed, duty
@@ -57,8 +58,6 @@ class AgentModel(Askable):
 
     async def __call__(self, request: Request, emit: Emit) -> Reply[Any]:
         """Take one turn."""
-        from .acp import Conversation
-
         self._program.refuse_tools(request)
         folder = self._program.folder(request.task.cwd if isinstance(request.task, CommandTask) else None)
         keep, key = ATTEMPT.get().leased.keep, (self, folder, duty())

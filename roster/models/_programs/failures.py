@@ -7,7 +7,16 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from ..._base.text import printable
-from .._errors import KINDS, AuthenticationFailed, BadOutput, ModelError, Outage, RateLimited, UsageLimited, mask
+from .._errors import (
+    KINDS,
+    AuthenticationFailed,
+    BadOutput,
+    ModelError,
+    Outage,
+    RateLimited,
+    UsageLimited,
+    mask,
+)
 from .._server_errors import named_wait
 from .process import Finished
 from .resets import until_reset

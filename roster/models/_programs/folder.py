@@ -36,7 +36,9 @@ class Edits:
         return cls(folder, await anyio.to_thread.run_sync(_stamps, folder) if expected else None)
 
     async def any(self) -> bool:
-        return self._before is not None and self._before != await anyio.to_thread.run_sync(_stamps, self._folder)
+        return self._before is not None and self._before != await anyio.to_thread.run_sync(
+            _stamps, self._folder
+        )
 
 
 def _stamps(folder: Path) -> dict[str, tuple[int, int]]:
@@ -45,7 +47,7 @@ def _stamps(folder: Path) -> dict[str, tuple[int, int]]:
 
 
 async def copy_files(folder: Path | None, copy: Path) -> None:
-    """Make ``copy`` hold the folder's files. The process's own folder counts only if it is in a repository."""
+    """Make ``copy`` hold the folder's files. With none, it gets ours, if we run in a repository."""
     try:
         await anyio.to_thread.run_sync(_copy, folder or Path.cwd(), copy, folder is not None)
     except OSError as error:
@@ -73,7 +75,7 @@ def _copy(folder: Path, copy: Path, walk: bool) -> None:
 
 
 def _files(folder: Path, *, walk: bool) -> Iterator[tuple[str, os.stat_result]]:
-    """Its files and links: those that git does not ignore, or outside a repository all, if we may ``walk``."""
+    """Its files and links that git does not ignore. Outside a repository: all, if we may ``walk``."""
     for name in _known_to_git(folder) or (_walked(folder) if walk else ()):
         anyio.from_thread.check_cancelled()
         with suppress(OSError):
@@ -85,7 +87,11 @@ def _files(folder: Path, *, walk: bool) -> Iterator[tuple[str, os.stat_result]]:
 def _known_to_git(folder: Path) -> list[str]:
     try:
         listed = subprocess.run(
-            ["git", "-C", folder, *_LIST], env=clean_environment(), stdin=subprocess.DEVNULL, capture_output=True, check=True
+            ["git", "-C", folder, *_LIST],
+            env=clean_environment(),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            check=True,
         )
     except (OSError, subprocess.CalledProcessError):
         return []

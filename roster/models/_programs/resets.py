@@ -52,7 +52,9 @@ def _moments(found: re.Match[str], now: float) -> Iterator[float]:
     today = datetime.fromtimestamp(now, zone).date()
     for ahead in (1,) if found["tomorrow"] else range(-1, 33):
         if _fits(day := today + timedelta(ahead), found):
-            yield datetime(day.year, day.month, day.day, hour, int(found["minute"] or 0), 0, 0, zone).timestamp()
+            yield datetime(
+                day.year, day.month, day.day, hour, int(found["minute"] or 0), 0, 0, zone
+            ).timestamp()
 
 
 def _fits(day: date, found: re.Match[str]) -> bool:

@@ -25,6 +25,7 @@ from roster.models import (
 )
 from roster.models._internal import CommandTask
 from roster.models._programs import process
+from tests.support.processes import wait_until_gone
 
 pytestmark = pytest.mark.anyio
 on_asyncio = pytest.mark.parametrize("anyio_backend", ["asyncio"])
@@ -45,19 +46,6 @@ async def ignore(chunk):
 
 async def call(model, prompt="hello", *, emit=ignore, **fields):
     return await model(Request((Message("user", prompt),), **fields), emit)
-
-
-async def wait_until_gone(pids):
-    def alive(pid):
-        try:
-            return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return False
-
-    assert pids
-    with anyio.fail_after(10):
-        while any(map(alive, pids)):
-            await anyio.sleep(0.01)
 
 
 async def test_the_prompt_goes_on_stdin_and_the_answer_is_stdout():

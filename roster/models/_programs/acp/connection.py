@@ -97,7 +97,9 @@ class Connection:
             with running, self._outbox, self._stdin:
                 await self._wanted.wait()
                 argv, env = self._program.launch(self._folder)
-                end = await run_process(argv, cwd=self._folder, env=env, stdin=self._stdin, on_output=self._read)
+                end = await run_process(
+                    argv, cwd=self._folder, env=env, stdin=self._stdin, on_output=self._read
+                )
                 self._how = attrs.evolve(end, stdout=self.noise or bytes(self._unread))
         except OSError as error:
             self._how = error
@@ -140,7 +142,9 @@ class Connection:
         if message["method"] == "session/request_permission":
             self.answer(message, {"outcome": {"outcome": "cancelled"}})
         else:
-            self._send({"id": message["id"], "error": {"code": _NO_SUCH_METHOD, "message": "Method not found"}})
+            self._send(
+                {"id": message["id"], "error": {"code": _NO_SUCH_METHOD, "message": "Method not found"}}
+            )
 
     def _send(self, message: Json) -> None:
         line = json.dumps({"jsonrpc": "2.0", **message}, ensure_ascii=False) + "\n"

@@ -15,9 +15,9 @@ from ..._bookmark import BOOKMARK, Bookmark, Place, turn_of
 from ..._call import ATTEMPT
 from ..._errors import CutShort, ModelError
 from ..._info import ModelInfo
+from ..._keep import Work
 from ..._types import Emit, Reply, Request, Usage
 from ..folder import Edits, copy_files
-from ..keep import Work
 from ..permissions import Allowed, Duty, Permissions, granted
 from ..program import Program, as_prompt
 from .connection import Ended, ErrorResponse
@@ -25,7 +25,7 @@ from .session import Session
 from .turn import Turn
 
 # The protocol has no way to take up a turn that has stopped, but to say so.
-_GO_ON = "Your turn was interrupted. Go on from exactly where you stopped, and repeat nothing that you have said or done."
+_GO_ON = "Your turn was interrupted. Go on from exactly where you stopped, and repeat nothing."
 _GO_ON_WITHOUT = "That tool is not allowed here. Go on without it, and give your answer."
 _MOST_URGINGS = 3
 
@@ -49,7 +49,9 @@ class Conversation:
         if self._session is not None:
             self._session.connection.close()
 
-    async def take_turn(self, request: Request, emit: Emit, start_soon: Callable[[Work], object]) -> Reply[Any]:
+    async def take_turn(
+        self, request: Request, emit: Emit, start_soon: Callable[[Work], object]
+    ) -> Reply[Any]:
         """``start_soon`` starts the task that owns the agent's process, if it needs a new one."""
         bookmark, name = BOOKMARK.get() or Bookmark(None), turn_of(self._info.identity, request)
         cut = bookmark.find(name)
@@ -64,7 +66,9 @@ class Conversation:
         session, turn = self._session, None
         try:
             await self._get_ready(session)
-            turn = Turn(session.connection, session.id, Permissions(self._granted, session.folder), self._totals, emit)
+            turn = Turn(
+                session.connection, session.id, Permissions(self._granted, session.folder), self._totals, emit
+            )
             goes_on = cut is not None and _has_turn(session, cut, request)
             if session.can_load:
                 bookmark.mark(name, turn.place)
@@ -76,7 +80,11 @@ class Conversation:
         except (ErrorResponse, Ended, ModelError) as failure:
             bookmark.unmark()
             prompt, edited = as_prompt(request.messages, request.schema), await edits.any()
-            error = failure if isinstance(failure, ModelError) else session.explain(failure, prompt, edited=edited)
+            error = (
+                failure
+                if isinstance(failure, ModelError)
+                else session.explain(failure, prompt, edited=edited)
+            )
             error.usage = turn.usage if turn else error.usage
             raise error from None
         finally:
@@ -117,9 +125,13 @@ class Conversation:
         if stop == "refusal":
             return attrs.evolve(reply, stop_reason="refusal")
         if stop in ("max_tokens", "max_turn_requests"):  # its limits are its own, so another try cannot help
-            raise CutShort(f"{name} stopped at its own limit ({stop})", reply=attrs.evolve(reply, stop_reason="length"))
+            raise CutShort(
+                f"{name} stopped at its own limit ({stop})", reply=attrs.evolve(reply, stop_reason="length")
+            )
         if stop != "end_turn":
-            raise self._program.failures.error(ModelError, "did not finish its turn", f"the stop reason is {stop}")
+            raise self._program.failures.error(
+                ModelError, "did not finish its turn", f"the stop reason is {stop}"
+            )
         if turn.used_tools and not self._only_reads and (attempt := ATTEMPT.get()).idle is not None:
             attempt.may_be_silent = True
         return reply

@@ -14,7 +14,7 @@ import anyio.to_thread
 
 from ..._call import ATTEMPT
 from ..._errors import AuthenticationFailed, ModelError, Outage, UsageLimited
-from ..keep import Work
+from ..._keep import Work
 from ..program import Program
 from .connection import Connection, Ended, ErrorResponse, Json, fields
 from .turn import text_of
@@ -27,9 +27,8 @@ _KINDS: dict[object, type[ModelError]] = {
     -32003: UsageLimited,
     -32004: Outage,
 }
-_NOT_AN_AGENT = (
-    'does not speak the Agent Client Protocol: add the flag or adapter that makes it, or use the provider "command"'
-)
+_NOT_AN_AGENT = 'does not speak the Agent Client Protocol: add the flag or adapter that makes it, '
+    'or use the provider "command"'
 
 
 class Session:

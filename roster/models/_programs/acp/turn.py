@@ -12,9 +12,9 @@ from ..._bookmark import Place
 from ..._call import ATTEMPT
 from ..._errors import BadOutput
 from ..._types import Chunk, Emit, Usage
-from .connection import Connection, Json, fields
 from ..permissions import Permissions
 from ..process import MAX_OUTPUT
+from .connection import Connection, Json, fields
 
 
 class Turn:
