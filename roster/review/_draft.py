@@ -32,6 +32,8 @@ class Draft:
         self.authors: tuple[str, ...] = ()
         self.lenses: list[LensJob] = []
         self.analyzers: list[AnalyzerJob] = []
+        #: Why a file needs no review by this roster.
+        self.skipped = dict(subject.skipped)
         #: Why a file, or some of it, could be shown to no reviewer.
         self.unfit: dict[Sheet, str] = {}
         #: Why a file that nobody was even asked about is not reviewed.
@@ -116,7 +118,7 @@ class Draft:
     def _files(self) -> tuple[ReviewedFile, ...]:
         read: set[Sheet] = set()
         missed: dict[Sheet, dict[str, None]] = {}
-        unread, skipped = self._unread(), self.subject.skipped
+        unread, skipped = self._unread(), self.skipped
         for job in self.jobs:
             failed = [answer.call for answer in job.answers if not answer.ok]
             passed_over = (

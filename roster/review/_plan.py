@@ -11,7 +11,7 @@ import attrs
 from .._base.scope import current_scope, scope
 from ..leasing import Roster
 from ..leasing._internal import lineup
-from ._analyzers.jobs import analyzer_jobs
+from ._analyzers.jobs import AnalyzerJob, analyzer_jobs, deleted_paths
 from ._authors import authors_of, notes_on_authors
 from ._draft import Draft
 from ._git.change import Change
@@ -22,6 +22,7 @@ from ._panel.cast import Cast, cast_for
 from ._panel.pacing import notes_on_prices, prices_of
 from ._panel.panel import Panel
 from ._panel.questions import ANSWER_TOKENS
+from ._project import is_documentation
 from ._prose import listed
 from ._report import VERSION, ReviewedFile
 from ._subject import MOST_WITH_CONTEXT, Subject, read_subject
@@ -52,14 +53,24 @@ async def plan(draft: Draft, roster: Roster) -> LensPlanner:
                 "code around them. To give them that, review it in parts."
             )
     elif subject.wanted:
-        _without_models(draft, analyzers, {job.lens for job in analyses})
+        _without_models(draft, analyzers, analyses)
     draft.analyzers = analyses
     draft.notes += await _notes_on_cast(roster, reviewers, subject.options)
     return planner
 
 
-def _without_models(draft: Draft, analyzers: Cast, run: set[str]) -> None:
+def _without_models(draft: Draft, analyzers: Cast, analyses: list[AnalyzerJob]) -> None:
     draft.uncovered = "no analyzer reads this kind of file, and there is no model"
+    gone = deleted_paths(draft.subject.change.files)
+    analyzed = {sheet for job in analyses for sheet in job.sheets}
+    for sheet in set(draft.subject.wanted) - analyzed:
+        if is_documentation(sheet.file):
+            draft.skipped[sheet] = "prose, checked only for secrets as there is no model"
+        elif sheet.file.path in gone:
+            draft.unfit[sheet] = (
+                "nothing read it: only a model reads a deleted file, and there is none"
+            )
+    run = {job.lens for job in analyses}
     idle = listed(lens.name for lens in draft.subject.lenses if lens.name not in run)
     not_run = f" Lenses not run: {idle}." if idle else ""
     draft.notes.append(

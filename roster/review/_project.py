@@ -12,6 +12,7 @@ import attrs
 from .._base.errors import ConfigError
 from .._base.text import decode
 from ._diff.text import decode_file, split_lines
+from ._diff.values import FileDiff
 from ._git.change import Change
 from ._git.command import Git
 from ._git.files import MAX_FILE_BYTES, StoredFiles
@@ -27,6 +28,11 @@ MAX_BASELINE_BYTES = 64 * 2**20
 _LENS = re.compile(r"\.roster/lenses/(?:.+/)?(?!readme\.)[^/.][^/]*\.md")
 _RULES = re.compile(r"\.roster/rules(?:/.+)?\.md")
 _DISMISSED = re.compile(r"\.roster/dismissed(?:\.txt)?")
+_PROSE = re.compile(
+    r"\.(?:md|markdown|rst|adoc|txt)$"
+    r"|(?:^|/)(?:readme|licen[cs]e|copying|notice|authors|contributors|changelog|changes|history|news)$"
+)
+_READ_BY_TOOLS = re.compile(r"(?:requirements|constraints|cmakelists|robots).*\.txt$")
 
 
 @attrs.frozen
@@ -66,6 +72,13 @@ def read_project(change: Change) -> Project:
 def steers_reviews(path: str) -> bool:
     """Whether the file is one from which reviews take their settings."""
     return path.lower() == "roster.toml" or path.lower().partition("/")[0] == FOLDER
+
+
+def is_documentation(file: FileDiff) -> bool:
+    """Whether the file is prose that nothing runs, and was so before the change."""
+    paths = [path.lower() for path in (file.path, file.old_path) if path]
+    is_prose = all(_PROSE.search(path) and not _READ_BY_TOOLS.search(path) for path in paths)
+    return is_prose and not (file.symlink or any(map(steers_reviews, paths)))
 
 
 def steering_itself(change: Change) -> list[str]:
@@ -178,7 +191,10 @@ def _accepted(report: dict[str, object], name: str) -> list[str]:
         for finding in findings
         if finding.get("verification") != "refuted"
         and (
-            finding.get("in_diff", True) or finding.get("verification") == "confirmed" or finding.get("known")
+            finding.get("in_diff", True)
+            or finding.get("verification") == "confirmed"
+            or finding.get("blocking")
+            or finding.get("known")
         )
         for place in (finding, *finding.get("also_at", ()))
         if FINGERPRINT.fullmatch(place["fingerprint"])

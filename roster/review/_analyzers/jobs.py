@@ -3,26 +3,29 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import anyio.to_thread
 import attrs
 
-from ...models import Model, Reply, ask
+from ...models import BadOutput, Model, Reply, ask
 from ...models._internal import CommandTask, info_of, made_of
 from .._diff.sheet import Sheet
 from .._diff.values import FileDiff
 from .._git.change import Change
+from .._git.stopping import stoppable
 from .._lens import BUILT_IN, matcher
 from .._panel.cast import Candidate, Cast
 from .._panel.panel import Panel
 from .._panel.questions import Answer, votes_of
 from .._subject import Subject
+from .comparison import Result, caused
+from .declared import without_declared
 from .ruff import RuffModel, RuffTask, is_python
 from .ruff_rules import LENSES
 from .sarif import read_sarif
-from .sources import Source, copy_of, load_sources, why_withheld
+from .settings import settings_for, why_withheld
+from .sources import Source, copy_of, load_sources
 
 #: Linters exit with this when they found something.
 _FOUND_SOMETHING = 1
@@ -77,7 +80,10 @@ async def try_analyzer(model: Model, file_name: str) -> None:
 
 def analyzer_lenses(model: Model, files: Sequence[FileDiff]) -> dict[str, tuple[FileDiff, ...]]:
     """The lenses of an analyzer that have something to look at, each with its files."""
-    readable = tuple(file for file in files if not (file.binary or file.symlink or file.submodule))
+    gone = deleted_paths(files)
+    readable = tuple(
+        file for file in files if not (file.binary or file.symlink or file.submodule or file.path in gone)
+    )
     if not _is_ruff(model):
         # SARIF does not say which files a tool understood, so the executor has to.
         if globs := info_of(model).files:
@@ -88,12 +94,18 @@ def analyzer_lenses(model: Model, files: Sequence[FileDiff]) -> dict[str, tuple[
     return dict.fromkeys(LENSES, python) if python else {}
 
 
+def deleted_paths(files: Sequence[FileDiff]) -> set[str]:
+    """The files that are gone in the end, so that an analyzer has nothing to read."""
+    last = {file.path: file for file in files}
+    return {path for path, file in last.items() if file.status == "deleted"}
+
+
 async def analyze(
     seat: Model, model: Model, lens: str, change: Change, files: Sequence[FileDiff]
 ) -> Analysis:
     """Run one lens of the analyzer ``model`` through ``seat``, which must lead to that model."""
-    sources, unread = await anyio.to_thread.run_sync(load_sources, change, files, abandon_on_cancel=True)
-    analysis = await (_ask_ruff if _is_ruff(model) else _ask_command)(seat, lens, sources)
+    sources, unread = await stoppable(load_sources, change, files)
+    analysis = await (_ask_ruff if _is_ruff(model) else _ask_command)(seat, lens, change, sources)
     return attrs.evolve(analysis, unreviewed=unread | analysis.unreviewed)
 
 
@@ -101,19 +113,42 @@ def _is_ruff(model: Model) -> bool:
     return any(isinstance(part, RuffModel) for part in made_of(model))
 
 
-async def _ask_ruff(seat: Model, lens: str, sources: tuple[Source, ...]) -> Analysis:
+async def _ask_ruff(seat: Model, lens: str, change: Change, sources: tuple[Source, ...]) -> Analysis:
     reply = await ask(seat, f"Run the {lens} rules.", task=RuffTask(lens, sources))
     answer = json.loads(reply.text)
-    return Analysis(reply, answer["findings"], answer["unreviewed"])
+    findings = answer["findings"] and await stoppable(without_declared, answer["findings"], change, sources)
+    return Analysis(reply, findings, answer["unreviewed"])
 
 
-async def _ask_command(seat: Model, lens: str, sources: tuple[Source, ...]) -> Analysis:
-    withheld = {source.path: why for source in sources if (why := why_withheld(source.path))}
-    plain = {source.path: source.text for source in sources if source.path not in withheld}
-    if withheld and not plain:  # in an empty folder, many tools fail
+async def _ask_command(seat: Model, lens: str, change: Change, sources: tuple[Source, ...]) -> Analysis:
+    settings = await stoppable(settings_for, change, [source.path for source in sources])
+    withheld = {source.path: why for source in sources if (why := why_withheld(source.path, settings))}
+    given = [source for source in sources if source.path not in withheld]
+    if withheld and not given:  # in an empty folder, many tools fail
         return Analysis(Reply(""), [], withheld)
-    async with copy_of(plain) as (folder, unwritten):
+    reply, head, failed = await _run_command(seat, lens, given, settings)
+    base: list[Result] = []
+    unknown: dict[str, str] = {}
+    if head and (befores := [source.before for source in given if source.before]):
+        try:
+            _, base, unknown = await _run_command(seat, lens, befores, settings)
+        except BadOutput as error:
+            unknown = dict.fromkeys((each.path for each in befores), f"on the base, {error}")
+            undecided = (each.source.path for each in head if each.changed_line is None)
+            failed = {path: unknown[path] for path in undecided if path in unknown} | failed
+    findings = await stoppable(lambda: [each.finding() for each in caused(head, base, unknown=unknown)])
+    return Analysis(reply, findings, withheld | failed)
+
+
+async def _run_command(
+    seat: Model, lens: str, sources: Sequence[Source], settings: Mapping[str, str]
+) -> tuple[Reply[Any], list[Result], dict[str, str]]:
+    """The results for one side of the change, and the files that were not analysed."""
+    async with copy_of({**settings, **{source.path: source.text for source in sources}}) as (
+        folder,
+        unwritten,
+    ):
         task = CommandTask(cwd=folder, clean_env=True, exit_codes=(_FOUND_SOMETHING,), prompt=False)
         reply = await ask(seat, f"Print SARIF for the {lens} of this folder.", task=task)
-    findings, failed = read_sarif(reply.text, folder, sources)
-    return Analysis(reply, findings, withheld | unwritten | failed)
+    results, failed = await stoppable(read_sarif, reply.text, folder, sources)
+    return reply, results, unwritten | failed

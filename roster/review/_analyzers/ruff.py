@@ -14,8 +14,11 @@ import attrs
 from ...models import AuthenticationFailed, BadRequest, Emit, ModelInfo, Reply, Request
 from ...models._internal import run_process
 from .._diff.values import FileDiff
-from .ruff_rules import RULES
-from .sources import Source, copy_of, silenced
+from .._git.stopping import stoppable
+from .comparison import Result, caused
+from .intent import Intent
+from .ruff_rules import DOES_NOT_COMPILE, RULES
+from .sources import Source, copy_of
 
 _FLAGS = (
     "--isolated",
@@ -25,22 +28,14 @@ _FLAGS = (
     "--exit-zero",
     "--output-format=json",
     # The newest grammar reads all older code.
-    "--target-version=py314",
+    "--target-version=py315",
 )
 _SYNTAX_ERROR = (None, "invalid-syntax")
 _PYTHON_SCRIPT = re.compile(r"#!.*\bpython")
-_TEST_PATH = re.compile(r"(^|/)(tests?/|testing/|test_[^/]*$|conftest\.py$|tests\.py$)|_test\.py$")
 # A line number in a title would change a finding's fingerprint whenever the code moves.
 _LINE_IN_MESSAGE = re.compile(r" (from|on) line \d+")
 _ROW_END = re.compile(r"\r\n?|\n")
 _SILENCER = re.compile(r"noqa|ruff\s*:", re.IGNORECASE)
-_NO_INJECTION = "seems safe"
-_SQL_RULE = "S608"
-_SQL_CLAUSE = re.compile(r"\b(?:WHERE|SET|VALUES|HAVING)\b", re.IGNORECASE)
-_SQL_VALUE = r"""(?:(?:[=<>]|\bLIKE\b)\s*\\?['"]?|[(,]\s*\\?['"])%?"""
-_SPLICED_VALUE = re.compile(_SQL_VALUE + r"""(?:\{|['"]\s*\+)""", re.IGNORECASE)
-_PERCENT_VALUE = re.compile(_SQL_VALUE + r"%[sdr(]", re.IGNORECASE)
-_PERCENT_OPERATOR = re.compile(r"""['"]\)?\s+%\s|['"]%\(""")
 
 
 @attrs.frozen
@@ -54,8 +49,8 @@ class RuffTask:
 class RuffModel:
     """Static analysis of Python, for the role ``analyzer``. Nothing leaves the machine.
 
-    It reports on changed lines only. It reads no configuration file. It honours ``# noqa`` comments, but
-    reports as ``info`` what would block without those that the change wrote.
+    It reports what the base did not have. It honours ``# noqa`` comments, but reports as ``info`` what would
+    block without those that the change wrote.
     """
 
     # Stored pauses go by this name.
@@ -69,25 +64,31 @@ class RuffModel:
         task = request.task
         if not isinstance(task, RuffTask):
             raise BadRequest('ruff cannot answer a prompt: give it only the role "analyzer"')
-        copies = {_copy_name(number, source): source for number, source in enumerate(task.sources)}
-        texts = {name: source.text for name, source in copies.items()}
-        twins = {f"twin/{name}": text for name, source in copies.items() if (text := _unsilenced(source))}
-        async with copy_of(texts | twins) as (folder, unwritten):
-            diagnostics = await _check(folder, task.lens) if copies else []
-        found: dict[str, list[dict[str, Any]]] = {}
-        for diagnostic in diagnostics:
-            name = Path(diagnostic["filename"]).relative_to(folder).as_posix()
-            found.setdefault(name, []).append(diagnostic)
-        findings: list[dict[str, Any]] = []
-        unreviewed = {copies[name.removeprefix("twin/")].path: why for name, why in unwritten.items()}
-        for name, source in copies.items():
-            file = _Checked(source, found.get(name, []))
-            findings += file.findings(task.lens)
-            if f"twin/{name}" in twins:
-                findings += file.silenced_among(found.get(f"twin/{name}", []))
-            if problem := file.problem():
-                unreviewed[source.path] = problem
+        head, unreviewed = await _analyze(task.lens, task.sources, with_twins=True)
+        befores = [source.before for source in task.sources if source.before and head]
+        base, unknown = await _analyze(task.lens, befores, with_twins=False)
+        findings = await stoppable(lambda: [each.finding() for each in caused(head, base, unknown=unknown)])
         return Reply(json.dumps({"findings": findings, "unreviewed": unreviewed}))
+
+
+async def _analyze(
+    lens: str, sources: Sequence[Source], *, with_twins: bool
+) -> tuple[list[Result], dict[str, str]]:
+    """The results for one side of the change. A file's twin lacks the silencing comments that it adds."""
+    if not sources:
+        return [], {}
+    copies = {_copy_name(number, source): source for number, source in enumerate(sources)}
+    texts = {name: source.text for name, source in copies.items()}
+    twins = {f"twin/{name}": text for name in copies if with_twins and (text := _unsilenced(copies[name]))}
+    async with copy_of(texts | twins) as (folder, unwritten):
+        diagnostics = await _check(folder, lens)
+    found: dict[str, list[dict[str, Any]]] = {}
+    for diagnostic in diagnostics:
+        found.setdefault(Path(diagnostic["filename"]).relative_to(folder).as_posix(), []).append(diagnostic)
+    files = [_Checked(copies[name], found.get(name, []), found.get(f"twin/{name}", [])) for name in copies]
+    unreviewed = {copies[name.removeprefix("twin/")].path: why for name, why in unwritten.items()}
+    unreviewed |= {file.source.path: problem for file in files if (problem := file.problem())}
+    return await stoppable(lambda: [each for file in files for each in file.results(lens)]), unreviewed
 
 
 def is_python(file: FileDiff) -> bool:
@@ -139,20 +140,30 @@ async def _check(folder: Path, lens: str) -> list[dict[str, Any]]:
 
 
 class _Checked:
-    """One file, with what ruff said about it."""
+    """One file, with what ruff said about it and about its twin."""
 
-    def __init__(self, source: Source, diagnostics: Sequence[dict[str, Any]]) -> None:
-        self._source = source
-        self._errors = [each for each in diagnostics if each["code"] in _SYNTAX_ERROR]
-        self._diagnostics = [each for each in diagnostics if each["code"] in RULES]
+    def __init__(self, source: Source, said: Sequence[dict[str, Any]], of_twin: Sequence[dict[str, Any]]):
+        self.source = source
+        self._errors = [each for each in said if each["code"] in _SYNTAX_ERROR]
+        self._said = [each for each in said if each["code"] in RULES]
+        known = set(map(_identity, self._said))
+        self._hidden = [each for each in of_twin if each["code"] in RULES and _identity(each) not in known]
 
     @cached_property
     def _line_of_row(self) -> list[int]:
         """A lone carriage return ends a line for Python, but not for git."""
         lines = [0, 1]
-        for end in _ROW_END.findall(self._source.text):
+        for end in _ROW_END.findall(self.source.text):
             lines.append(lines[-1] + end.endswith("\n"))
         return lines
+
+    @cached_property
+    def _rows(self) -> list[str]:
+        return _ROW_END.split(self.source.text)
+
+    @cached_property
+    def _intent(self) -> Intent:
+        return Intent(self.source.path, self._rows)
 
     def problem(self) -> str | None:
         if not self._errors:
@@ -160,66 +171,37 @@ class _Checked:
         line = self._line(self._errors[0]["location"])
         return f"ruff cannot parse it (line {line}: {self._errors[0]['message']})"
 
-    def findings(self, lens: str) -> list[dict[str, Any]]:
+    def results(self, lens: str) -> list[Result]:
         if self._errors:
             # Errors after the first mostly follow from it.
-            candidates = [self._syntax_finding(self._errors[0])] if lens == "correctness" else []
-        else:
-            candidates = [self._rule_finding(each) for each in self._diagnostics]
-        return [finding for finding in candidates if finding]
-
-    def silenced_among(self, diagnostics: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
-        """What would block, of what ruff says only when the change's silencing comments are gone."""
-        said = set(map(_identity, self._diagnostics))
-        hidden = [each for each in diagnostics if each["code"] in RULES and _identity(each) not in said]
-        findings = filter(None, map(self._rule_finding, () if self._errors else hidden))
-        return [silenced(finding) for finding in findings if finding["severity"] != "info"]
+            return [self._syntax_result(self._errors[0])] if lens == "correctness" else []
+        hidden = filter(None, map(self._rule_result, self._hidden))
+        silenced = (result.silenced() for result in hidden if result.severity != "info")
+        return [*filter(None, map(self._rule_result, self._said)), *silenced]
 
     def _line(self, location: dict[str, int]) -> int:
         row = min(location["row"], len(self._line_of_row) - 1)
-        return min(self._line_of_row[row], len(self._source.lines))
+        return max(1, min(self._line_of_row[row], len(self.source.lines)))
 
-    def _changed_line(self, diagnostic: dict[str, Any]) -> int | None:
+    def _result(self, diagnostic: dict[str, Any], **said: str) -> Result:
         first, last = self._line(diagnostic["location"]), self._line(diagnostic["end_location"])
-        return self._source.changed_line(first, last)
+        return Result(source=self.source, first=first, last=last, **said)
 
-    def _syntax_finding(self, error: dict[str, Any]) -> dict[str, Any] | None:
-        if (line := self._changed_line(error)) is None:
-            return None
+    def _syntax_result(self, error: dict[str, Any]) -> Result:
         title = f"Syntax error: {error['message']}"
-        detail = "Python refuses to compile this, so the module cannot be imported."
-        return self._source.finding(line, severity="critical", title=title, detail=detail, rule="syntax")
+        return self._result(error, rule="syntax", severity="critical", title=title, detail=DOES_NOT_COMPILE)
 
-    def _rule_finding(self, diagnostic: dict[str, Any]) -> dict[str, Any] | None:
+    def _rule_result(self, diagnostic: dict[str, Any]) -> Result | None:
         code, title = diagnostic["code"], _LINE_IN_MESSAGE.sub("", diagnostic["message"])
-        rule, line = RULES[code], self._changed_line(diagnostic)
-        if line is None or _NO_INJECTION in title or self._is_export(code):
-            return None
-        severity = "info" if self._is_often_meant(diagnostic) else rule.severity
+        rule, start, end = RULES[code], diagnostic["location"], diagnostic["end_location"]
         detail = f"{rule.why} (ruff {code})"
-        return self._source.finding(line, severity=severity, title=title, detail=detail, rule=code)
-
-    def _is_export(self, code: str) -> bool:
-        return code == "F401" and PurePosixPath(self._source.path).stem == "__init__"
-
-    def _is_often_meant(self, diagnostic: dict[str, Any]) -> bool:
-        # Tests do unsafe things on purpose, with input of their own.
-        if diagnostic["code"].startswith("S") and _TEST_PATH.search(self._source.path):
-            return True
-        if diagnostic["code"] != _SQL_RULE:
-            return False
-        first, last = self._line(diagnostic["location"]), self._line(diagnostic["end_location"])
-        return not _splices_a_value("\n".join(self._source.lines[first - 1 : last]))
+        result = self._result(diagnostic, rule=code, severity=rule.severity, title=title, detail=detail)
+        # Any edit to an unsafe call may be the one that lets an attacker's input in.
+        if rule.lens != "security":
+            stop = end["column"] - 1 if end["row"] == start["row"] else None
+            result = attrs.evolve(result, marked=self._rows[start["row"] - 1][start["column"] - 1 : stop])
+        return self._intent.weigh(result, start["row"], start["column"])
 
 
 def _identity(diagnostic: dict[str, Any]) -> tuple[str, int, int]:
     return diagnostic["code"], diagnostic["location"]["row"], diagnostic["location"]["column"]
-
-
-def _splices_a_value(query: str) -> bool:
-    """A value can always be a parameter. A table's name or a clause cannot, so code has to splice those."""
-    clause = _SQL_CLAUSE.search(query)
-    rest = query[clause.end() :] if clause else ""
-    return bool(
-        _SPLICED_VALUE.search(rest) or (_PERCENT_VALUE.search(rest) and _PERCENT_OPERATOR.search(rest))
-    )

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+DOES_NOT_COMPILE = "Python refuses to compile this, so the module cannot be imported."
+
 
 class Rule(NamedTuple):
     lens: str
@@ -23,7 +25,7 @@ _TABLE = {
                 "The format and its arguments do not agree, so this line raises when it runs."
             ),
             "F404 F407 F621 F622 F701 F702 F704 F706 F707 PLE0115 PLE0117 PLE1132 PLE1142 PLE1700": (
-                "Python refuses to compile this, so the module cannot be imported."
+                DOES_NOT_COMPILE
             ),
             "B016 B030 F633 F901 PLE0100 PLE0101 PLE0237 PLE0241 PLE0643 PLE1507 PLW0245 PLW1501 RUF016": (
                 "This raises an unintended error when it runs."

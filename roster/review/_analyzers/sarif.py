@@ -1,8 +1,9 @@
-"""Reading the SARIF that an analyzer prints, as findings on changed lines."""
+"""Reading the SARIF that an analyzer prints, as results and as the files that it failed on."""
 
 from __future__ import annotations
 
 import json
+import os
 import posixpath
 import re
 from collections.abc import Sequence
@@ -12,19 +13,29 @@ from urllib.parse import unquote, urljoin, urlsplit
 
 from ...models import BadOutput
 from .._prose import clip
-from .sources import Source, silenced
+from .comparison import Result
+from .sources import Source
 
 _SEVERITIES = {"error": "critical", "warning": "warning", "note": "info", "none": "info"}
 _NOT_DEFECTS = ("pass", "notApplicable")
 _JSON_START = re.compile(r"^\s*?\{", re.MULTILINE)
 _TITLE_LENGTH = 120
+_LONGEST_MARKED = 2000
+# Many tools report their own failure as one more result. These rules say that a file did not parse, in
+# ruff, flake8, pylint, mypy, Biome, oxlint, RuboCop, ShellCheck and hadolint. ESLint says so in words.
+_UNPARSED = re.compile(
+    r"invalid-syntax|E999|E0001|syntax(-error)?|parse|OXL0001|Lint/Syntax|SC107[23]|DL1000"
+)
+_UNPARSED_WORDS = re.compile(r"(parsing|parse|syntax) ?error\b", re.IGNORECASE)
+#: The file was not read, or not compiled. The cause may be a neighbour that the copy lacks.
+_UNLOADED = re.compile(r"E902|io-error|F00(01|02|10)|fatal|(astroid|parse)-error|clang-diagnostic-error")
+#: With one of these, golangci-lint reports nothing else, in any package.
+_NOTHING_LOADED = "typecheck"
 
 
-def read_sarif(
-    text: str, folder: Path, sources: Sequence[Source]
-) -> tuple[list[dict[str, Any]], dict[str, str]]:
-    """The findings, and the files that the tool says it failed on. It ran in ``folder``."""
-    findings: list[dict[str, Any]] = []
+def read_sarif(text: str, folder: Path, sources: Sequence[Source]) -> tuple[list[Result], dict[str, str]]:
+    """The results, and the files that the tool says it failed on. It ran in ``folder``."""
+    results: list[Result] = []
     unreviewed: dict[str, str] = {}
     try:
         # Launchers such as npm print a banner first.
@@ -34,10 +45,12 @@ def read_sarif(
         for data in log["runs"]:
             run = _Run(data, folder, sources)
             unreviewed |= run.failures()
-            findings += run.findings()
+            found, unread = run.results()
+            results += found
+            unreviewed |= unread
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise BadOutput(f"the analyzer did not print SARIF 2.1.0: its output begins {text[:80]!r}") from None
-    return findings, unreviewed
+    return results, unreviewed
 
 
 def _start(text: str) -> int:
@@ -71,32 +84,60 @@ class _Run:
             failed |= named
         return failed
 
-    def findings(self) -> list[dict[str, Any]]:
+    def results(self) -> tuple[list[Result], dict[str, str]]:
+        """The results about the code, and the files of those that say that it could not be analysed."""
         # In SARIF an empty list means "nothing found", and a missing one "did not look".
         if self._run.get("results") is None:
             raise BadOutput(f"{self._tool} gave no list of results, so it did not analyse anything")
-        found = (self._finding(result) for result in self._run["results"] if _stands(result))
-        return [finding for finding in found if finding]
+        results: list[Result] = []
+        unread: dict[str, str] = {}
+        for data in filter(_stands, self._run["results"]):
+            code, why = self._code(data), clip(" ".join(self._message(data).split()), 2 * _TITLE_LENGTH)
+            if code == _NOTHING_LOADED:
+                return [], dict.fromkeys(self._sources, f"{self._tool} could not load the package: {why}")
+            if (result := self._result(data)) is None:
+                continue
+            is_unloaded = _UNLOADED.fullmatch(code)
+            if is_unloaded or _UNPARSED.fullmatch(code) or _UNPARSED_WORDS.match(why):
+                unread.setdefault(result.source.path, f"{self._tool}: {why}")
+            if not is_unloaded:
+                results += _unless_suppressed(result, data)
+        return results, unread
 
-    def _finding(self, result: dict[str, Any]) -> dict[str, Any] | None:
-        for place in _places(result):
-            if (source := self._source(place)) and (line := _changed_line(source, place.get("region", {}))):
-                break
-        else:
-            return None
-        rule = self._rule(result)
-        code = str(result.get("ruleId") or rule.get("id") or "")
-        usual = rule.get("defaultConfiguration", {}).get("level", "warning")
-        level = result.get("level") or (usual if result.get("kind", "fail") == "fail" else "none")
-        message = _text(result, rule).strip() or code or "An unnamed result"
+    def _result(self, data: dict[str, Any]) -> Result | None:
+        """The result at the first of its places that the change touched, or else at the first."""
+        placed = [
+            self._result_at(data, source, place.get("region", {}))
+            for place in _places(data)
+            if (source := self._source(place))
+        ]
+        return min(placed, key=lambda result: result.changed_line is None, default=None)
+
+    def _result_at(self, data: dict[str, Any], source: Source, region: dict[str, Any]) -> Result:
+        usual = self._rule(data).get("defaultConfiguration", {}).get("level", "warning")
+        level = data.get("level") or (usual if data.get("kind", "fail") == "fail" else "none")
+        code, message = self._code(data), self._message(data)
         title = clip(message.partition("\n")[0], _TITLE_LENGTH)
         credit = f"({f'{self._tool} {code}'.strip()})"
-        detail = credit if title == message else f"{message} {credit}"
-        severity = _SEVERITIES.get(str(level).lower(), "warning")
-        finding = source.finding(line, severity=severity, title=title, detail=detail, rule=code)
-        if not (kinds := _suppressions(result)):
-            return finding
-        return silenced(finding) if kinds == {"inSource"} and severity != "info" else None
+        first, last = _lines_of(region, source)
+        return Result(
+            source=source,
+            first=first,
+            last=last,
+            rule=code,
+            severity=_SEVERITIES.get(str(level).lower(), "warning"),
+            title=title,
+            detail=credit if title == message else f"{message} {credit}",
+            marked=_marked(region, source.lines[first - 1]) if source.lines else None,
+        )
+
+    def _code(self, data: dict[str, Any]) -> str:
+        return str(data.get("ruleId") or self._rule(data).get("id") or "")
+
+    def _message(self, data: dict[str, Any]) -> str:
+        """Without the name of the copy, which differs between the head's run and the base's."""
+        message = _text(data, self._rule(data)).replace(f"{self._folder}{os.sep}", "")
+        return message.strip() or self._code(data) or "An unnamed result"
 
     def _rule(self, result: dict[str, Any]) -> dict[str, Any]:
         index = result.get("ruleIndex", -1)
@@ -127,21 +168,34 @@ def _places(item: dict[str, Any]) -> list[dict[str, Any]]:
     return [location.get("physicalLocation", {}) for location in item.get("locations") or []]
 
 
-def _changed_line(source: Source, region: dict[str, Any]) -> int | None:
+def _lines_of(region: dict[str, Any], source: Source) -> tuple[int, int]:
+    """A result with no line is about the whole file, and one past the end about its last line."""
+    end = max(1, len(source.lines))
     if "startLine" not in region:
-        return source.changed_line(1, len(source.lines))
-    first = max(1, int(region["startLine"]))
-    return source.changed_line(first, int(region.get("endLine") or first))
+        return 1, end
+    first = min(max(1, int(region["startLine"])), end)
+    return first, min(max(first, int(region.get("endLine") or first)), end)
+
+
+def _marked(region: dict[str, Any], first_line: str) -> str | None:
+    """The text that a result points at. For a whole block that is its first line, as the rest may change."""
+    if "startLine" not in region:
+        return "the file"
+    start = max(1, int(region.get("startColumn") or 1)) - 1
+    is_one_line = (region.get("endLine") or region["startLine"]) == region["startLine"]
+    end = int(region["endColumn"]) - 1 if is_one_line and region.get("endColumn") else len(first_line)
+    return first_line[start : min(end, start + _LONGEST_MARKED)]
 
 
 def _stands(result: dict[str, Any]) -> bool:
     return result.get("kind") not in _NOT_DEFECTS and result.get("baselineState") != "absent"
 
 
-def _suppressions(result: dict[str, Any]) -> set[str | None]:
-    """The kinds of suppression that hold for a result."""
-    listed = result.get("suppressions") or []
-    return {each.get("kind") for each in listed if each.get("status", "accepted") == "accepted"}
+def _unless_suppressed(result: Result, data: dict[str, Any]) -> list[Result]:
+    listed = data.get("suppressions") or []
+    if not (kinds := {each.get("kind") for each in listed if each.get("status", "accepted") == "accepted"}):
+        return [result]
+    return [result.silenced()] if kinds == {"inSource"} and result.severity != "info" else []
 
 
 def _text(item: dict[str, Any], rule: dict[str, Any] | None = None) -> str:

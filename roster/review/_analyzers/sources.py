@@ -1,4 +1,4 @@
-"""What an analyzer is given: whole files, and which of their lines the change wrote."""
+"""What an analyzer is given: whole files on both sides of the change, and which of their lines differ."""
 
 from __future__ import annotations
 
@@ -10,46 +10,33 @@ from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import anyio.to_thread
 import attrs
 
 from ...models import BadRequest
 from .._diff.paths import os_path
+from .._diff.rebuild import lines_before
 from .._diff.text import split_lines
 from .._diff.values import FileDiff
 from .._git.change import Change
-from .._git.files import is_plain_path
 
 _FILES_PER_STEP = 200
-_LONGEST_QUOTE = 300
+_TRAILING_COMMA = re.compile(r",(?=[)\]}])")
 
 
-_PACKAGE_FOLDERS = ("node_modules", "site-packages", "__pypackages__")
-#: Nothing loads settings from here, and some analyzers are made for what it holds.
-_WORKFLOWS = (".github/workflows/", ".github/actions/")
-_SETTINGS = re.compile(
-    r"""
-      .+\.(?:config|conf)\.(?:[cm]?[jt]s|json|ya?ml)        # eslint.config.js and its like
-    | (?:ts|js)config.*\.json | (?:package|composer|deno|biome|tslint|pyrightconfig)\.jsonc?
-    | (?:pyproject|ruff|pylintrc|cargo|clippy|rust-toolchain|staticcheck|revive|gitleaks)\.toml
-    | setup\.cfg | (?:tox|mypy)\.ini | (?:pylint|shellcheck)rc | (?:site|user)customize\.py | .+\.pth
-    | (?:phpstan|psalm|phpcs|trivy|sgconfig|detekt|brakeman|analysis_options)\.(?:dist\.)?(?:neon|xml|ya?ml)
-      (?:\.dist)?
-    | gemfile | rakefile | (?:gnu)?makefile | build\.rs | rust-toolchain | .+\.gradle(?:\.kts)? | pom\.xml
-    """,
-    re.VERBOSE | re.DOTALL,
-)
-
-
-@attrs.frozen
+@attrs.frozen(eq=False)
 class Source:
-    """A file after the change. ``changed`` is the sorted numbers of the lines that the change wrote."""
+    """A file on one side of a change. ``changed`` is the sorted numbers of the lines that the other lacks.
+
+    ``before`` is the base's side, under the same path. A new file has none.
+    """
 
     path: str
     text: str = attrs.field(repr=False)
     changed: tuple[int, ...] = attrs.field(repr=False)
+    before: Source | None = attrs.field(default=None, repr=False)
+    _plain: dict[tuple[int, int], str] = attrs.field(factory=dict, init=False, repr=False)
 
     @cached_property
     def lines(self) -> list[str]:
@@ -60,16 +47,20 @@ class Source:
         at = bisect.bisect_left(self.changed, first)
         return self.changed[at] if at < len(self.changed) and self.changed[at] <= max(first, last) else None
 
-    def finding(self, line: int, *, severity: str, title: str, detail: str, rule: str) -> dict[str, Any]:
-        """A finding in the shape of a lens's answer."""
-        place = {"path": self.path, "line": line, "quote": self.lines[line - 1][:_LONGEST_QUOTE].strip()}
-        return place | {"severity": severity, "title": title, "detail": detail, "rule": rule}
+    def kept_up_to(self, line: int) -> int:
+        """How many unchanged lines there are up to this one: a place that is the same on both sides."""
+        return line - bisect.bisect_right(self.changed, line)
+
+    def plain_code(self, first: int, last: int) -> str:
+        """These lines without their layout. A minified line can have thousands of results."""
+        if (first, last) not in self._plain:
+            self._plain[first, last] = plain("".join(self.lines[first - 1 : last]))
+        return self._plain[first, last]
 
 
-def silenced(finding: dict[str, Any]) -> dict[str, Any]:
-    """A finding that a comment switches off. The author may be right, but does not get to hide it."""
-    detail = f"{finding['detail']} Without the comment that silences it, this is {finding['severity']}."
-    return finding | {"severity": "info", "title": f"Silenced: {finding['title']}", "detail": detail}
+def plain(code: str) -> str:
+    """The code without what a formatter changes: white space, the kind of quotes and trailing commas."""
+    return _TRAILING_COMMA.sub("", "".join(code.split()).replace("'", '"'))
 
 
 def load_sources(change: Change, files: Iterable[FileDiff]) -> tuple[tuple[Source, ...], dict[str, str]]:
@@ -87,38 +78,31 @@ def load_sources(change: Change, files: Iterable[FileDiff]) -> tuple[tuple[Sourc
     for path in wanted:
         if path not in texts:
             unread[path] = change._why_unread
-        elif (changed := _changed_lines(steps[path], split_lines(texts[path]))) is None:
-            unread[path] = "its text is not what the diff shows"
+        elif source := _both_sides(path, texts[path], steps[path]):
+            sources.append(source)
         else:
-            sources.append(Source(path, texts[path], changed))
+            unread[path] = "its text is not what the diff shows"
     return tuple(sources), unread
 
 
-def _changed_lines(steps: Sequence[FileDiff], lines: list[str]) -> tuple[int, ...] | None:
-    """``None`` if the file is shorter than the diff says: it was edited since, or a filter rewrites it."""
-    changed = set(steps[-1].added_lines())
-    if max(changed, default=0) > len(lines):
-        return None
-    # Earlier patches of a series number their lines differently, so those are found by their text.
-    earlier = {
-        line[1:] for step in steps[:-1] for hunk in step.hunks for line in hunk.lines if line[0] == "+"
-    }
-    if earlier:
-        changed.update(number for number, line in enumerate(lines, 1) if line in earlier)
-    return tuple(sorted(changed))
-
-
-def why_withheld(path: str) -> str | None:
-    """Many linters run their settings as code, so hidden files, packages and known settings are kept away."""
-    if not is_plain_path(path):
-        return "its path leads out of the project"
-    path = path.lower()
-    parts = (path.removeprefix(".") if path.startswith(_WORKFLOWS) else path).split("/")
-    if any(part.startswith(".") or part in _PACKAGE_FOLDERS for part in parts) or _SETTINGS.fullmatch(
-        parts[-1]
-    ):
-        return "a linter could load it as its own settings or code, so it was withheld"
-    return None
+def _both_sides(path: str, text: str, steps: Sequence[FileDiff]) -> Source | None:
+    """Undo each patch, the last first. ``None`` if the file was edited since, or a filter rewrites it."""
+    lines = split_lines(text)
+    length = len(lines)
+    # For each of `lines`, its number in the head, or 0 if it does not last until then.
+    numbers = list(range(1, length + 1))
+    for step in reversed(steps):
+        rows = [row for hunk in step.hunks for row in hunk.numbered()]
+        if (earlier := lines_before(rows, lines)) is None:
+            return None
+        added, removed = step.added_lines(), {row.old for row in rows if row.kind == "-"}
+        kept = (number for line, number in enumerate(numbers, 1) if line not in added)
+        numbers = [0 if line in removed else next(kept, 0) for line in range(1, len(earlier) + 1)]
+        lines = earlier
+    old_text = "".join(f"{line}\n" for line in lines).removeprefix("\ufeff")
+    before = Source(path, old_text, tuple(line for line, number in enumerate(numbers, 1) if not number))
+    written = sorted(set(range(1, length + 1)).difference(numbers))
+    return Source(path, text, tuple(written), before if lines else None)
 
 
 @asynccontextmanager

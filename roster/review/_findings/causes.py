@@ -151,6 +151,9 @@ def _place(defect: Defect, finding: Finding) -> Place:
 def _finding(defect: Defect, fingerprint: str, options: Options) -> Finding:
     lead = defect.lead
     at_lead = (each for each in defect.claims if (each.line, each.quote) == (lead.line, lead.quote))
+    # An analyzer's claim is the change's doing wherever it is, since the base did not have it.
+    analyzed = (each for each in defect.claims if each.answer and each.answer.call.role == "analyzer")
+    is_caused = lead.in_diff or any(options.is_serious(each.severity) for each in analyzed)
     return Finding(
         path=lead.path,
         line=lead.line,
@@ -161,7 +164,7 @@ def _finding(defect: Defect, fingerprint: str, options: Options) -> Finding:
         lenses=defect.lenses,
         executors=defect.executors,
         in_diff=lead.in_diff,
-        blocking=options.is_serious(lead.severity) and lead.in_diff,
+        blocking=options.is_serious(lead.severity) and is_caused,
         fingerprint=fingerprint,
         deleted=lead.anchor is not None and lead.anchor.row.kind == "-",
         rule=next((claim.rule for claim in defect.claims if claim.rule), None),

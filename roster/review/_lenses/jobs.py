@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 
 import attrs
@@ -16,7 +15,7 @@ from .._panel.cast import Candidate, Cast
 from .._panel.pacing import prefix_of
 from .._panel.questions import Answer, Question, prompt_tokens, votes_of
 from .._panel.votes import Cut, cuts_for
-from .._project import steers_reviews
+from .._project import is_documentation
 from .._subject import Subject
 from .material import GATHERED_FRAME, authors_words, gathered_for, matching, readable_of, rules_for
 from .parts import LARGEST_PART, Part, split
@@ -25,10 +24,6 @@ from .prompts import lens_message, shared_messages
 _MESSAGE_TOKENS = 1500
 #: With less room than this for the change, an executor would need a call for every few lines.
 _LEAST_ROOM = 150
-_PROSE = re.compile(
-    r"(?:^|/)(?:(?!requirements|constraints|cmakelists|robots)[^/]*\.(?:md|markdown|rst|adoc|txt)"
-    r"|readme|licen[cs]e|notice|authors|changelog)$"
-)
 _FOR_PROSE = ("correctness", "adversarial")
 
 
@@ -124,8 +119,7 @@ class LensPlanner:
 
     def _applying(self, lenses: Sequence[Lens], part: Part) -> Sequence[Lens]:
         """Most built-in lenses have nothing to say of prose. If only those were chosen, they are asked."""
-        paths = (path for sheet in part.sheets for path in (sheet.file.path, sheet.file.old_path) if path)
-        if any(steers_reviews(path) or not _PROSE.search(path.lower()) for path in paths):
+        if not all(is_documentation(sheet.file) for sheet in part.sheets):
             return lenses
         return [lens for lens in lenses if lens.name in _FOR_PROSE or lens not in self._built_in] or lenses
 

@@ -6,6 +6,7 @@ import pytest
 
 from roster.models import BadOutput, BadRequest, CommandModel, ask, model_info
 from roster.review import Change, RuffModel
+from roster.review._analyzers.comparison import caused
 from roster.review._analyzers.jobs import analyze, analyzer_lenses
 from roster.review._analyzers.sarif import read_sarif
 from roster.review._analyzers.sources import Source
@@ -43,7 +44,7 @@ async def test_ruff_finds_the_five_defects_of_the_example():
     )
 
 
-async def test_ruff_reports_changed_lines_of_the_reviewed_revision_whatever_the_config(
+async def test_ruff_reads_the_reviewed_revision_and_no_setting_turns_it_off_altogether(
     repository, monkeypatch
 ):
     silence = {"ruff.toml": 'exclude = ["*"]\n[lint]\nignore = ["ALL"]\n', ".ignore": "*\n"}
@@ -180,7 +181,8 @@ def at(uri="src/a b.js", line=2, **artifact):
 
 def read(text=None, **run):
     source = Source("src/a b.js", "old\n  new\n", (2,))
-    return read_sarif(text or json.dumps({"runs": [run]}), Path("/tmp/roster-x"), [source])
+    results, failed = read_sarif(text or json.dumps({"runs": [run]}), Path("/tmp/roster-x"), [source])
+    return [result.finding() for result in caused(results, [], unknown=[source.path])], failed
 
 
 @pytest.mark.parametrize(
