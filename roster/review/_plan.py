@@ -67,9 +67,7 @@ def _without_models(draft: Draft, analyzers: Cast, analyses: list[AnalyzerJob]) 
         if is_documentation(sheet.file):
             draft.skipped[sheet] = "prose, checked only for secrets as there is no model"
         elif sheet.file.path in gone:
-            draft.unfit[sheet] = (
-                "nothing read it: only a model reads a deleted file, and there is none"
-            )
+            draft.unfit[sheet] = "nothing read it: only a model reads a deleted file, and there is none"
     run = {job.lens for job in analyses}
     idle = listed(lens.name for lens in draft.subject.lenses if lens.name not in run)
     not_run = f" Lenses not run: {idle}." if idle else ""
