@@ -34,6 +34,10 @@ class Candidate:
     caches_prefix: bool
 
     @property
+    def maker(self) -> str:
+        return self.state.maker or self.family
+
+    @property
     def is_program(self) -> bool:
         return any(isinstance(part, CommandModel) for part in made_of(self.model))
 

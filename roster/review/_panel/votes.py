@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from itertools import cycle, islice, product
+from itertools import cycle, product
 
 import attrs
 
@@ -17,15 +17,17 @@ from .questions import Answer, Question
 
 
 def deal(candidates: Sequence[Candidate], hands: int, led: Counter[str]) -> list[list[Candidate]]:
-    """Share the executors among at most ``hands`` votes, keeping a family together if there are enough.
+    """Share the executors among at most ``hands`` votes, keeping a maker, or else a family, together.
 
     The first of each hand is the one to prefer. ``led`` counts those, so that they spread over the slots.
     """
-    families: dict[str, list[Candidate]] = {}
-    ordered = sorted(candidates, key=lambda each: (each.rank, (led[each.id] + 1) / each.slots))
-    for candidate in ordered:
-        families.setdefault(candidate.family, []).append(candidate)
-    units = list(families.values()) if len(families) >= hands else [[candidate] for candidate in ordered]
+    ordered = _varied(sorted(candidates, key=lambda each: (each.rank, (led[each.id] + 1) / each.slots)))
+    for kind in ("maker", "family", "id"):
+        groups: dict[str, list[Candidate]] = {}
+        for each in ordered:
+            groups.setdefault(getattr(each, kind), []).append(each)
+        if len(units := list(groups.values())) >= hands:
+            break
     dealt = [[each for unit in units[hand::hands] for each in unit] for hand in range(min(hands, len(units)))]
     led.update(hand[0].id for hand in dealt)
     return dealt
@@ -47,7 +49,7 @@ def cuts_for(cast: Cast, able: Sequence[Candidate], votes: Sequence[int], ample:
         return [Cut(ample, list(votes), [], [])]
     rooms = {each: min(each.room, ample) for each in able}
     able = sorted(able, key=lambda each: (each.rank, -rooms[each]))
-    leading = dict(zip(votes, _leaders(able, len(votes)), strict=True))
+    leading = dict(zip(votes, cycle(_varied(able))))
     independent, cuts = [each for each in able if each in cast.independent], list[Cut]()
     for room in dict.fromkeys(rooms[each] for each in leading.values()):
         own = {vote: each for vote, each in leading.items() if rooms[each] == room}
@@ -59,14 +61,14 @@ def cuts_for(cast: Cast, able: Sequence[Candidate], votes: Sequence[int], ample:
     return cuts
 
 
-def _leaders(candidates: Sequence[Candidate], votes: int) -> list[Candidate]:
-    """Who would give each vote: the first of each family, then their kin, then the same again."""
-    seen: Counter[str] = Counter()
-    turns = {}
+def _varied(candidates: Sequence[Candidate]) -> list[Candidate]:
+    """The first of each maker, then the first of each further family, and then their kin."""
+    makers, families, turns = Counter[str](), Counter[str](), {}
     for each in candidates:
-        turns[each] = seen[each.family]
-        seen[each.family] += 1
-    return list(islice(cycle(sorted(candidates, key=turns.__getitem__)), votes))
+        turns[each] = families[each.family], makers[each.maker]
+        makers[each.maker] += 1
+        families[each.family] += 1
+    return sorted(candidates, key=turns.__getitem__)
 
 
 def strangers_first(candidates: Sequence[Candidate], calls: Iterable[Call]) -> list[list[Candidate]]:

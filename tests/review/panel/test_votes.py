@@ -160,3 +160,9 @@ async def test_votes_that_fell_to_one_family_do_not_keep_the_others_from_being_a
         ("b", False),
         ("c", True),
     }
+
+
+async def test_votes_go_to_different_makers_before_different_families_of_one():
+    names = {"opus": "claude-opus-4-1", "sonnet": "claude-sonnet-4-5", "gpt": "gpt-5"}
+    report = await reviewed(*(reviewer(id, name=name) for id, name in names.items()), votes=2)
+    assert voters(report) == {("gpt", "opus"), ("gpt", "sonnet")}
