@@ -138,7 +138,7 @@ class Conversation:
 
 
 def _has_turn(session: Session, cut: Place, request: Request) -> bool:
-    """Whether the session holds the turn that was cut. A cut may come before the agent has read the prompt."""
+    """Whether the session holds the turn. A cut may come before the agent has read the prompt."""
     if session.id != cut["session"]:
         return False
     return bool(cut["has_begun"]) or request.messages[-1].text.strip() in "".join(session.last_prompt)

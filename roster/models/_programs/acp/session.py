@@ -27,8 +27,10 @@ _KINDS: dict[object, type[ModelError]] = {
     -32003: UsageLimited,
     -32004: Outage,
 }
-_NOT_AN_AGENT = 'does not speak the Agent Client Protocol: add the flag or adapter that makes it, '
+_NOT_AN_AGENT = (
+    "does not speak the Agent Client Protocol: add the flag or adapter that makes it, "
     'or use the provider "command"'
+)
 
 
 class Session:
