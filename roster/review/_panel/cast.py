@@ -39,7 +39,9 @@ class Candidate:
 
     @property
     def is_program(self) -> bool:
-        return any(isinstance(part, CommandModel) for part in made_of(self.model))
+        from ...models import AgentModel  # it loads on first use, and a review with no model never needs it
+
+        return any(isinstance(part, CommandModel | AgentModel) for part in made_of(self.model))
 
     def is_filled_by(self, usage: Usage) -> bool:
         """Some servers cut a prompt to fit and say nothing. A combinator's usage is that of several calls."""
