@@ -13,6 +13,7 @@ import attrs
 
 from .comparison import Result
 from .ruff_rules import DOES_NOT_COMPILE, RULES
+from .sources import Source
 
 if TYPE_CHECKING:
     from ast_grep_py import SgNode
@@ -50,12 +51,16 @@ _OTHERS_SILENCER = re.compile(
     r"(?:name-defined|undefined-variable|E0602|reportUndefinedVariable|unresolved-reference)"
 )
 _EXPECTS_ERROR = re.compile(r"\b(?:raises|assertRaises\w*)\(")
+#: An import, or one line of a long one.
+_IMPORTS = re.compile(r"\s*(?:(?:import|from)\s|\w+(?: as \w+)?,\s*$)")
 _CATCHES_ALL = re.compile(r"except\s*(?::|(?:Base)?Exception\b)")
 _CONDITIONALS = ("if_statement", "conditional_expression", "boolean_operator")
+_BRANCHES = frozenset((*_CONDITIONALS, "except_clause"))
 #: Calls and assignments that define names which no reading of the file can list.
 _DEFINES_ANY = (
     r"^(?:(?:globals|locals|vars)\(\)(?:\.update\(|\[[^\x22'].*\]\s*=)|setattr\(\s*sys\.modules\[__name__\]"
-    r"|sys\.modules\[__name__\]\.__dict__|exec\((?s:.*)globals\(\)|@(?:enum\.)?global_enum)"
+    r"|sys\.modules\[__name__\]\.__dict__|exec\((?s:.*)globals\(\)|@(?:enum\.)?global_enum"
+    r"|\w+ = globals\(\)$|[\w.]+\._convert_\()"
 )
 _BUILTINS = r"(?:builtins|__builtins?__)"
 _SETS_BUILTIN = re.compile(
@@ -83,9 +88,10 @@ def builtins_set_by(text: str) -> set[str]:
 class Intent:
     """One file, in the rows that Python sees. It is parsed only if a result calls for that."""
 
-    def __init__(self, path: str, rows: Sequence[str]) -> None:
-        self._path, self._rows, self._text = path, rows, "\n".join(rows)
-        self._is_test = bool(_TEST_PATH.search(path))
+    def __init__(self, source: Source, rows: Sequence[str]) -> None:
+        self._path, self._before = source.path, source.before
+        self._rows, self._text = rows, "\n".join(rows)
+        self._is_test = bool(_TEST_PATH.search(source.path))
         self._bound_in: dict[int, set[str]] = {}
 
     def weigh(self, result: Result, row: int, column: int) -> Result | None:
@@ -127,7 +133,7 @@ class Intent:
         return row in self._expecting and (code != UNDEFINED or "NameError" in self._expecting[row])
 
     def _weigh_undefined(self, result: Result, row: int, around: list[SgNode]) -> Result | None:
-        name = undefined_name(result.title)
+        name, kinds = undefined_name(result.title), [node.kind() for node in around]
         conditions = [_condition(node) for node in around if node.kind() in _CONDITIONALS]
         is_for_checkers = any("TYPE_CHECKING" in condition for condition in conditions)
         if (
@@ -139,13 +145,17 @@ class Intent:
             return None
         if self._is_silenced_throughout or _OTHERS_SILENCER.search(self._rows[row - 1]):
             return result.silenced()
-        if self._defines_any_name:
+        if self._defines_any_name and name not in self._unimported:
             return result.as_info("The module defines names as it runs, and this may be one.")
+        if self._deleted_on.get(name, 0) > row:
+            return result.as_info("The module deletes it further down, perhaps after its last use.")
+        if name in _OF_PYTHON_2 and self._serves_python_2 and not _BRANCHES.isdisjoint(kinds):
+            return result.as_info("This branch may be for Python 2, which has the name.")
         if conditions and self._is_bound_in_loop(name, around):
             return result.as_info("An earlier pass of the loop may have given it one.")
-        if around and around[0].kind() == "string_content":
+        if "string_content" in kinds:
             return attrs.evolve(result, severity="info", detail=_never_evaluated("A quoted annotation"))
-        if is_for_checkers or self._is_deferred(around):
+        if is_for_checkers or self._is_deferred(kinds):
             return attrs.evolve(result, severity="warning", detail=_never_evaluated("This code"))
         return result
 
@@ -190,6 +200,18 @@ class Intent:
         return own.union(*hosts, _IN_NOTEBOOKS if self._has_cells else ())
 
     @cached_property
+    def _serves_python_2(self) -> bool:
+        return bool(re.search(r"version_info|\bPY[23]\b", self._text))
+
+    @cached_property
+    def _deleted_on(self) -> dict[str, int]:
+        """The last row on which the module itself deletes each name."""
+        statements = (each for each in self._root.children() if each.kind() == "delete_statement")
+        return {
+            name: each.range().start.line + 1 for each in statements for name in _WORD.findall(each.text())
+        }
+
+    @cached_property
     def _is_silenced_throughout(self) -> bool:
         return any(map(_OTHERS_SILENCER.match, self._rows))
 
@@ -199,8 +221,15 @@ class Intent:
             self._root.find(kind=kind, regex=_DEFINES_ANY) for kind in ("call", "assignment", "decorator")
         ):
             return True
-        calls = self._root.find_all(pattern="exec($CODE)")
+        lent = self._root.find_all(kind="argument_list", has={"pattern": "globals()"})
+        calls = (*self._root.find_all(pattern="exec($CODE)"), *lent)
         return any(all(each.kind() != "function_definition" for each in call.ancestors()) for call in calls)
+
+    @cached_property
+    def _unimported(self) -> set[str]:
+        """The words of the imports that the change removed."""
+        removed = [before.lines[line - 1] for line in before.changed] if (before := self._before) else []
+        return {word for line in removed if _IMPORTS.match(line) for word in _WORD.findall(line)}
 
     def _is_bound_in_loop(self, name: str, around: list[SgNode]) -> bool:
         loops = [node for node in around if node.kind() in ("for_statement", "while_statement")]
@@ -217,11 +246,10 @@ class Intent:
             "annotations" in each.text() for each in self._root.find_all(kind="future_import_statement")
         )
 
-    def _is_deferred(self, around: list[SgNode]) -> bool:
+    def _is_deferred(self, kinds: list[str]) -> bool:
         """Whether Python never evaluates this: a stub, or an annotation that is local or postponed."""
         if self._path.lower().endswith(".pyi"):
             return True
-        kinds = [node.kind() for node in around]
         is_local = "assignment" in kinds and "function_definition" in kinds
         return "type" in kinds and (is_local or self._defers_annotations)
 

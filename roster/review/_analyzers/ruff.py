@@ -14,7 +14,7 @@ import attrs
 from ...models import AuthenticationFailed, BadRequest, Emit, ModelInfo, Reply, Request
 from ...models._internal import run_process
 from .._diff.values import FileDiff
-from .._git.stopping import stoppable
+from .._git.stopping import checkpoint, stoppable
 from .comparison import Result, caused
 from .intent import Intent
 from .ruff_rules import DOES_NOT_COMPILE, RULES
@@ -163,7 +163,7 @@ class _Checked:
 
     @cached_property
     def _intent(self) -> Intent:
-        return Intent(self.source.path, self._rows)
+        return Intent(self.source, self._rows)
 
     def problem(self) -> str | None:
         if not self._errors:
@@ -192,6 +192,7 @@ class _Checked:
         return self._result(error, rule="syntax", severity="critical", title=title, detail=DOES_NOT_COMPILE)
 
     def _rule_result(self, diagnostic: dict[str, Any]) -> Result | None:
+        checkpoint()
         code, title = diagnostic["code"], _LINE_IN_MESSAGE.sub("", diagnostic["message"])
         rule, start, end = RULES[code], diagnostic["location"], diagnostic["end_location"]
         detail = f"{rule.why} (ruff {code})"

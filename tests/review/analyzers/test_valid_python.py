@@ -17,6 +17,10 @@ VALID = {
     "setup.py": "exec(open('version.py').read())\nprint(VERSION)",
     "enum_.py": "import enum\n@enum.global_enum\nclass Color(enum.Enum):\n    RED = 1\nprint(RED)",
     "compat.py": "from six import PY2\nif PY2:\n    text = unicode\nn = long if PY2 else int",
+    "fallback.py": "PY2 = False\ntry:\n    import queue\nexcept ImportError:\n    text = unicode",
+    "alias.py": "names = globals()\nnames['a'] = 1\nprint(a)",
+    "lent.py": "from a import fill\nfill(globals())\nprint(a)",
+    "tidy.py": "from a import A\ndef f(x: A):\n    return A\nf(1)\ndel A",
     "probe.py": "try:\n    count = xrange\nexcept Exception:\n    count = range",
     "asks.py": "if 'profile' in globals():\n    print(profile)",
     "previous.py": "for n in range(3):\n    if n:\n        print(last)\n    last = n",
@@ -42,6 +46,8 @@ WRONG = {
     "caught.py": "try:\n    print(misspelt)\nexcept Exception:\n    pass",
     "loop.py": "def f(rows):\n    for row in rows:\n        print(last)\n        last = row",
     "annotated.py": "def f(x: Path): ...",
+    "deleted.py": "a = 1\ndel a\nprint(a)",
+    "ported.py": "if input():\n    print(unicode)",
     "tags.py": "print(tags)",
     "await.py": "import asyncio\nawait asyncio.sleep(0)",
     "init.py": "class A:\n    def __init__(self):\n        return 1",
@@ -58,6 +64,14 @@ async def test_python_that_runs_as_it_is_meant_to_passes():
 async def test_wrong_code_that_resembles_it_is_critical():
     report = await analyzed(new_files(WRONG), lenses=["correctness"])
     assert {each.path for each in report.blocking if each.severity == "critical"} == set(WRONG)
+
+
+async def test_a_deleted_import_blocks_even_in_a_module_that_defines_names_as_it_runs(repository):
+    rest = "globals().update(a=1)\nprint(a, os)\n"
+    report = await committed(
+        repository, {"a.py": f"import os\n{rest}"}, {"a.py": rest}, lenses=["correctness"]
+    )
+    assert [each.title for each in report.blocking] == ["Undefined name `os`"]
 
 
 async def test_an_undefined_name_that_is_never_evaluated_is_a_warning():
