@@ -94,9 +94,8 @@ class _Run:
         for data in filter(_stands, self._run["results"]):
             code, why = self._code(data), clip(" ".join(self._message(data).split()), 2 * _TITLE_LENGTH)
             if code == _NOTHING_LOADED:
-                return [], dict.fromkeys(
-                    self._sources, f"{self._tool} could not load a package: {why.lstrip(': ')}"
-                )
+                why = f"{self._tool} could not load a package: {why.lstrip(': ')}"
+                return [], dict.fromkeys(self._sources, why)
             if (result := self._result(data)) is None:
                 continue
             is_unloaded = _UNLOADED.fullmatch(code)
