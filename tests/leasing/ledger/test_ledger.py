@@ -48,7 +48,7 @@ listings = st.builds(
     slots=st.sampled_from([2, 1, 1, 3]),
     caps=st.sampled_from([{"coder": 1}, {}, {"reviewer": 1}]),
     family=mostly(None, "big", "small", odds=1),
-    maker=mostly(None, "them", odds=2),
+    maker=st.sampled_from(["them", None]),
     # Whole numbers a second, so that both sides count exactly.
     rpm=mostly(None, 60, odds=3),
     tpm=mostly(None, 600, odds=3),
@@ -58,7 +58,7 @@ listings = st.builds(
 terms = st.sampled_from(
     [{}] * 8
     + [{"strict": True}] * 4
-    + [{"avoid": frozenset([name])} for name in (*IDS, "big", "them")]
+    + [{"avoid": frozenset([name])} for name in (*IDS, "big", "them", "them", "them")]
     + [{"tokens": 650}] * 2
     + [{"avoid": frozenset([id]), "named_lender": id} for id in IDS]
     + [{"prefer": id} for id in IDS]
