@@ -198,7 +198,8 @@ class Core:
             self.act_on(self.store.ask(claim, ticket.since))
             if ticket.state == "asked":
                 ticket.context = copy_context()
-                if terms.timeout is None and not READING.get() and not self._has_ancestors():
+                has_ancestors = not self.tickets.keys().isdisjoint(PASSED_DOWN.get())
+                if terms.timeout is None and not has_ancestors and not READING.get():
                     ticket.woken = self._backend.new_wakeup()
                     await ticket.woken.wait()
                 else:
@@ -227,7 +228,8 @@ class Core:
         return want._replace(avoid=tuple(sorted({*want.avoid, *ids})))
 
     def _register(self, ticket: Ticket, want: Want, scope: Scope) -> Claim:
-        terms, id = ticket.terms, self.new_id()
+        self._count += 1
+        terms, id = ticket.terms, f"{self.origin}-{self._count}"
         ticket.state, ticket.scope, ticket.since = "asked", scope, self.clock()
         label, purpose = terms.label or scope.label, terms.purpose or scope.purpose
         pinned = ticket.hold is not None or (
@@ -259,9 +261,6 @@ class Core:
         if ticket.state == "asked":
             message = f"no executor took {ticket.asker} within {timeout:g} s: {self._why_waiting(ticket)}"
             self.abandon(ticket, "timeout", LeaseTimeout(message))
-
-    def _has_ancestors(self) -> bool:
-        return not self.tickets.keys().isdisjoint(PASSED_DOWN.get())
 
     def _ancestors(self, want: Want) -> list[str]:
         """The leases of the tasks above this one that the ledger does not know it to be inside."""

@@ -86,9 +86,10 @@ class Lease(Handle, Askable, Delegating):
 
     def _enter_scope(self) -> None:
         ticket, outer = self._ticket, CURRENT.get()
-        ticket.block = block = Block(ticket.claim.id, self._core.origin, ticket.terms.role, is_hold=False)
+        claim = ticket.claim
+        ticket.block = block = Block(claim.id, claim.want.origin, ticket.terms.want.role, False)
         block.add_author(ticket.runner)
-        block.holder = ticket.executor
+        block.holder = ticket.runner.spec.id
         inner = with_blocks(outer, (*outer._holds, block))
         self._scopes = outer, inner
         CURRENT.set(inner)

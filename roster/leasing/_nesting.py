@@ -35,7 +35,7 @@ def pass_down(lease: str, in_force: Container[str]) -> None:
 class Block:
     """A hold or a coder's lease, as the requests inside it see it."""
 
-    def __init__(self, id: str, origin: str, role: str, *, is_hold: bool = True) -> None:
+    def __init__(self, id: str, origin: str, role: str, is_hold: bool = True) -> None:
         self.id = id
         self.is_hold = is_hold
         self.origin = origin
@@ -79,7 +79,10 @@ class TaskBlocks:
     def enter(self, block: str) -> object:
         """Put the running task inside ``block``, and return it. Any task may then make it ``leave``."""
         task = self._current_task()
-        self._of.setdefault(task, {})[block] = perf_counter_ns()
+        if task in self._of:
+            self._of[task][block] = perf_counter_ns()
+        else:
+            self._of[task] = {block: perf_counter_ns()}
         return task
 
     def leave(self, task: object, block: str) -> None:
@@ -100,6 +103,8 @@ class TaskBlocks:
 
     def enclosing(self) -> tuple[str, ...]:
         """The blocks that cannot end before the running task goes on: its own, and its senders'."""
+        if not self._of:
+            return ()
         task, errand = self._current_task(), ERRAND.get()
         blocks = tuple(self._of.get(task, ()))
         while errand is not None and errand.task is task:

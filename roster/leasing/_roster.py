@@ -86,7 +86,7 @@ class Roster:
         # Any other iterable may have changed since last time, and still hash alike.
         if only is None and (type(avoid) is tuple or type(avoid) is str):
             try:
-                return Lease(self._core, Ticket(self._known_terms(*given), is_block=True))
+                return Lease(self._core, Ticket(self._known_terms(*given), True))
             except TypeError:  # What cannot be hashed is a mistake that the checks will name.
                 pass
         return Lease(self._core, Ticket(self._terms(*given), is_block=True))

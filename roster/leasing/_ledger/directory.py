@@ -10,6 +10,7 @@ from .records import MAKER, Offer, Post, Spec, Status, Want
 from .standing import Standing, end_of
 
 _CACHED_AVOID_LISTS = 4096
+_NOBODY: frozenset[str] = frozenset()
 
 
 class Directory:
@@ -130,7 +131,7 @@ class Directory:
         free = self._free.get((want.origin, role))
         if free is None:
             return None
-        shunned = self.shunned(want.avoid)
+        shunned = self.shunned(want.avoid) if want.avoid else _NOBODY
         best = free.best(shunned, want.only, failed)
         if best is None and failed:
             best = free.best(shunned, want.only)

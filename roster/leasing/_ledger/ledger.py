@@ -115,9 +115,9 @@ class Ledger(Serving):
         if claim.hold:
             del self.holds[claim.hold]
             self._version += 1
-        if post.offers:
+        if post.unlisted:
             post.relist()
-        else:
+        elif not post.offers:
             self.directory.forget_if_gone(post)
 
     def restore(self, claim: Claim, post: Post | None) -> None:

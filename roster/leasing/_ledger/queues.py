@@ -13,6 +13,7 @@ None of this is state. A ledger that unsettles every line decides exactly as one
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable
 from heapq import heapify, heappop, heappush, heapreplace
 from typing import TypeAlias
@@ -70,16 +71,19 @@ class Queue:
             self._sweep_at = 2 * len(self.heap) + 32
         heappush(self.heap, (line.first.order, line.stamp, line))
 
-    def head(self) -> Line | None:
+    def head(self, before: float = math.inf) -> Line | None:
+        """Its first line, if that arrived ``before`` that place. Later entries stay unmended."""
         heap = self.heap
         while heap:
             order, stamp, line = heap[0]
+            if order >= before:
+                break
             if stamp != line.stamp:
                 heappop(heap)
-            elif order != line.first.order:
-                heapreplace(heap, (line.first.order, stamp, line))
-            else:
+            elif order == (present := line.first.order):
                 return line
+            else:
+                heapreplace(heap, (present, stamp, line))
         return None
 
 
@@ -172,17 +176,22 @@ class Queues:
     def next(self) -> tuple[Line | None, Post | None]:
         """The line to try, if any. With it comes the post that it is to have, if no other can be free."""
         best = self._unsettled.head() if self._unsettled.heap else None
+        earliest = best.first.order if best else math.inf
         is_sure, only = best is None and len(self._stirred) == 1, None
         for post in self._stirred:
             for (condition, offer, role), queue in self._on_post.get(post, _NO_QUEUES).items():
-                line = queue.head() if condition(offer, role) else None
-                if line and (best is None or line.first.order < best.first.order):
-                    best, only = line, post if is_sure and condition is _has_room else None
+                if condition(offer, role) and (line := queue.head(earliest)):
+                    best, earliest = line, line.first.order
+                    only = post if is_sure and condition is _has_room else None
         for pin in self._stirred_pins:
             behind = self._behind_pin.get(pin)
-            line = behind.head() if behind and pin.post and pin.post.stacks[pin.slot][-1] is pin else None
-            if line and (best is None or line.first.order < best.first.order):
-                best, only = line, None
+            if (
+                behind
+                and pin.post
+                and pin.post.stacks[pin.slot][-1] is pin
+                and (line := behind.head(earliest))
+            ):
+                best, earliest, only = line, line.first.order, None
         if best is None:
             self.rest()
         return best, only
