@@ -74,9 +74,7 @@ def members(cls):
     for base in filter(is_ours, reversed(cls.__mro__)):
         found |= dict.fromkeys(attributes(base))
         for name, member in vars(base).items():
-            if is_ours(member) and hasattr(
-                member, "__get__"
-            ):  # such as the methods that an Actor may override
+            if is_ours(type(member)) and hasattr(member, "__get__"):  # a method that an Actor may override
                 member = getattr(base, name)
             member = getattr(member, "__func__", member)
             found[name] = member if inspect.isfunction(member) or isinstance(member, property) else None
