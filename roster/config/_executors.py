@@ -176,7 +176,7 @@ class ApiTable(ExecutorTable, CallSettings):
     extra_body: Annotated[dict[str, Any], AfterValidator(_json)] | None = None
 
     def build_model(self, root: Path | None) -> Model:
-        own = {"base_url", "output", "headers", "extra_body", "api"}
+        own = {"base_url", "output", "headers", "extra_body", "api", "background"}
         kind: Callable[..., Model] = getattr(models, _API_MODELS[self.provider])
         return kind(
             self.model,
@@ -189,6 +189,14 @@ class ApiTable(ExecutorTable, CallSettings):
 
 class OpenAITable(ApiTable):
     api: Annotated[Literal["responses", "chat"], one_of("responses", "chat")] | None = None
+    background: bool | None = None
+
+    @field_validator("background")
+    @classmethod
+    def _only_for_responses(cls, background: bool, info: ValidationInfo) -> bool:
+        if background and info.data.get("api") == "chat":
+            raise ValueError('needs api = "responses"')
+        return background
 
 
 class ProgramTable(ExecutorTable):

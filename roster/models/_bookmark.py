@@ -1,9 +1,9 @@
 """Where a turn stood when a durable run cut it, so that the next slice can go on from there.
 
 The run puts a ``Bookmark`` in ``BOOKMARK`` for its model step. A model that can continue a turn first tries
-to ``find`` a place in it, and calls ``take_up`` once it has that turn back. In either case it then tells the
-bookmark how to ``mark`` its own place. If output comes and nobody has taken the place up, the turn has
-started again, and the run disowns what it had streamed.
+to ``find`` a place in it. Before it emits anything it says whether it goes on from there, and how to ``mark``
+its place if it is cut. Output from any other model means that the turn has started again, and the run then
+disowns what it had streamed.
 """
 
 from __future__ import annotations
@@ -14,38 +14,65 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, TypeAlias
 
-from ._types import Request
+import attrs
+
+from ._call import ATTEMPT, Attempt
+from ._types import Chunk, Request, Usage
 
 #: JSON values, whose meaning is the model's own.
 Place: TypeAlias = dict[str, Any]
+#: Ends a turn that has gone on. With no text chunk at all, its whole reply would be streamed in one.
+NOTHING_MORE = Chunk("")
+
+
+@attrs.frozen
+class Mark:
+    """A turn in progress. ``place`` must cover exactly the chunks that have been emitted."""
+
+    turn: str
+    place: Callable[[], Place | None]
+    attempt: Attempt
+
+    @property
+    def executor(self) -> str | None:
+        return self.attempt.leased.executor
+
+    @property
+    def spent(self) -> Usage:
+        return self.attempt.spent
+
+    @property
+    def runs_on(self) -> bool:
+        return self.attempt.runs_on
 
 
 class Bookmark:
-    def __init__(self, left: tuple[str, Place] | None) -> None:
-        #: The turn and the place that the last slice left, until a model takes it up or starts again.
-        self.left = left
-        self.was_taken_up = False
-        self._marked: tuple[str, Callable[[], Place | None]] | None = None
+    def __init__(self, turn: str | None = None, place: Place | None = None) -> None:
+        self._turn = turn
+        #: The place that the last slice left, until a model goes on from it or starts again.
+        self.left = place
+        self.goes_on = False
+        self.marked: Mark | None = None
+        self._is_cancelled = False
 
     def find(self, turn: str) -> Place | None:
-        return self.left[1] if self.left and self.left[0] == turn else None
+        return self.left if turn == self._turn else None
 
-    def take_up(self) -> None:
-        self.left, self.was_taken_up = None, True
+    def mark(self, turn: str, place: Callable[[], Place | None], *, goes_on: bool) -> None:
+        attempt = ATTEMPT.get()
+        attempt.on_end, self._is_cancelled = self._ended, False
+        self.left, self.goes_on, self.marked = None, goes_on, Mark(turn, place, attempt)
 
-    def mark(self, turn: str, place: Callable[[], Place | None]) -> None:
-        """``place`` is asked if the turn is cut. It must cover exactly the chunks that have been emitted."""
-        self._marked = turn, place
+    def note_output(self) -> None:
+        """If the marked call has been cancelled, then a wrapper did that, and another model speaks."""
+        if self._is_cancelled:
+            self.marked, self.goes_on = None, False
 
-    def unmark(self) -> None:
-        """The turn has ended, well or badly."""
-        self._marked = None
-
-    def now(self) -> tuple[str, Place] | None:
-        """What to leave for the next slice."""
-        if self._marked and (place := self._marked[1]()) is not None:
-            return self._marked[0], place
-        return self.left
+    def _ended(self, outcome: str) -> None:
+        self._is_cancelled = outcome == "cancelled"
+        if not self._is_cancelled:
+            self.marked = None
+            self.goes_on &= outcome == "ok"
 
 
 BOOKMARK: ContextVar[Bookmark | None] = ContextVar("roster.bookmark", default=None)

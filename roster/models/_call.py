@@ -105,6 +105,10 @@ class Attempt:
     room: int | None = None
     #: An agent's tools have done the work, so it need say nothing.
     may_be_silent: bool = False
+    #: Its server works on if it is cut off, and the call that reads the rest is told the whole usage.
+    runs_on: bool = False
+    #: Told its outcome.
+    on_end: Callable[[str], None] | None = None
 
     def stay_alive(self) -> None:
         """Re-arm the idle deadline, for a sign of work that is no chunk."""
@@ -237,6 +241,8 @@ async def _watched(model: Model, request: Request, emit: Emit, attempt: Attempt)
             attempt.spent = error.usage
         raise
     finally:
+        if attempt.on_end is not None:
+            attempt.on_end(outcome)
         if attempt.idle is not None:
             attempt.idle = None
             _record(info, request, attempt, scope, started, outcome)
@@ -299,11 +305,13 @@ def _record(
     usage, pricing, leased = attempt.spent, pricing_of(info), attempt.leased
     # Anthropic reports the input and one output token at the start, and others nothing until the end.
     is_cut = outcome not in ("ok", "bad_output", "refusal") and usage.output_tokens <= 1
+    is_cut &= not (attempt.runs_on and outcome == "cancelled")
     if estimated := is_cut and (attempt.begun or attempt.first_chunk is not None):
         usage = Usage(
             input_tokens=usage.input_tokens or input_tokens_of(request),
             output_tokens=max(usage.output_tokens, -(-attempt.characters // CHARACTERS_A_TOKEN)),
             cached_tokens=usage.cached_tokens,
+            cost=None if pricing else usage.cost,
         )
     if pricing is not None:
         usage = pricing.priced(usage, attempt.cache_writes)

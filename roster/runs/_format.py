@@ -17,7 +17,10 @@ from ..models import Message, ToolCall, Usage
 from ..models._internal import transcript
 from ._errors import UnreadableRun
 
+#: Of the stores' layout, and of a head. One that has a ``cut`` is of the next, so that a release which does
+#: not know of cuts leaves it alone, and reads all others.
 VERSION = 1
+_WITH_CUT = 2
 
 Status: TypeAlias = Literal[
     "running", "timed_out", "awaiting_approval", "awaiting_input", "finished", "failed"
@@ -76,6 +79,14 @@ class Attempt(_Stored):
     inputs: dict[str, str] = {}  # the tool's name for each call whose input is streaming
 
 
+class Cut(_Stored):
+    """A turn that a slice has cut and the next may go on with."""
+
+    turn: str
+    place: dict[str, Any]
+    steps: list[list[str]]  # the parts that it has streamed in each slice
+
+
 class _StoredUsage(_Stored):
     input_tokens: NonNegativeInt
     output_tokens: NonNegativeInt
@@ -106,6 +117,7 @@ class Head(_Stored):
     streaming: bool = False  # the present prompt's start event is out
     turns: NonNegativeInt = 0
     attempt: Attempt | None = None
+    cut: Cut | None = None
     calls: dict[str, CallProgress] = {}
     asked: NonNegativeInt = 0
     pending: list[Pending] = []
@@ -153,7 +165,9 @@ class _StoredMessage(_Stored):
 
 
 def write_head(head: Head) -> dict[str, Any]:
-    return {"version": VERSION, **head.model_dump()}
+    if head.cut is None:
+        return {"version": VERSION, **head.model_dump(exclude={"cut"})}
+    return {"version": _WITH_CUT, **head.model_dump()}
 
 
 def write_message(message: Message) -> dict[str, Any]:
@@ -173,12 +187,12 @@ def reading(name: str) -> Iterator[None]:
         raise UnreadableRun(f"{name} is damaged, and was left as it is: {cause}") from None
 
 
-def check_version(version: object, name: str) -> None:
+def check_version(version: object, name: str, *, newest: int = VERSION) -> None:
     if type(version) is not int or version < 1:
         raise UnreadableRun(f"{name} is damaged, and was left as it is: it has no version number")
-    if version > VERSION:
+    if version > newest:
         raise UnreadableRun(
-            f"{name} has format version {version} and this roster reads up to {VERSION}, "
+            f"{name} has format version {version} and this roster reads up to {newest}, "
             "so it was left as it is: upgrade roster"
         )
 
@@ -187,9 +201,13 @@ def read_head(data: object, name: str) -> Head:
     with reading(name):
         if not isinstance(data, dict):
             raise TypeError("it is not a JSON object")
-        check_version(data.get("version"), name)
+        check_version(data.get("version"), name, newest=_WITH_CUT)
         # A default would hide a lost field, such as the mark that a tool has started.
-        if lost := Head.model_fields.keys() - data.keys():
+        if (
+            lost := Head.model_fields.keys()
+            - data.keys()
+            - ({"cut"} if data["version"] == VERSION else set())
+        ):
             raise ValueError(f"it lacks {', '.join(sorted(lost))}")
         head = Head.model_validate({key: data[key] for key in data if key != "version"}, strict=True)
         Scope.from_json(head.scope)

@@ -114,14 +114,25 @@ class Stream:
         for call in message.tool_calls:
             self.put("tool_input", id=call.id, name=call.name, text=call.arguments)
         self._end_step()
+        self._head.cut = None
 
-    def abandon_attempt(self, reason: str) -> None:
-        """Close what an unfinished model step has open, and say that its output is void."""
+    def pause_attempt(self, attempt: Attempt, reason: str) -> None:
+        """Close what a model step has open. Its output stands, as its turn will go on."""
+        self._close_part(attempt)
+        self._drop_inputs(attempt, attempt.inputs, reason)
+        self._end_step()
+
+    def abandon_turn(self, reason: str) -> None:
+        """Close what an unfinished turn has open, and say that each of its steps is void, the last first."""
         if attempt := self._head.attempt:
             self._close_part(attempt)
             self._drop_inputs(attempt, attempt.inputs, reason)
             self.put("abandoned", parts=(*attempt.parts, *attempt.inputs), text=reason)
             self._end_step()
+        if cut := self._head.cut:
+            self._head.cut = None
+            for parts in reversed(cut.steps):
+                self.put("abandoned", parts=tuple(parts), text=reason)
 
     def put_for_call(self, type: EventType, call: ToolCall, **fields: Any) -> None:
         """Report on a call. A client that joined at this slice first needs its input, once."""

@@ -47,17 +47,17 @@ def check_stream(events, state):
     assert [event.seq for event in events] == list(range(1, state.seq + 1))
     assert (types[0], types.count("start"), types[-1], types.count("finish")) == ("start", 1, "finish", 1)
     assert kept_text(events) == [message.text for message in state.messages if message.role == "assistant"]
-    _check_parts(events)
+    check_parts(events)
     _check_calls(events, state)
 
 
-def _check_parts(events):
-    seen, step, open_part, inputs = set(), None, None, set()
+def check_parts(events):
+    seen, steps, step, open_part, inputs = set(), [], None, None, set()
     for event in events:
         kind, _, edge = event.type.rpartition("_")
         if event.type == "step_start":
             assert step is None
-            step = set()
+            steps.append(step := set())
         elif kind in ("text", "reasoning") and edge == "start":
             assert open_part is None and event.id not in seen
             seen.add(event.id)
@@ -74,7 +74,7 @@ def _check_parts(events):
         elif event.type in ("tool_input", "tool_input_abandoned"):
             inputs.discard(event.id)
         elif event.type == "abandoned":
-            assert set(event.parts) == step
+            assert set(event.parts) == steps.pop()
         elif event.type == "step_end":
             assert step is not None and open_part is None and not inputs
             step = None

@@ -527,7 +527,7 @@ async def test_the_version_1_sample_is_continued(go, work):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda data: {**data, "version": 2, "new": 1}, "format version 2.*upgrade roster"),
+        (lambda data: {**data, "version": 3, "new": 1}, "format version 3.*upgrade roster"),
         (lambda data: {**data, "version": "1"}, "no version number"),
         (lambda data: {**data, "status": "sleeping"}, "damaged.*status"),
         (lambda data: {**data, "seq": "3"}, "damaged.*seq"),

@@ -275,7 +275,7 @@ async def test_what_a_save_writes_does_not_grow_with_the_turns(store, tools):
     ("change", "cause"),
     [
         (lambda head: head[:-9], "run r1 is damaged"),
-        (lambda head: json.dumps({**json.loads(head), "version": 2}), "format version 2"),
+        (lambda head: json.dumps({**json.loads(head), "version": 3}), "format version 3"),
     ],
 )
 async def test_a_damaged_or_newer_run_is_refused_and_left_untouched(runs, store, change, cause):

@@ -102,7 +102,8 @@ class CommandModel:
                 raise program.failures.of_exit(finished, prompt, edited=await edits.any())
         elif not text.strip() and not task.allow_empty:
             raise program.failures.of_silence(finished, prompt, edited=await edits.any())
-        program.failures.check_answer(text, prompt)
+        if limit := program.failures.of_answer(text, prompt):
+            raise limit
         return Reply(text)
 
 

@@ -90,10 +90,11 @@ class Failures:
             return error
         return self.error(AuthenticationFailed, what, " ".join(_last_words(finished, "")))
 
-    def check_answer(self, text: str, prompt: str) -> None:
-        """Raise if all that the program answered is that it has reached a limit."""
+    def of_answer(self, text: str, prompt: str) -> ModelError | None:
+        """The error of a program whose whole answer is that it has reached a limit."""
         if _LIMIT_NOTICE.fullmatch(notice := text.strip()) and notice not in prompt:
-            raise self.error(UsageLimited, "has reached a limit", notice)
+            return self.error(UsageLimited, "has reached a limit", notice)
+        return None
 
     def judge(
         self,

@@ -43,6 +43,15 @@ class Unusable(Exception):
     """No request can be made as things are set up. The provider scrubs the text."""
 
 
+@attrs.frozen
+class _Call:
+    method: str
+    path: str
+    headers: Mapping[str, str]
+    body: Json | None = None
+    query: Json | None = None
+
+
 @attrs.define(eq=False)
 class _Pool:
     """One event loop's client, shared by all who have entered the provider there."""
@@ -111,13 +120,19 @@ class Endpoint:
 
     async def post(self, path: str, body: Json, headers: Mapping[str, str]) -> httpx2.Response:
         """Send one request, and return its response unread. The endpoint must have been entered."""
+        return await self._request(_Call("POST", path, headers, body=body))
+
+    async def get(self, path: str, query: Json) -> httpx2.Response:
+        return await self._request(_Call("GET", path, {}, query=query))
+
+    async def _request(self, call: _Call) -> httpx2.Response:
         pool = self._pools[anyio.lowlevel.current_token()]
         if pool.client is None:
             raise Unusable(pool.problem)
         import httpx2
 
         try:
-            return await self._post(pool.client, path, body, headers)
+            return await self._send(pool.client, call)
         except httpx2.RequestError as error:
             raise _unreachable(error) from None
 
@@ -151,9 +166,12 @@ class Endpoint:
             "timeout": httpx2.Timeout(None, connect=_CONNECT_TIMEOUT),  # the idle deadline covers the rest
         }
 
-    async def _post(self, client: Any, path: str, body: Json, headers: Mapping[str, str]) -> httpx2.Response:
+    async def _send(self, client: Any, call: _Call) -> httpx2.Response:
         response: httpx2.Response = await client.send(
-            client.build_request("POST", path, json=body, headers=headers), stream=True
+            client.build_request(
+                call.method, call.path, json=call.body, params=call.query, headers=call.headers
+            ),
+            stream=True,
         )
         if response.is_success:
             return response
@@ -221,13 +239,15 @@ class _SdkEndpoint(Endpoint):
             http_client=sdk.DefaultAsyncHttpxClient(**transport),
         )
 
-    async def _post(self, client: Any, path: str, body: Json, headers: Mapping[str, str]) -> httpx2.Response:
+    async def _send(self, client: Any, call: _Call) -> httpx2.Response:
         import httpx2
 
-        sdk, options = sys.modules[self._sdk], {"max_retries": 0, "headers": headers}
+        sdk, options = sys.modules[self._sdk], {"max_retries": 0, "headers": call.headers}
+        send = client.get if call.body is None else functools.partial(client.post, body=call.body)
+        options |= {"params": call.query} if call.query else {}
         try:
-            response: httpx2.Response = await client.post(
-                path, cast_to=httpx2.Response, body=body, options=options, stream=True
+            response: httpx2.Response = await send(
+                call.path, cast_to=httpx2.Response, options=options, stream=True
             )
         except sdk.APIStatusError as error:
             raise ServerError(error.status_code, error.body, error.response.headers) from None
@@ -265,11 +285,13 @@ class _UsersEndpoint(_SdkEndpoint):
     async def leave(self) -> None:
         pass
 
-    async def post(self, path: str, body: Json, headers: Mapping[str, str]) -> httpx2.Response:
+    async def _request(self, call: _Call) -> httpx2.Response:
         import httpx2
 
         try:
-            return await self._post(self._client, path, body, {**self._headers, **headers})
+            return await self._send(
+                self._client, attrs.evolve(call, headers={**self._headers, **call.headers})
+            )
         except (ServerError, Broken, UnicodeEncodeError):
             raise
         except httpx2.RequestError as error:

@@ -239,12 +239,12 @@ class OllamaModel(Provider):
         self._format.size = self._size_that_worked = min(int(tuned[1]), window) if tuned else 0
         self._has_learned = True
 
-    async def _send(self, request: Request) -> tuple[Plan, Limit, httpx2.Response]:
+    async def _send(self, request: Request, extra: Json) -> tuple[Plan, Limit, httpx2.Response]:
         await self._learn()
         chat = self._format
         while True:
             try:
-                sent = await super()._send(request)
+                sent = await super()._send(request, extra)
             except ServerError as error:
                 if (
                     _OVERFLOW.search(error.text) and chat.size < chat.window

@@ -4,17 +4,27 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
+from urllib.parse import quote
 
 from ..._base.scope import Settings
+from .._bookmark import BOOKMARK, Place, turn_of
+from .._call import ATTEMPT
 from .._server_errors import ServerError
+from .._types import Request
+from .background import IN_BACKGROUND, BackgroundAnswer
 from .chat import Chat, Embeddings
 from .endpoint import sdk_endpoint
+from .limits import Limit
 from .provider import Provider
 from .responses import Responses
-from .wire import OutputMode
+from .wire import Answer, OutputMode, Plan
+
+if TYPE_CHECKING:
+    import httpx2
 
 _FORMATS = {"responses": Responses, "chat": Chat}
+_GONE = (400, 404, 405, 410)
 _ONLY_IN_CHAT = re.compile(r"-search-|-audio")
 
 
@@ -26,6 +36,8 @@ class OpenAIModel(Provider):
     async client of the SDK, as for Azure, in place of those two. ``output`` is the first way to ask for a
     schema: ``native``, ``tool`` or ``prompt``. ``price`` is dollars for a million input and output tokens.
     ``headers`` and ``extra_body`` are added to each request. A call is one attempt.
+
+    With ``background``, a durable run's turn is stored by the server, and goes on when a slice cuts it.
     """
 
     _PROVIDER = "openai"
@@ -44,18 +56,47 @@ class OpenAIModel(Provider):
         extra_body: Mapping[str, Any] | None = None,
         api: Literal["responses", "chat"] | None = None,
         client: object = None,
+        background: bool = False,
     ) -> None:
         if api not in (None, *_FORMATS):
             raise ValueError(f"api must be {' or '.join(_FORMATS)}, not {api!r}")
+        if background and api == "chat":
+            raise ValueError('background needs the api "responses"')
+        self._background = background
         endpoint = sdk_endpoint(self._PROVIDER, self._OFFICIAL_URL, client, api_key, base_url, headers)
         super().__init__(name, endpoint, settings, output, price, extra_body)
         if api is None:
             is_own = endpoint.is_official and not extra_body and not _ONLY_IN_CHAT.search(name)
-            api = "responses" if is_own else "chat"
+            api = "responses" if is_own or background else "chat"
         self._relayed["embeddings"] = Embeddings(name)
         for each in ("responses", "chat") if endpoint.is_official else (api,):
             self._relayed[each] = _FORMATS[each](name, is_official=endpoint.is_official)
         self._format = self._relayed[api]
+
+    async def _begin(self, request: Request) -> tuple[Answer, Limit | None, httpx2.Response]:
+        if not self._background or (bookmark := BOOKMARK.get()) is None:
+            return await super()._begin(request)
+        turn, limit = turn_of(self.model_info.identity, request), None
+        if (cut := bookmark.find(turn)) and (response := await self._read_on(cut)):
+            mode = self._modes.get(request.schema, self._output) if request.schema else None
+            plan = Plan(request, mode=mode)
+        else:
+            cut = None
+            plan, limit, response = await self._send(request, self._extra_body | IN_BACKGROUND)
+        answer = BackgroundAnswer(plan, self.model_name, cut)
+        ATTEMPT.get().runs_on = True
+        bookmark.mark(turn, answer.place, goes_on=cut is not None)
+        return answer, limit, response
+
+    async def _read_on(self, cut: Place) -> httpx2.Response | None:
+        """The rest of a response, unless the server no longer has it."""
+        path = f"{Responses.PATH}/{quote(cut['id'], safe='')}"
+        try:
+            return await self._endpoint.get(path, {"stream": "true", "starting_after": cut["cursor"]})
+        except ServerError as error:
+            if error.status not in _GONE:
+                raise
+        return None
 
     def _hint(self, error: ServerError) -> str:
         if isinstance(self._format, Chat) and re.search("v1/responses|responses api", error.text, re.I):

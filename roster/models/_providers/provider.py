@@ -153,8 +153,7 @@ class Provider(Askable, Delegating):
                 answer = self._relayed[task.api].ANSWER(Plan(request), self.model_name)
                 response = await self._send_whole(task, relay := Relay(task, answer))
             else:
-                plan, limit, response = await self._send(request)
-                answer = self._format.ANSWER(plan, self.model_name)
+                answer, limit, response = await self._begin(request)
             from .reading import read_response  # its libraries are too slow for `import roster`
 
             attempt.begun = True
@@ -179,6 +178,11 @@ class Provider(Askable, Delegating):
         if answer is not None:
             failure.usage = await self._usage(answer)
         raise failure  # out here, it has no link to the server's own words, which may echo a key
+
+    async def _begin(self, request: Request) -> tuple[Answer, Limit | None, httpx2.Response]:
+        """The response, unread, with the answer to read it into and the token limit that was sent."""
+        plan, limit, response = await self._send(request, self._extra_body)
+        return self._format.ANSWER(plan, self.model_name), limit, response
 
     async def _usage(self, answer: Answer) -> Usage:
         if not self._pricing.ready and answer.usage.input_tokens:
@@ -228,7 +232,7 @@ class Provider(Askable, Delegating):
         self._declined.add("stream_options")
         return await self._send_whole(task, relay)
 
-    async def _send(self, request: Request) -> tuple[Plan, Limit, httpx2.Response]:
+    async def _send(self, request: Request, extra: Json) -> tuple[Plan, Limit, httpx2.Response]:
         """Send the request, again without each option that the server turns down. That costs no tokens."""
         settings = effective_settings(request, own=self.settings)
         limit = self._first_limit(request, settings)
@@ -241,7 +245,7 @@ class Provider(Askable, Delegating):
             if refusal and refusal[0] == body:  # the step down has changed nothing
                 raise refusal[1]
             try:
-                response = await self._post(self._format.PATH, body | self._extra_body, {})
+                response = await self._post(self._format.PATH, body | extra, {})
             except ServerError as error:
                 refusal = body, error
                 complaint = error.text if error.may_concern_an_option() else ""

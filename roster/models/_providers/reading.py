@@ -106,7 +106,7 @@ async def _read_events(
             failure = error
         except _MALFORMED:
             failure = Broken("an event of the stream is malformed or cut off")
-        for chunk in relay.frames() if relay else pending:
+        for chunk in relay.frames() if relay else answer.chunks():
             await emit(chunk)
         pending.clear()
         if failure:

@@ -1,4 +1,4 @@
-"""OpenAI's Responses API, used without state: all that a turn needs goes with it, and nothing is stored."""
+"""OpenAI's Responses API, used without state: all that a turn needs goes with it."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _INCOMPLETE: dict[str, StopReason] = {"max_output_tokens": "length", "content_fi
 _ABOUT_PAST_ITEMS = re.compile(r"invalid_encrypted|encrypted content (for|could)|item (with id )?'\w+'", re.I)
 
 
-class _Answer(Answer):
+class ResponsesAnswer(Answer):
     def __init__(self, plan: Plan, model_name: str) -> None:
         super().__init__(plan, model_name)
         #: The finished items, by their place in the output.
@@ -107,7 +107,7 @@ def _text_of(item: Json) -> str:
 
 class Responses(GptFormat):
     PATH = "/responses"
-    ANSWER = _Answer
+    ANSWER = ResponsesAnswer
 
     def body(self, plan: Plan, declined: Set[str]) -> Json:
         breakpoints = self._breakpoints(plan, declined)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import secrets
-from collections.abc import Callable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias
 
 import attrs
@@ -134,6 +134,10 @@ class Answer:
 
     def is_complete(self) -> bool:
         return self.stop_reason is not None
+
+    def chunks(self) -> Iterable[Chunk]:
+        """The pending chunks, each of which is emitted as soon as it is taken."""
+        return self.pending
 
     def add_text(self, text: str) -> None:
         if type(text) is not str:

@@ -20,6 +20,8 @@ from ..._base.scope import NO_SETTINGS, Settings, scope
 from ..._base.tasks import task_group
 from ...models import Chunk, Message, ModelError, Reply, Request, ToolCall
 from ...models._internal import (
+    BOOKMARK,
+    Bookmark,
     CutShort,
     Tally,
     answer,
@@ -39,6 +41,7 @@ from .._stream import Stream
 from .options import Retry, SliceOptions, retry_delay
 from .recorder import Recorder
 from .tool_batch import ToolBatch
+from .turn import Turn
 
 #: Slices in a row without progress after which a step is given up: cut by the budget, or never ended.
 MAX_CUTS = 3
@@ -77,6 +80,7 @@ class Slice:
         self._settings = NO_SETTINGS
         self._steps = 0
         self._model_call: Tally | None = None
+        self._turn: Turn | None = None
         self._progressed = False
         self._closing: Closing | None = None
 
@@ -126,7 +130,7 @@ class Slice:
             self._scope.note()
             if self._head.status not in ENDED:
                 self._head.status = status
-                self._stream.abandon_attempt("the slice was cancelled")
+                self._pause_turn("the slice was cancelled")
                 self._stream.put("pause", text=status)
             await self._recorder.write(last=True)
 
@@ -135,7 +139,8 @@ class Slice:
         head.status = "running"
         head.crashes += 1  # taken back by any progress or orderly end
         self._stream.start()
-        self._stream.abandon_attempt("the worker stopped")
+        if head.attempt:
+            self._stream.abandon_turn("the worker stopped")
         await self._recorder.commit()
         if head.outcome is None:
             try:
@@ -144,6 +149,7 @@ class Slice:
                 head.error = None if head.outcome == "completed" else over
             except _Failed as failure:
                 head.outcome, head.error = failure.outcome, failure.text
+                self._stream.abandon_turn(failure.text)
             head.pending, head.failures, head.crashes = [], 0, 0
         await self._close()
 
@@ -156,27 +162,28 @@ class Slice:
             raise _Paused(self._head.waiting_status())
 
     async def _ask_model(self) -> None:
-        attempt = self._stream.begin_attempt()
+        turn = self._turn = Turn(self._head, self._stream)
 
         async def emit(chunk: Chunk) -> None:
-            self._stream.add(attempt, chunk)
+            turn.add(chunk)
             await self._recorder.commit_soon()
 
         await self._recorder.commit_soon()
-        reply = await self._call_model(emit)
+        reply = await self._call_model(emit, turn.bookmark)
         message = transcript.reply_message(reply)
         json.dumps(write_message(message))  # what cannot be stored fails the step, and not the store
         self._keep(message)
-        self._model_call = None
+        self._model_call = self._turn = None
         self._head.turns += 1
         self._head.calls = {
             call.id: CallProgress() for call in message.tool_calls if call.name in self._options.tools
         }
-        self._stream.end_attempt(attempt, message)
+        turn.end(message)
 
-    async def _call_model(self, emit: Callable[[Chunk], Awaitable[None]]) -> Reply:
+    async def _call_model(self, emit: Callable[[Chunk], Awaitable[None]], bookmark: Bookmark) -> Reply:
         specs = tuple(tool.spec for tool in self._options.tools.values())
         request = Request(self._recorder.conversation(), tools=specs, settings=self._settings)
+        token = BOOKMARK.set(bookmark)
         try:
             with scope(prefer=self._head.executor), counting(math.inf) as self._model_call:
                 reply = await answer(self._options.model, request, emit)
@@ -186,6 +193,8 @@ class Slice:
             if isinstance(error, CutShort) and error.next_limit:
                 self._settings = Settings(max_tokens=error.next_limit)
             raise
+        finally:
+            BOOKMARK.reset(token)
         self._head.spend(reply.usage)
         self._head.executor = reply.executor
         self._scope.note(reply)
@@ -213,14 +222,20 @@ class Slice:
         self._steps += 1
         if await self._attempts(outcome, policy, attempt, self._options.deadline):
             return
-        self._stream.abandon_attempt("the slice ran out of time")
+        got_further = self._pause_turn("the slice ran out of time")
         self._refuse_to_repeat(outcome, "the slice ran out of time")
-        self._head.cuts += not self._progressed
+        self._head.cuts = 0 if got_further else self._head.cuts + (not self._progressed)
         if self._head.cuts < MAX_CUTS:
             raise _Paused("timed_out")
         budget = self._options.budget
         text = f"{_STEP_NAMES[outcome]} did not fit the budget of {budget:g} s in {MAX_CUTS} slices"
         raise _Failed(outcome, f"{self._head.error}; then {text}" if self._head.error else text)
+
+    def _pause_turn(self, reason: str) -> bool:
+        turn, self._turn = self._turn, None
+        if turn is not None and self._model_call is not None and self._model_call.acted:
+            turn.bookmark.marked = None  # the place may be that of a model which one of its tools asked
+        return turn is not None and turn.pause(reason)
 
     async def _attempts(
         self, outcome: Outcome, policy: Retry, attempt: Callable[[], Awaitable[None]], deadline: float
@@ -243,7 +258,9 @@ class Slice:
                 raise
             except Exception as error:  # outside the deadline's scope, so that it outranks the deadline
                 text = describe_error(error)
-                self._stream.abandon_attempt(text)
+                if turn := self._turn:
+                    self._turn = None
+                    turn.fail(text)
                 self._refuse_to_repeat(outcome, text)
                 if isinstance(error, Closing) and outcome != "close_failed":
                     self._leave_to_next_worker(error, text)

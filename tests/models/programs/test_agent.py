@@ -201,11 +201,11 @@ async def test_a_holds_agent_that_died_is_loaded_or_else_told_everything(agent, 
 
 
 @pytest.mark.parametrize(
-    "end", [fail(f"Internal error: {LIMIT}"), LIMIT, crash(LIMIT)], ids=["error", "text", "exit"]
+    "end", [[fail(f"Internal error: {LIMIT}")], [LIMIT], [LIMIT, fail("Internal error")], [crash(LIMIT)]]
 )
 @on_asyncio
 async def test_at_a_limit_the_hold_moves_on_with_the_folder_as_it_stands(agent, tree, end):
-    a, b = agent(["On it.", edit("app.py", "half"), end]), agent([show("app.py")], name="b")
+    a, b = agent(["On it.", edit("app.py", "half"), *end]), agent([show("app.py")], name="b")
     async with roster_of(a, b, cwd=tree) as roster, roster.hold("coder") as coder:
         reply = await coder.ask("code")
         assert (reply.executor, reply.text, len(a.prompts)) == ("a1", "half", 1)

@@ -11,7 +11,7 @@ import anyio
 import anyio.lowlevel
 import attrs
 
-from ..._bookmark import BOOKMARK, Bookmark, Place, turn_of
+from ..._bookmark import BOOKMARK, NOTHING_MORE, Place, turn_of
 from ..._call import ATTEMPT
 from ..._errors import CutShort, ModelError
 from ..._info import ModelInfo
@@ -53,8 +53,8 @@ class Conversation:
         self, request: Request, emit: Emit, start_soon: Callable[[Work], object]
     ) -> Reply[Any]:
         """``start_soon`` starts the task that owns the agent's process, if it needs a new one."""
-        bookmark, name = BOOKMARK.get() or Bookmark(None), turn_of(self._info.identity, request)
-        cut = bookmark.find(name)
+        bookmark, name = BOOKMARK.get(), turn_of(self._info.identity, request)
+        cut = bookmark.find(name) if bookmark else None
         if cut and cut["session"] != self._id:
             self.close()
             self._id, self._heard, self._totals = cut["session"], set(), Usage(**cut["totals"])
@@ -66,25 +66,20 @@ class Conversation:
         session, turn = self._session, None
         try:
             await self._get_ready(session)
-            turn = Turn(
-                session.connection, session.id, Permissions(self._granted, session.folder), self._totals, emit
-            )
-            goes_on = cut is not None and _has_turn(session, cut, request)
-            if session.can_load:
-                bookmark.mark(name, turn.place)
-            if cut and goes_on:
-                bookmark.take_up()
+            permissions = Permissions(self._granted, session.folder)
+            turn = Turn(session.connection, session.id, permissions, self._totals, emit)
+            cut = cut if cut and _has_turn(session, cut, request) else None
+            if bookmark and session.can_load:
+                bookmark.mark(name, turn.place, goes_on=cut is not None)
+            if cut:
                 await turn.catch_up(cut, "".join(session.last_answer))
-            stop = await self._prompt(turn, _GO_ON if goes_on else self._news(request))
+            stop = await self._prompt(turn, _GO_ON if cut else self._news(request))
             reply = self._reply(turn, stop, request)
-        except (ErrorResponse, Ended, ModelError) as failure:
-            bookmark.unmark()
-            prompt, edited = as_prompt(request.messages, request.schema), await edits.any()
-            error = (
-                failure
-                if isinstance(failure, ModelError)
-                else session.explain(failure, prompt, edited=edited)
-            )
+            if cut:
+                await emit(NOTHING_MORE)
+        except (ErrorResponse, Ended) as failure:
+            said = turn.last_words if turn else ""
+            error = session.explain(failure, as_prompt(request.messages, None), said, edited=await edits.any())
             error.usage = turn.usage if turn else error.usage
             raise error from None
         finally:
@@ -93,7 +88,6 @@ class Conversation:
                 session.connection.close()
                 with anyio.CancelScope(shield=True):  # the next attempt must not meet it in the folder
                     await session.connection.gone.wait()
-        bookmark.unmark()
         self._heard |= {(each.role, each.text) for each in request.messages} | {("assistant", reply.text)}
         return reply
 
@@ -120,18 +114,18 @@ class Conversation:
         return stop
 
     def _reply(self, turn: Turn, stop: object, request: Request) -> Reply[Any]:
-        name, reply = self._program.name, Reply(turn.text, usage=turn.usage)
-        self._program.failures.check_answer(turn.last_words, as_prompt(request.messages, None))
+        failures, reply = self._program.failures, Reply(turn.text, usage=turn.usage)
         if stop == "refusal":
             return attrs.evolve(reply, stop_reason="refusal")
         if stop in ("max_tokens", "max_turn_requests"):  # its limits are its own, so another try cannot help
-            raise CutShort(
-                f"{name} stopped at its own limit ({stop})", reply=attrs.evolve(reply, stop_reason="length")
-            )
-        if stop != "end_turn":
-            raise self._program.failures.error(
-                ModelError, "did not finish its turn", f"the stop reason is {stop}"
-            )
+            message = f"{self._program.name} stopped at its own limit ({stop})"
+            raise CutShort(message, reply=attrs.evolve(reply, stop_reason="length"))
+        error = failures.of_answer(turn.last_words, as_prompt(request.messages, None))
+        if error is None and stop != "end_turn":
+            error = failures.error(ModelError, "did not finish its turn", f"the stop reason is {stop}")
+        if error is not None:
+            error.usage = turn.usage
+            raise error
         if turn.used_tools and not self._only_reads and (attempt := ATTEMPT.get()).idle is not None:
             attempt.may_be_silent = True
         return reply

@@ -115,8 +115,11 @@ class Session:
         elif update.get("sessionUpdate") == "agent_message_chunk":
             self.last_answer.append(text_of(update))
 
-    def explain(self, failure: ErrorResponse | Ended, prompt: str, *, edited: bool) -> ModelError:
+    def explain(self, failure: ErrorResponse | Ended, prompt: str, said: str, *, edited: bool) -> ModelError:
+        """The error for a failed request, before which the agent's last words were ``said``."""
         failures = self._program.failures
+        if limit := failures.of_answer(said, prompt):
+            return limit
         if isinstance(failure, Ended):
             if isinstance(failure.how, OSError):
                 return self._program.cannot_run(failure.how)

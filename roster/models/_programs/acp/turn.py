@@ -38,7 +38,7 @@ class Turn:
         #: Of its latest prompt: what the agent has answered, and whether it has been refused a tool.
         self._answer: list[str] = []
         self.was_refused = False
-        self._has_begun = False
+        self._has_begun = self.used_tools = False
 
     @property
     def text(self) -> str:
@@ -48,10 +48,6 @@ class Turn:
     def last_words(self) -> str:
         """What it has said since it last used a tool."""
         return "".join(self._parts[self._last_words :])
-
-    @property
-    def used_tools(self) -> bool:
-        return bool(self._calls)
 
     async def prompt(self, text: str) -> object:
         """Send a prompt, and return the stop reason."""
@@ -69,6 +65,7 @@ class Turn:
         return {
             "session": self._session,
             "has_begun": self._has_begun or bool(self._parts or self._calls),
+            "used_tools": self.used_tools,
             "text": self.text,
             "answer": "".join(self._answer),
             "totals": attrs.asdict(self.totals),
@@ -77,7 +74,7 @@ class Turn:
     async def catch_up(self, cut: Place, replayed: str) -> None:
         """Stand where the cut turn stood, and pass on what the agent said as it was being stopped."""
         self._parts, self._answer = [cut["text"]] * bool(cut["text"]), [cut["answer"]]
-        self._has_begun = True
+        self._has_begun, self.used_tools = True, cut["used_tools"]
         if replayed.startswith(cut["answer"]) and (missed := replayed.removeprefix(cut["answer"])):
             await self._say(missed)
 
@@ -129,7 +126,7 @@ class Turn:
         """All that is known of a tool call, whose updates and question hold only what has changed."""
         id = str(update.get("toolCallId"))
         if is_new := id not in self._calls:
-            self._last_words = len(self._parts)
+            self._last_words, self.used_tools = len(self._parts), True
         call = self._calls.get(id, {}) | {key: value for key, value in update.items() if value is not None}
         self._calls[id] = {} if call.get("status") in ("completed", "failed") else call
         return call, is_new
