@@ -79,7 +79,9 @@ class Conversation:
                 await emit(NOTHING_MORE)
         except (ErrorResponse, Ended) as failure:
             said = turn.last_words if turn else ""
-            error = session.explain(failure, as_prompt(request.messages, None), said, edited=await edits.any())
+            error = session.explain(
+                failure, as_prompt(request.messages, None), said, edited=await edits.any()
+            )
             error.usage = turn.usage if turn else error.usage
             raise error from None
         finally:
