@@ -169,10 +169,10 @@ class Project:
         self.language = max(by_language, key=lambda language: len(by_language[language]))
         self.texts = dict(self._read(by_language[self.language]))
         self._code = {path: _code_of(text) for path, text in self.texts.items()}
-        self._having = defaultdict(list)
+        self._having = defaultdict(set)
         for path, lines in self._code.items():
             for word in set(re.findall(r"\w+", "\n".join(lines))):
-                self._having[word].append(path)
+                self._having[word].add(path)
 
     def git(self, *arguments: str, input: bytes = b"") -> bytes:
         return subprocess.check_output(["git", "-C", self.folder, *arguments], input=input)
@@ -229,10 +229,15 @@ class Project:
         for whole in chance.sample(names, len(names)):
             [(home, index)], name = defined[kind][whole], whole.rpartition(".")[2]
             use = re.compile(form.format(r"(?:\.|::)".join(map(re.escape, whole.split(".")))))
+            having = [self._having[word] for word in re.findall(r"\w+", whole)]
             uses = {
                 path: lines
-                for path in self._having[name]
-                if (lines := [at for at, line in enumerate(self._code[path]) if use.search(line)])
+                for path in set.intersection(*having)
+                if (
+                    lines := [
+                        at for at, line in enumerate(self._code[path]) if name in line and use.search(line)
+                    ]
+                )
             }
             if 1 <= len(users := sorted(uses.keys() - {home})) <= MOST_USERS:
                 lines = uses.pop(forgotten := chance.choice(users))
