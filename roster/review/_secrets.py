@@ -76,6 +76,28 @@ _KEY_LINE = re.compile(r"""\n[ \t"'#]*+([A-Za-z0-9+/]{64,76}+)(?=(?:\\[nr]|[ "',
 _BASE64 = (string.ascii_letters + string.digits + "+/").encode()
 _BASE64_AS_ONES = bytes(byte in _BASE64 for byte in range(256))
 
+_CREDENTIALS = re.compile(
+    r"""
+      (?:^|/) (?:\.ssh|\.aws|\.gnupg|\.kube|\.envs?|\.secrets?) /
+    | (?: (?:^|/) (?: \.env(?:[._-][^/]*)? | \.envrc | \.flaskenv | \.dev\.vars | kubeconfig
+                    | id_(?:rsa|dsa|ecdsa|ed25519)[^/]* | ssh_host_\w+_key | \.vault[_-]pass[^/]*
+                    | [._]netrc | \.npmrc | \.pypirc | \.pgpass | \.my\.cnf | \.s3cfg | \.boto | \.htpasswd
+                    | \.git-credentials | \.dockercfg | \.docker/config\.json | \.?(?:credentials|secrets?)
+                    | service[_-]?account[\w.-]{0,80}\.json | secrets/[^/.]+ )
+        # Data that is named as secret, or lies in such a folder. Code that handles secrets is not withheld.
+        | (?:^|[/._-]) (?:credentials|secrets?) (?:[/._-][^/]{0,100})?
+          \.(?:json|ya?ml|toml|ini|cfg|conf|properties|xml|csv|txt|enc)
+        | \.(?:env|pem|key|p8|p12|pfx|ppk|jks|keystore|keytab|kdbx|gpg|tfvars|tfstate)
+      ) (?:\.(?:bak|backup|old|orig|json|txt) | ~)? $
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
+
+
+def holds_credentials(path: str) -> bool:
+    """Whether a file is named as one for secrets. Those in it may have no known shape, and so get no mask."""
+    return bool(_CREDENTIALS.search(path))
+
 
 def find_secrets(text: str) -> list[Secret]:
     """The secrets in order, none overlapping."""

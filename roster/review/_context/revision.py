@@ -6,7 +6,6 @@ list of them, and git's searches only say where to look, so nothing can be drawn
 
 from __future__ import annotations
 
-import re
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -26,6 +25,7 @@ from .._git.command import Git, GitFailed
 from .._git.files import Files, StoredFiles, is_plain_path
 from .._git.grep import grep
 from .._git.stopping import checkpoint
+from .._secrets import holds_credentials
 from .outline import WORD, Outline, outline
 
 MAX_SHOWN_BYTES = 2 * 2**20
@@ -41,16 +41,6 @@ _MOST_WIDE_FILES = 200
 _WIDE_MARKS = (b"\xff\xfe", b"\xfe\xff")
 _NOT_TEXT = [f".{suffix}" for suffix in (*MEDIA, *"zip gz xz jar so dll exe wasm bin onnx parquet".split())]  # noqa: SIM905
 _NOT_CODE = [*_NOT_TEXT, *LOCK_FILES, *(f".{suffix}" for suffix in (*PROSE, "svg", "map", "min.js", "snap"))]
-_CREDENTIALS = re.compile(
-    r"""
-      (?:^|/) (?:\.ssh|\.aws|\.gnupg|\.envs?) /
-    | (?:^|/) (?: \.env(?:[._-][^/]*)? | \.envrc | \.dev\.vars | id_(?:rsa|dsa|ecdsa|ed25519)[^/]*
-                | [._]netrc | \.npmrc | \.pypirc | \.pgpass | \.htpasswd | \.git-credentials | \.dockercfg
-                | \.?(?:credentials|secrets?) (?:\.(?:json|ya?ml|toml|ini))? | kubeconfig ) $
-    | \.(?:env|pem|key|p8|p12|pfx|ppk|jks|keystore|kdbx|gpg|tfvars|tfstate) (?:\.(?:bak|backup|old|orig))? $
-    """,
-    re.VERBOSE | re.IGNORECASE,
-)
 # What stands before a name, or after it, on a line that may define it.
 _BEFORE_DEFINED = r"(?:(?<=[\w>\])}*&?] )|(?<=[ *][*&$])|(?<=def self\.))(?<!return )(?<!new )(?<!await )"
 _AFTER_DEFINED = r"(?=\??[ \t]*(?:=[^=>]|:[^:]|[(<].{0,200}[{(]\s*$))"
@@ -105,7 +95,7 @@ class Revision:
         return frozenset(paths.difference(self._edits).union(edited))
 
     def has(self, path: str) -> bool:
-        return path in self._listed and not _CREDENTIALS.search(path) and not self._ignored(path)
+        return path in self._listed and not holds_credentials(path) and not self._ignored(path)
 
     def spelt(self, paths: Iterable[str]) -> list[str]:
         """The files that have these paths, in any letter case."""

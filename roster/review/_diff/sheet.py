@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 import attrs
 
 from ...events import printable
-from .._secrets import mask
+from .._secrets import holds_credentials, mask
 from .notebooks import is_notebook, source_rows
 from .text import split_lines
 from .values import FileDiff, Hunk, Line
@@ -81,7 +81,8 @@ class Sheet:
     def _stretches(self, context: int) -> list[tuple[int, Hunk | list[str]]]:
         """The hunks and the file's lines around them, each with the number of its first row."""
         hunks = [(hunk.new_start + (hunk.new_count == 0), hunk) for hunk in self.file.hunks if hunk.lines]
-        source = split_lines(self.source) if self.source and context else []
+        is_withheld = any(map(holds_credentials, filter(None, (self.file.path, self.file.old_path))))
+        source = split_lines(self.source) if self.source and context and not is_withheld else []
         if not source or not hunks or not all(_agrees(hunk, first, source) for first, hunk in hunks):
             return [*hunks]
         stretches: list[tuple[int, Hunk | list[str]]] = []

@@ -8,7 +8,7 @@ import pytest
 
 from tests.review.context.prompts import KEY, SOURCES, calling, change_of, prompt_for, results_of
 from tests.review.repositories import repository  # noqa: F401
-from tests.review.scripts import reviewed
+from tests.review.scripts import by_lens, finding, reviewed, reviewer, text_of
 
 pytestmark = pytest.mark.anyio
 
@@ -63,6 +63,36 @@ async def test_withheld_files_links_and_what_lies_outside_are_never_shown(reposi
     for shown in (searched, await prompt_for(change, ignore=["vendor/"])):
         assert "order_total(1)" in shown
         assert "'hidden'" not in shown
+
+
+async def test_files_of_secrets_are_known_by_their_names_and_code_about_secrets_is_not(repository):
+    withheld = (
+        *(
+            "secrets.prod.yaml",
+            "app-secrets.json",
+            "client_secret_12.json",
+            "secrets/db.txt",
+            "secrets/token",
+        ),
+        *(".env~", ".flaskenv", ".kube/config", ".docker/config.json", "prod.tfvars.json", "credentials.csv"),
+        *("service-account.json", "ssh_host_rsa_key", ".my.cnf"),
+    )
+    shown = ("secrets.py", "secrets/vault.go", "credentials_test.rb", "secretary.json", "env.ts", "key.rs")
+    change = change_of(repository, BEFORE | dict.fromkeys(withheld + shown, "plain\n"), AFTER)
+    results = await results_of(change, *(("read", {"path": path}) for path in withheld + shown))
+    assert [path for path, text in zip(withheld + shown, results, strict=True) if "plain" in text] == [*shown]
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+@pytest.mark.parametrize("source", SOURCES)
+async def test_of_an_edited_file_of_secrets_models_see_only_the_hunks(repository, source):
+    before = "PASSWORD=hunter2\n" + "".join(f"N{number}=0\n" for number in range(5))
+    change = change_of(repository, {".env": before}, {".env": before + "DEBUG=1\n"}, source)
+    said = [finding("DEBUG=1", path=".env", line=7), finding("", "Weak", path=".env", line=1)]
+    executor = reviewer("a", by_lens(security=said), roles=["reviewer", "verifier"])
+    report = await reviewed(executor, diff=change, lenses=["security"])
+    assert (report.blocking[0].line, report.blocking[0].verification) == (7, "confirmed")
+    assert "hunter2" not in "".join(map(text_of, executor.model.requests))
 
 
 async def test_a_secret_is_masked_and_cannot_be_guessed_by_searching(repository):
