@@ -26,7 +26,7 @@ from ...models import (
 )
 from .cast import Candidate
 from .fences import echoes_prompt
-from .questions import Question
+from .questions import Answer, Question
 
 MOST_TURNS = 8
 
@@ -45,9 +45,13 @@ _EXCUSE = re.compile(
 
 
 async def converse(
-    seat: Model, seat_of: Callable[[str], Model], question: Question, hand: Sequence[Candidate]
-) -> tuple[Reply[Any], list[str]]:
-    """The reply, and the trail of what was read for it."""
+    seat: Model,
+    seat_of: Callable[[str], Model],
+    question: Question,
+    answer: Answer,
+    hand: Sequence[Candidate],
+) -> Reply[Any]:
+    """The reply. ``answer`` is told what was read, and of each turn as it ends, as the next may not."""
 
     def check(reply: Reply[Any]) -> str | None:
         if any(each.id == reply.executor and each.is_filled_by(reply.usage) for each in hand):
@@ -66,11 +70,14 @@ async def converse(
         nonlocal speaker
         if sum(bool(message.tool_calls) for message in request.messages) == MOST_TURNS - 1:
             request = attrs.evolve(request, messages=(*request.messages, _LAST_TURN))
+        reply = None
         if speaker:
             with suppress(RosterExhausted):
-                return await seat_of(speaker)(request, emit)
-        reply = await seat(request, emit)
-        speaker = None if reply.independent is False else reply.executor
+                reply = await seat_of(speaker)(request, emit)
+        if reply is None:
+            reply = await seat(request, emit)
+            speaker = None if reply.independent is False else reply.executor
+        answer.update(executor=reply.executor, usage=answer.call.usage + reply.usage)
         return reply
 
     asked = partial(ask, prompt=question.messages, schema=question.schema, check=check)
@@ -79,7 +86,9 @@ async def converse(
     if question.readable and room >= _LEAST_READ and not hand[0].is_program:
         box = question.readable.toolbox(room)
         try:
-            return await asked(tool_loop(turn, box.tools, max_turns=MOST_TURNS)), box.trail
+            reply = await asked(tool_loop(turn, box.tools, max_turns=MOST_TURNS))
+            answer.trail = box.trail
+            return reply
         except BadRequest as refusal:  # only its server knows that a model takes no tools
             spent = refusal.usage
     try:
@@ -87,7 +96,7 @@ async def converse(
     except ModelError as error:
         error.usage += spent
         raise
-    return attrs.evolve(reply, usage=spent + reply.usage), []
+    return attrs.evolve(reply, usage=spent + reply.usage)
 
 
 def _is_an_excuse(reply: Reply[Any]) -> bool:

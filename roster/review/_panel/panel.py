@@ -146,7 +146,7 @@ class Panel:
             )
 
         async def job(seat: Model) -> tuple[Reply[Any], Any]:
-            reply, answer.trail = await converse(watched(seat), seat_of, question, able)
+            reply = await converse(watched(seat), seat_of, question, answer, able)
             return reply, reply.value
 
         async with self._head_start.turn(question.prefix, able[0]) as watched:
@@ -165,7 +165,7 @@ class Panel:
         lender: Candidate | None,
         job: Callable[[Model], Awaitable[tuple[Reply[Any], Any]]],
     ) -> None:
-        role, started = answer.call.role, anyio.current_time()
+        role, started, spent = answer.call.role, anyio.current_time(), answer.call.usage
         try:
             with scope(purpose=answer.call.purpose):
                 seat = self.roster.seat(
@@ -181,9 +181,11 @@ class Panel:
                 raise ModelError(f"the answer came from {reply.executor}, the author", usage=reply.usage)
         except Exception as error:
             answer.fail(error)
+            if isinstance(error, ModelError):  # like a reply, it has the usage of all the turns
+                answer.update(usage=spent + error.usage)
         else:
             answer.value = value
-            answer.update(outcome="ok", error=None, usage=answer.call.usage + reply.usage)
+            answer.update(outcome="ok", error=None, usage=spent + reply.usage)
             answer.update(executor=reply.executor, independent=reply.independent, because=reply.because)
         finally:
             for each in (*hand, *filter(None, [lender])):

@@ -10,7 +10,7 @@ import attrs
 
 from ..._base.tokens import tokens_in
 from ...leasing import RosterExhausted
-from ...models import BadOutput, BudgetExceeded, Message, ModelError, Refused, Usage
+from ...models import BadOutput, BudgetExceeded, Message, ModelError, Refused
 from .._report import Call, Outcome
 from .._secrets import mask
 from .cast import Candidate
@@ -54,14 +54,12 @@ class Answer:
         self.update(executor=candidate.id, model=candidate.state.model, family=candidate.state.family)
 
     def fail(self, error: Exception) -> None:
-        spent = error.usage if isinstance(error, ModelError) else Usage()
         self.update(
             outcome=_outcome(error),
             error=_cause(error),
             executor=error.executor if isinstance(error, ModelError) else None,
             model=None,
             family=None,
-            usage=self.call.usage + spent,
         )
 
 

@@ -6,7 +6,7 @@ import anyio
 import pytest
 
 from roster import open_roster
-from roster.models import BadRequest, ToolCall, Usage
+from roster.models import AuthenticationFailed, BadRequest, ToolCall, Usage
 from roster.review import Change, estimate, render, review
 from tests.review.repositories import Repository, new_files
 from tests.review.scripts import (
@@ -202,6 +202,14 @@ async def test_money_that_runs_out_between_turns_leaves_the_review_incomplete(ch
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
 async def test_time_that_runs_out_on_a_finding_outside_the_diff_is_no_pass(change):
     assert (await judged(change, verifier(take_two_minutes), timeout=60)).verdict == "incomplete"
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+@pytest.mark.parametrize("end", [take_two_minutes, AuthenticationFailed("401")])
+async def test_the_turns_of_a_call_that_is_cut_off_are_counted_once(change, end):
+    executor = reviewer("v", READ, READ, end, roles=["verifier"], usage=Usage(input_tokens=100))
+    call = (await judged(change, executor, timeout=60)).calls[-1]
+    assert (call.outcome in ("timeout", "unavailable"), call.usage.input_tokens) == (True, 200)
 
 
 async def test_an_interrupt_between_turns_reports_what_was_found(change):
