@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, BeforeValidator
+from pydantic import BaseModel, BeforeValidator, model_validator
 
 _SEVERITIES = {
     **dict.fromkeys(("blocker", "high", "error"), "critical"),
@@ -46,6 +46,16 @@ class LensFinding(BaseModel):
 class LensAnswer(BaseModel):
     # No default: an object without this key must not read as "no findings".
     findings: list[LensFinding]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_no_strays(cls, answer: object) -> object:
+        """A finding under another key, such as "issues", would be dropped unread."""
+        for key, value in answer.items() if isinstance(answer, dict) else ():
+            items = value if isinstance(value, list) else [value]
+            if key != "findings" and any(isinstance(each, dict) and "severity" in each for each in items):
+                raise ValueError('every finding belongs in the list "findings"')
+        return answer
 
 
 class MergeAnswer(BaseModel):

@@ -207,3 +207,10 @@ async def test_a_mistyped_dismissal_is_an_error_with_its_line(repository):
     repository.commit({".roster/dismissed.txt": "\nabc123\n"})
     with pytest.raises(ConfigError, match=r"dismissed\.txt, line 2"):
         await found(diff=Change.from_git(cwd=repository.root))
+
+
+@pytest.mark.parametrize("stray", [{"issues": [finding()]}, {"finding": finding()}])
+async def test_a_finding_under_another_key_is_asked_for_again_and_is_never_a_pass(stray):
+    sloppy, mended = {"findings": []} | stray, {"findings": [finding()]}
+    assert (await reviewed(reviewer("a", sloppy), lenses=["security"])).verdict == "incomplete"
+    assert (await reviewed(reviewer("a", sloppy, mended), lenses=["security"])).verdict == "fail"
