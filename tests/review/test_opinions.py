@@ -13,6 +13,7 @@ from roster._base.tokens import tokens_in
 from roster.models import AuthenticationFailed
 from roster.review import Lens, render, run_lenses
 from roster.review._opinions.sections import sections_of
+from tests.review.context.prompts import KEY
 from tests.review.scripts import lens_of, reviewer, text_of
 
 pytestmark = pytest.mark.anyio
@@ -152,3 +153,26 @@ def test_sections_fit_and_together_are_the_text(unit):
     sections = sections_of(text := unit * 700, 100)
     assert "".join(each.text for each in sections) == text
     assert all(0 < tokens_in(each.text) <= 100 for each in sections)
+
+
+@pytest.mark.parametrize("others", [{}, {"author": "writer", "allow_self_review": True}])
+async def test_when_the_large_reviewer_is_out_the_text_is_split_again_for_a_small_one(others):
+    large = reviewer("large", AuthenticationFailed("401"), context_window=100_000)
+    small = reviewer("small", remark, context_window=4096)
+    writer = [reviewer("writer", remark)] if others else []
+    result = await run(large, small, *writer, text="".join(CHAPTERS), split=True, **others)
+    prompts = [text_of(request) for request in small.model.requests if lens_of(request) == "risk"]
+    assert [sum(chapter.strip() in prompt for prompt in prompts) for chapter in CHAPTERS] == [1] * 8
+    assert (result.complete, {call.executor for call in result.calls}) == (True, {"small"})
+
+
+async def test_a_text_that_nobody_reads_at_any_size_is_incomplete():
+    out = [reviewer(f"r{size}", AuthenticationFailed("401"), context_window=size) for size in (99_000, 4096)]
+    result = await run(*out, text="".join(CHAPTERS), split=True)
+    assert (result.complete, result.opinions, bool(result.gaps)) == (False, (), True)
+
+
+async def test_a_secret_that_a_reader_quotes_is_masked_for_the_judge():
+    await run(reviewer("a", {"text": KEY}), ruler := judge(), **JUDGED)
+    assert "[masked AWS" in text_of(ruler.model.requests[0])
+    assert KEY not in text_of(ruler.model.requests[0])

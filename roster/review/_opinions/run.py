@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import product
 from typing import TYPE_CHECKING
 
 import attrs
@@ -89,16 +90,16 @@ async def run_lenses(
     with scope(author=authors_named(roster, options.author)):
         reviewers = cast_for(roster, "reviewer", may_borrow=allow_self_review)
         judges = cast_for(roster, "judge", may_borrow=allow_self_review) if judge else None
-        readings = await stoppable(lambda: list(_plan(text, chosen, schema, reviewers, options, split=split)))
-        answers = [answer for each in readings for answer in each.question.answers]
+        planner = _Planner(text, chosen, schema, reviewers, options.votes_needed, split=split)
+        readings = await stoppable(planner.plan)
         ruling = [Answer.awaited("judge", None, "judge")] if judge else []
         notes = []
         if max_cost is not None:
             notes += await notes_on_prices((*reviewers.allowed, *(judges.allowed if judges else ())))
-        panel.expect("lenses", answers + ruling)
+        panel.expect("lenses", _answers(readings) + ruling)
         with panel.within(timeout):
-            await panel.ask([each.question for each in readings])
-            if judge and judge_schema and judges and any(answer.ok for answer in answers):
+            await _read(readings, planner, panel)
+            if judge and judge_schema and judges and any(answer.ok for answer in _answers(readings)):
                 question = _judging(text, readings, judge, judge_schema, judges, ruling)
                 if split and not question.first_choice:
                     question = _judging(None, readings, judge, judge_schema, judges, ruling)
@@ -108,6 +109,7 @@ async def run_lenses(
                 ruling[0].update(
                     outcome="unavailable", error="no lens answered, so there is nothing to judge"
                 )
+    answers = _answers(readings)
     too_few, on_votes = shortfalls(_polls(readings), options)
     silent = [f"No answer from the judge: {answer.call.error}" for answer in ruling if not answer.ok]
     return Opinions(
@@ -135,27 +137,86 @@ class _Reading:
     question: Question
 
 
-def _plan(
-    text: str, lenses: Sequence[Lens], schema: type[BaseModel], cast: Cast, options: Options, *, split: bool
-) -> Iterator[_Reading]:
-    asked = {lens.name: lens_message(lens, "") for lens in lenses}
-    votes, size = range(1, options.votes_needed + 1), tokens_in(text)
-    frame = _material(_OF_A_PART, f"(under {'#' * 2 * LONGEST_TITLE})")
-    overhead = max(_question((_READER, frame, each), schema, [], None, []).tokens for each in asked.values())
-    able = [each for each in cast.allowed if each.room - overhead >= _LEAST_ROOM] if split else []
-    whole = Cut(overhead + size, list(votes), [], [list(cast.independent)])
-    for cut in cuts_for(cast, able, votes, whole.room) if able else [whole]:
-        shown = (
-            _parts(text, cut.room - overhead)
-            if cut.room < whole.room
-            else {None: _material("The text", text)}
+class _Planner:
+    """Sizes each vote's sections for the reviewer who is to give it. Its methods block."""
+
+    def __init__(
+        self,
+        text: str,
+        lenses: Sequence[Lens],
+        schema: type[BaseModel],
+        cast: Cast,
+        votes: int,
+        *,
+        split: bool,
+    ) -> None:
+        self._text, self._schema, self._cast, self._votes = text, schema, cast, votes
+        self._asked = {lens.name: lens_message(lens, "") for lens in lenses}
+        frame = _material(_OF_A_PART, f"(under {'#' * 2 * LONGEST_TITLE})")
+        self._overhead = max(
+            _question((_READER, frame, each), schema, [], None, []).tokens for each in self._asked.values()
         )
-        for lens, message in asked.items():
-            for number, (section, material) in enumerate(shown.items(), 1):
+        #: Those who could take sections, and for whom none have been sized yet.
+        self._spare = [each for each in cast.allowed if split and each.room - self._overhead >= _LEAST_ROOM]
+
+    def plan(self) -> list[_Reading]:
+        return list(self._plan(list(self._asked), range(1, self._votes + 1), self._spare))
+
+    def plan_smaller(self, readings: Sequence[_Reading]) -> tuple[list[_Reading], set[Answer]]:
+        """Readings for smaller windows, in place of the answers whose reviewers were all out."""
+        spare, replaced = self._spare, set[Answer]()
+        missing: dict[Cut, dict[str, int]] = {}
+        for each in readings:
+            out = [answer for answer in each.question.answers if answer.call.outcome == "unavailable"]
+            if out and self._could_split(each.question):
+                replaced.update(out)
+                lenses = missing.setdefault(each.cut, {})
+                lenses[each.lens] = max(len(out), lenses.get(each.lens, 0))
+        smaller = [
+            reading
+            for cut, lenses in missing.items()
+            for lens, votes in lenses.items()
+            for reading in self._plan([lens], cut.votes[:votes], spare)
+        ]
+        return smaller, replaced
+
+    def _could_split(self, question: Question) -> bool:
+        return any(each.room < question.tokens for each in self._spare)
+
+    def _plan(
+        self, lenses: Sequence[str], votes: Sequence[int], able: Sequence[Candidate]
+    ) -> Iterator[_Reading]:
+        text, cast = self._text, self._cast
+        whole = Cut(self._overhead + tokens_in(text), list(votes), [], [list(cast.independent)])
+        cuts = cuts_for(cast, able, votes, whole.room) if able else [whole]
+        self._spare = [each for each in self._spare if not any(each in cut.leaders for cut in cuts)]
+        for cut in cuts:
+            fits = cut.room >= whole.room
+            shown = {None: _material("The text", text)} if fits else _parts(text, cut.room - self._overhead)
+            for lens, (number, (section, material)) in product(lenses, enumerate(shown.items(), 1)):
                 part = f" · part {number}/{len(shown)}" if section else ""
-                answers = votes_of("reviewer", lens, cut.votes, of=len(votes), part=part)
-                question = _question((_READER, material, message), schema, cut.ranks, cast.lender, answers)
+                answers = votes_of("reviewer", lens, cut.votes, of=self._votes, part=part)
+                messages = (_READER, material, self._asked[lens])
+                question = _question(messages, self._schema, cut.ranks, cast.lender, answers)
+                if self._could_split(question):  # the author is the last resort
+                    question.lender = None
                 yield _Reading(lens, section, cut, question)
+
+
+async def _read(readings: list[_Reading], planner: _Planner, panel: Panel) -> None:
+    """When the reviewers for whom the text was sized are out, it is split again for those who are left."""
+    asked = readings[:]
+    while asked:
+        await panel.ask([each.question for each in asked])
+        smaller, replaced = await stoppable(planner.plan_smaller, asked)
+        for question in (each.question for each in asked):
+            question.answers[:] = [answer for answer in question.answers if answer not in replaced]
+        panel.expect("lenses", _answers(smaller))
+        readings += (asked := smaller)
+
+
+def _answers(readings: Iterable[_Reading]) -> list[Answer]:
+    return [answer for each in readings for answer in each.question.answers]
 
 
 def _parts(text: str, tokens: int) -> dict[str | None, Message]:
@@ -201,14 +262,14 @@ def _judging(
     ruling: list[Answer],
 ) -> Question:
     """The question for those who did not vote, then for their kin, then for the voters."""
-    answers = [answer for each in readings for answer in each.question.answers]
+    answers = _answers(readings)
     # The judge is told of a silent lens, which it could otherwise take for a content one.
     minutes = "\n".join(
         f"{answer.call.purpose}: {answer.value.model_dump_json() if answer.ok else 'gave no answer'}"
         for answer in answers
     )
     material = [] if text is None else [_material("The text", text)]
-    said = Message("user", fenced("What the readers said", minutes))
+    said = Message("user", fenced("What the readers said", mask(minutes)))
     ranks = strangers_first(cast.independent, (answer.call for answer in answers if answer.ok))
     return _question((_JUDGE, *material, said, Message("user", prompt)), schema, ranks, cast.lender, ruling)
 
