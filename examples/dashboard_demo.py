@@ -3,29 +3,36 @@
     python examples/dashboard_demo.py [PORT]
 
 Three coders write pages, and each page is reviewed through lenses. Now and then the local reviewer is
-taken out, and an author has to review its own page.
+taken out, and an author has to review its own page. The small model has a rate, and sometimes fails.
 """
 
 import itertools
 import os
 import random
 import sys
+import tempfile
 from contextlib import suppress
 
 import anyio
 import uvicorn
 
-from roster import Executor, open_roster, scope
-from roster.models import Reply, Usage
+from roster import Allowance, Executor, open_roster, scope
+from roster.actors import open_supervisor
+from roster.events import open_feed
+from roster.models import BudgetExceeded, Outage, Reply, Usage
 from roster.web import create_app
 
 PAGES = ["home", "cart", "search", "login", "inbox", "help"]
 LENSES = ["security", "logic", "tests"]
+ALLOWANCES = {"acme": Allowance(cost=25), "globex": Allowance(tokens=1_000_000, period="day")}
 dice = random.Random(7)
 
 
-def scripted(*, dollars_per_million):
+def scripted(*, dollars_per_million, failing=0.0):
     async def model(request, emit):
+        if dice.random() < failing:
+            await anyio.sleep(2)
+            raise Outage("overloaded (scripted)")
         await anyio.sleep(dice.uniform(6.5, 9.5))
         tokens_in, tokens_out = dice.randint(4000, 12000), dice.randint(300, 1500)
         cost = (tokens_in + 5 * tokens_out) * dollars_per_million / 1e6
@@ -42,15 +49,30 @@ async def review(roster, lens):
         await roster.seat("reviewer").ask("Review the draft")
 
 
-async def write_pages(roster, pages):
-    for page in pages:
-        async with roster.hold("coder", label=page) as coder:
-            await coder.ask(f"Write the {page} page")
-            async with anyio.create_task_group() as reviews:
-                for lens in LENSES:
-                    reviews.start_soon(review, roster, lens)
-        with scope(label=page, purpose="findings"):
-            await roster.seat("verifier").ask("Check the findings")
+async def write_page(roster, page):
+    async with roster.hold("coder", label=page) as coder:
+        await coder.ask(f"Write the {page} page")
+        async with anyio.create_task_group() as reviews:
+            for lens in LENSES:
+                reviews.start_soon(review, roster, lens)
+    with scope(label=page, purpose="findings"):
+        await roster.seat("verifier").ask("Check the findings")
+
+
+async def serve_tenant(roster, tenant, pages):
+    with scope(tenant=tenant):
+        for page in pages:
+            try:
+                await write_page(roster, page)
+            except* (BudgetExceeded, Outage):
+                await anyio.sleep(10)
+
+
+async def audit(feed):
+    async with feed.follow("audit") as deliveries:
+        async for delivery in deliveries:
+            await anyio.sleep(0.5)
+            await delivery.ack()
 
 
 async def run_out_of_credit(roster):
@@ -60,7 +82,7 @@ async def run_out_of_credit(roster):
         await anyio.sleep(90)
 
 
-async def main(port):
+async def main(port, folder):
     executors = [
         Executor(
             "scripted-large",
@@ -69,12 +91,18 @@ async def main(port):
             slots=3,
         ),
         Executor("scripted-local", scripted(dollars_per_million=0), roles={"reviewer"}, slots=3, priority=0),
-        Executor("scripted-small", scripted(dollars_per_million=1), roles={"verifier"}),
+        Executor("scripted-small", scripted(dollars_per_million=1, failing=0.3), roles={"verifier"}, rpm=10),
     ]
-    async with open_roster(executors) as roster, anyio.create_task_group() as tasks:
+    async with (
+        open_feed(f"sqlite:///{folder}/feed.db") as feed,
+        open_supervisor() as supervisor,
+        open_roster(executors, allowances=ALLOWANCES, feed=feed, supervisor=supervisor) as roster,
+        anyio.create_task_group() as tasks,
+    ):
         pages = itertools.cycle(PAGES)
-        for _ in range(3):
-            tasks.start_soon(write_pages, roster, pages)
+        for tenant in ("acme", "acme", "globex"):
+            tasks.start_soon(serve_tenant, roster, tenant, pages)
+        tasks.start_soon(audit, feed)
         tasks.start_soon(run_out_of_credit, roster)
         app = create_app(roster, token=os.environ.get("ROSTER_TOKEN"))
         await uvicorn.Server(uvicorn.Config(app, port=port)).serve()
@@ -82,5 +110,5 @@ async def main(port):
 
 
 if __name__ == "__main__":
-    with suppress(KeyboardInterrupt):
-        anyio.run(main, int(sys.argv[1]) if sys.argv[1:] else 8000)
+    with suppress(KeyboardInterrupt), tempfile.TemporaryDirectory() as folder:
+        anyio.run(main, int(sys.argv[1]) if sys.argv[1:] else 8000, folder)

@@ -19,7 +19,7 @@ from ..._base.valkey import is_valkey_url, without_password
 from .._bus import EventBus, checked_types
 from .._event import Event, Lagged
 from .follower import Delivery, Follower
-from .reader import History, Reader
+from .reader import History, Place, Reader
 from .recorder import Recorder
 from .store import TIMEOUT, Away, FeedError, Limits, Memory, Progress, Store
 from .worker import log
@@ -141,13 +141,14 @@ def following(
 
 
 def history(
-    feed: Feed, *types: type[Event], last: int | None = None, waits: bool = False
+    feed: Feed, *types: type[Event], last: int | None = None, after: Place | None = None, waits: bool = False
 ) -> AbstractAsyncContextManager[History]:
     """For an ``async with`` block, the kept events of ``types``, oldest first, with nothing to acknowledge.
 
-    ``last`` starts that many events, of any type, before the end. If it ``waits``, new events follow.
+    ``last`` starts that many events, of any type, before the end, and ``after`` no earlier than the
+    ``place`` of another history. If it ``waits``, new events follow.
     """
-    return _reading(feed, partial(History, types=checked_types(types), waits=waits, last=last))
+    return _reading(feed, partial(History, types=checked_types(types), waits=waits, last=last, after=after))
 
 
 async def progress(feed: Feed) -> list[Progress]:

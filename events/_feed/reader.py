@@ -92,18 +92,40 @@ class Kept(NamedTuple):
     event: Event
 
 
+class Place(NamedTuple):
+    """How far a history has read: a log, and a position in it."""
+
+    log: str | None
+    position: int
+
+
 class History(Reader[Kept]):
     """Reads under no name, so it acknowledges nothing and takes nothing from a follower."""
 
     _applies_retention = False  # to look at an old copy of a feed must not empty it
 
     def __init__(
-        self, store: Store, ttl: float, types: tuple[type[Event], ...], *, waits: bool, last: int | None
+        self,
+        store: Store,
+        ttl: float,
+        types: tuple[type[Event], ...],
+        *,
+        waits: bool,
+        last: int | None,
+        after: Place | None,
     ) -> None:
         super().__init__(store, ttl, types, waits=waits)
         self._last = last
         self._log: str | None = None
+        self._after = after
         self._cursor = self._end = 0
+        #: The events between ``after`` and the ``last`` ones.
+        self.skipped = 0
+
+    @property
+    def place(self) -> Place:
+        """Where it stopped, once its loop has ended."""
+        return Place(self._log, self._cursor)
 
     def _turn(self, closing: bool) -> float | None:
         if closing:
@@ -129,10 +151,15 @@ class History(Reader[Kept]):
 
     def _begin(self) -> None:
         log, self._end = self._store.newest()
-        oldest = self._store.read(0, 1)
-        self._cursor = oldest[0][0] - oldest[0][1].length if oldest else self._end
-        if self._last is not None:
-            self._cursor = max(self._cursor, self._end - self._last)
+        if self._after is None:
+            oldest = self._store.read(0, 1)
+            start = oldest[0][0] - oldest[0][1].length if oldest else self._end
+        else:
+            start = (
+                self._after.position if self._after.log == log and self._after.position <= self._end else 0
+            )
+        self._cursor = start if self._last is None else max(start, self._end - self._last)
+        self.skipped = self._cursor - start if self._after else 0
         self._log = log
 
     def _pass(self, position: int, batch: Batch) -> list[Kept]:

@@ -115,14 +115,14 @@ class App:
         policy = f"{self._page.policy}; frame-ancestors 'none'"
         return HTMLResponse(self._page.html, status, {"Content-Security-Policy": policy})
 
-    def _status_of(self, watch: Watch, most_waiters: int | None = None) -> dict[str, Any]:
-        return {**watch.status(most_waiters=most_waiters), "controls": self._access.allows_changes}
+    async def _status_of(self, watch: Watch, most_waiters: int | None = None) -> dict[str, Any]:
+        return {**await watch.status(most_waiters=most_waiters), "controls": self._access.allows_changes}
 
     async def _dashboard(self, request: Request) -> Response:
         return self._html(200)
 
     async def _status(self, request: Request) -> Response:
-        return _json(self._status_of(await self._watching()))
+        return _json(await self._status_of(await self._watching()))
 
     async def _events(self, request: Request) -> Response:
         watch = await self._watching()

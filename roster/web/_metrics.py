@@ -89,7 +89,7 @@ def _totals(snapshot: Snapshot, tally: Tally) -> Iterator[Metric]:
     yield _counter("tokens", "Tokens used. Cached tokens are part of the input.", "executor kind", tokens)
     yield _counter("billed_tokens", "Tokens used, each under one kind alone.", "executor kind", billed)
     yield _counter("cost_usd", "Cost of the calls whose price is known.", "executor", cost)
-    yield _counter("unpriced_calls", "Calls that used tokens at an unknown price.", "executor", unpriced)
+    yield _counter("unpriced_calls", "Calls whose price is unknown.", "executor", unpriced)
     yield _counter(
         "event_gaps", "Gaps in the events that these totals are counted from.", "", {(): tally.gaps}
     )

@@ -10,7 +10,7 @@ from importlib.resources import files
 from string import Template
 from typing import Any, NamedTuple
 
-_SCRIPTS = ("text.js", "record.js", "timeline.js", "panels.js", "sources.js", "main.js")
+_SCRIPTS = ("text", "record", "words", "frame", "timeline", "tables", "panels", "sources", "view", "main")
 
 
 class Page(NamedTuple):
@@ -18,19 +18,19 @@ class Page(NamedTuple):
     policy: str
 
 
-def build_page(run: Mapping[str, Any] | None = None) -> Page:
-    """The page of a finished ``run``, or with none the live one, which holds no data."""
+def build_page(journal: Mapping[str, Any] | None = None) -> Page:
+    """The page of a saved ``journal``, or with none the live one, which holds no data."""
     style = _read("page.css")
-    script = "\n".join(_read(name) for name in _SCRIPTS)
+    script = "\n".join(_read(f"{name}.js") for name in _SCRIPTS)
     policy = (
         f"default-src 'none'; script-src {_hash(script)}; style-src {_hash(style)}; img-src data:; "
         "base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'"
     )
-    if run is None:
+    if journal is None:
         policy += "; connect-src 'self'"
     # With no "<" left, nothing in the data can end its element.
-    data = json.dumps(run, separators=(",", ":")).replace("<", "\\u003c")
-    html = Template(_read("page.html")).substitute(policy=policy, style=style, script=script, run=data)
+    data = json.dumps(journal, separators=(",", ":")).replace("<", "\\u003c")
+    html = Template(_read("page.html")).substitute(policy=policy, style=style, script=script, journal=data)
     return Page(html, policy)
 
 

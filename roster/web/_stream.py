@@ -13,6 +13,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 import anyio
+import anyio.lowlevel
 from starlette.datastructures import QueryParams
 from starlette.requests import Request
 from starlette.responses import Response
@@ -39,14 +40,16 @@ class Filter:
     """Values of one parameter are alternatives, and an event must meet every parameter."""
 
     def __init__(self, query: QueryParams) -> None:
-        known = ("type", *FIELDS, "since", "status")
+        known = ("type", *FIELDS, "since", "status", "history")
         if unknown := [name for name in query if name not in known]:
             raise Refusal(400, f'"{unknown[0]}" is not a parameter (there are {", ".join(known)})')
         self._types = [kind.strip() for value in query.getlist("type") for kind in value.split(",") if kind]
         self._fields = {name: query.getlist(name) for name in FIELDS if name in query}
 
-    def apply(self, relayed: Relayed) -> dict[str, Any] | None:
-        """The event's JSON, if it is wanted."""
+    def apply(self, relayed: Event) -> dict[str, Any] | None:
+        """The event's JSON, if it is wanted. A gap always is."""
+        if not isinstance(relayed, Relayed):
+            return to_json(relayed)
         if isinstance(relayed.event, Lagged):
             return to_json(relayed.event)
         if self._types and not any(fnmatchcase(relayed.event.type, kind) for kind in self._types):
@@ -60,16 +63,23 @@ class EventStream(Response):
 
     media_type = "text/event-stream"
 
-    def __init__(self, request: Request, watch: Watch, status: Callable[[], Mapping[str, Any]]) -> None:
+    def __init__(
+        self, request: Request, watch: Watch, status: Callable[[], Awaitable[Mapping[str, Any]]]
+    ) -> None:
         self.status_code = 200
         self.init_headers({"X-Accel-Buffering": "no"})
         self._watch = watch
         self._filter = Filter(request.query_params)
-        self._status = status if request.query_params.get("status", "0") not in ("0", "false") else None
+        self._status = status if _is_on(request, "status") else None
         self._opened_at = watch.bus.seq
         start = self._start(request)
         self._reset = start is None
-        self._position = start or 0
+        is_new = self._reset or not request.headers.get("last-event-id")
+        #: Until the history is through, no message has an id, since there is no place to resume from.
+        self._owes_history = is_new and _is_on(request, "history")
+        self._position = 0 if self._owes_history else start or 0
+        #: The events of the history, which the bus may bring again.
+        self._told: set[tuple[int, float]] = set()
 
     def _start(self, request: Request) -> int | None:
         """The position to go on from, or ``None`` if the client's is not one of this stream."""
@@ -116,18 +126,45 @@ class EventStream(Response):
 
     async def _send_all(self, events: Subscription[Event], write: Callable[[str], Awaitable[None]]) -> None:
         await write(f"retry: 1000\n{self._opening()}")
+        if self._owes_history:
+            await self._send_history(events, write)
         # The replay goes first, so that a status never runs ahead of the events that led to it.
         while self._position < self._opened_at:
             await write(await self._batch(events, math.inf))
         while True:
             if self._status:
-                await write("event: status\n" + self._message(self._status()))
+                await write("event: status\n" + self._message(await self._status()))
             else:
                 await write(f": open\n{self._id()}\n")
-            deadline = anyio.current_time() + (STATUS_EVERY if self._status else KEEP_ALIVE_EVERY)
+            is_often = self._status or self._watch.sees == "feed"
+            deadline = anyio.current_time() + (STATUS_EVERY if is_often else KEEP_ALIVE_EVERY)
             while anyio.current_time() < deadline:
                 if text := await self._batch(events, deadline):
                     await write(text)
+            await self._watch.catch_up()
+
+    async def _send_history(
+        self, events: Subscription[Event], write: Callable[[str], Awaitable[None]]
+    ) -> None:
+        """Send the feed's events, and then those that only the bus retains."""
+        past = await self._watch.past()
+        self._told = {_identity(event) for event in past if isinstance(event, Relayed)}
+        gaps: list[Event] = []
+        while self._position < self._opened_at:
+            event = await anext(events)
+            self._position = event.seq
+            if isinstance(event, Relayed):
+                # What the bus has lost before an event that the feed has, the feed has too.
+                past += [] if _identity(event) in self._told else [*gaps, event]
+                gaps = []
+            else:
+                gaps.append(event)
+        past += gaps
+        for start in range(0, len(past), LARGEST_BATCH):
+            wanted = filter(None, map(self._filter.apply, past[start : start + LARGEST_BATCH]))
+            await write("".join(map(self._message, wanted)))
+            await anyio.lowlevel.checkpoint()
+        self._owes_history = False
 
     def _opening(self) -> str:
         if not self._reset:
@@ -141,19 +178,27 @@ class EventStream(Response):
         with anyio.CancelScope(deadline=deadline):
             async for event in events:
                 self._position = event.seq
-                # Anything else is Lagged, which passes every filter.
-                data = self._filter.apply(event) if isinstance(event, Relayed) else to_json(event)
-                if data is not None:
+                is_told = isinstance(event, Relayed) and _identity(event) in self._told
+                if not is_told and (data := self._filter.apply(event)):
                     messages.append(self._message(data))
                 if len(messages) == LARGEST_BATCH or event.seq == self._watch.bus.seq:
                     break
         return "".join(messages)
 
     def _id(self) -> str:
-        return f"id: {self._watch.stream}-{self._position}\n"
+        return "" if self._owes_history else f"id: {self._watch.stream}-{self._position}\n"
 
     def _message(self, data: Mapping[str, Any]) -> str:
         return f"{self._id()}data: {json.dumps(data, separators=(',', ':'))}\n\n"
+
+
+def _is_on(request: Request, name: str) -> bool:
+    return request.query_params.get(name, "0") not in ("0", "false")
+
+
+def _identity(relayed: Relayed) -> tuple[int, float]:
+    """The feed and the store have different names for one process, so the origin will not do."""
+    return relayed.event.seq, relayed.event.time
 
 
 def _uvicorn() -> Any:

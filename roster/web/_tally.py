@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -17,6 +16,9 @@ from ..models import CallFinished
 
 BUCKETS = (0.001, 0.01, 0.1, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, 900.0)
 _MOST_NAMES = 500
+_MOST_MARKED = 10_000
+#: No call costs this much, and a total of such figures could become infinite.
+_DEAREST_CALL = 1e12
 
 Labels: TypeAlias = tuple[str, ...]
 
@@ -29,6 +31,7 @@ class Usage:
     not_independent: int = 0
     calls: int = 0
     failed_calls: int = 0
+    cancelled_calls: int = 0
     input_tokens: int = 0
     cached_tokens: int = 0
     cache_write_tokens: int = 0
@@ -69,6 +72,8 @@ class Tally:
         self.model_seconds: defaultdict[Labels, Histogram] = defaultdict(lambda: Histogram(SECONDS_BUCKETS))
         self.model_tokens: defaultdict[Labels, Histogram] = defaultdict(lambda: Histogram(TOKEN_BUCKETS))
         self._names: set[str] = set()
+        #: The leases in force that have been counted as not independent, oldest first.
+        self._marked: dict[str, None] = {}
 
     def add(self, event: Event) -> None:
         match event:
@@ -76,6 +81,7 @@ class Tally:
                 self._add_lease(event)
             case ExecutorReleased():
                 self.lease_seconds[event.executor,].add(event.duration)
+                self._marked.pop(event.lease, None)
             case CallFinished():
                 self._add_call(event)
             case LeaseAbandoned():
@@ -95,24 +101,34 @@ class Tally:
         self.leases[event.executor, event.role] += 1
         self.wait_seconds[event.role,].add(event.waited)
         if event.independent is False:
-            self.usage[event.executor].not_independent += 1
-            self.self_reviews[event.executor, event.role, event.because or ""] += 1
+            self._mark(event.lease, event.executor, event.role, event.because or "")
+
+    def _mark(self, lease: str, executor: str, role: str, because: str) -> None:
+        self.usage[executor].not_independent += 1
+        self.self_reviews[executor, role, because] += 1
+        self._marked[lease] = None
+        if len(self._marked) > _MOST_MARKED:  # its release may have gone by in a gap
+            del self._marked[next(iter(self._marked))]
 
     def _add_call(self, event: CallFinished) -> None:
         executor = event.executor or "(no executor)"
         self.calls[executor, event.outcome] += 1
         self.call_seconds[executor,].add(event.seconds)
         self._add_to_model(event)
+        # A hold's executor may have become the author since the lease was granted.
+        if event.independent is False and event.lease and event.lease not in self._marked:
+            self._mark(event.lease, executor, event.role or "", "held")
         usage = self.usage[executor]
         usage.calls += 1
         usage.failed_calls += is_failure(event.outcome)
+        usage.cancelled_calls += event.outcome == "cancelled"
         usage.input_tokens += event.input_tokens
         usage.cached_tokens += event.cached_tokens
         usage.cache_write_tokens += event.cache_write_tokens
         usage.output_tokens += event.output_tokens
-        if event.cost is not None and math.isfinite(event.cost):
+        if event.cost is not None and 0 <= event.cost < _DEAREST_CALL:
             usage.cost += event.cost
-        elif event.input_tokens or event.output_tokens:
+        elif event.outcome == "ok" or event.input_tokens or event.output_tokens:
             usage.unpriced_calls += 1
 
     def _add_to_model(self, event: CallFinished) -> None:

@@ -27,6 +27,11 @@ def running(*argv, cwd=None, **env):
             process.kill()
 
 
+def serve(*arguments, **env):
+    script = "import sys, roster.cli; sys.exit(roster.cli.main())"
+    return running("-c", script, "serve", "--port", "0", *arguments, **env)
+
+
 def read_until(process, pattern):
     seen = []
     for line in process.stdout:

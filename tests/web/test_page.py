@@ -1,23 +1,16 @@
-"""The dashboard and the timeline file, in Chromium."""
+"""The live dashboard, in Chromium."""
 
 import re
-import socket
-from contextlib import ExitStack
-from functools import partial
 
-import pytest
-import uvicorn
-from anyio.from_thread import start_blocking_portal
+import anyio
 from playwright.sync_api import expect
-from starlette.applications import Starlette
-from starlette.routing import Mount
 
-from roster import Executor, ExecutorLeased, ExecutorReleased, LeaseWaiting, open_roster
-from roster.events import Lagged, UnknownEvent, journal, read_journal
-from roster.models import CallFinished, Usage
+from roster import Allowance, Executor, open_roster, scope
+from roster.actors import Actor, open_supervisor
+from roster.events import journal, open_feed, read_journal
+from roster.models import Outage
 from roster.testing import ScriptedModel
-from roster.web import create_app
-from roster.web._timeline import timeline_html
+from tests.web.pages import WIDE_FONT, assert_fits, column, executor, figure, show, site, style  # noqa: F401
 
 HOSTILE = [
     '<img src=x onerror="window.hit=1">',
@@ -27,69 +20,17 @@ HOSTILE = [
     "__proto__",
 ]
 
-WIDE_FONT = """() => {
-    const sheet = new CSSStyleSheet();
-    sheet.replaceSync("* { font-family: monospace !important; letter-spacing: 1em !important }");
-    document.adoptedStyleSheets = [sheet];
-}"""
-
-
-class Site:
-    """A roster and a real server, on threads of their own since the browser is driven synchronously."""
-
-    def __init__(self, stack):
-        self.stack = stack
-        self.portal = stack.enter_context(start_blocking_portal())
-
-    def enter(self, block):
-        return self.stack.enter_context(self.portal.wrap_async_context_manager(block))
-
-    def call(self, function, *args, **options):
-        return self.portal.call(partial(function, *args, **options))
-
-    def open(self, *executors):
-        self.roster = self.enter(open_roster(executors, drain=0))
-        return self.roster
-
-    def serve(self, **options):
-        app = Starlette(routes=[Mount("/ops/roster", create_app(lambda: self.roster, **options))])
-        listener = self.stack.enter_context(socket.create_server(("127.0.0.1", 0)))
-        config = uvicorn.Config(app, log_config=None, log_level="critical", timeout_graceful_shutdown=0)
-        server = uvicorn.Server(config)
-        self.stack.callback(self.portal.start_task_soon(server.serve, [listener]).result)
-        self.stack.callback(setattr, server, "should_exit", True)
-        return f"http://127.0.0.1:{listener.getsockname()[1]}/ops/roster"
-
-
-@pytest.fixture
-def site():
-    with ExitStack() as stack:
-        yield Site(stack)
-
-
-def executor(id, *roles, slots=1):
-    model = ScriptedModel(usage=Usage(input_tokens=1200, output_tokens=300, cost=1.5))
-    return Executor(id, model, roles=roles, slots=slots)
-
-
-def figure(page, name):
-    return page.locator(".figure", has=page.get_by_text(name, exact=True)).locator(".value")
-
-
-def style(locator, name):
-    return locator.evaluate("(node, name) => getComputedStyle(node)[name]", name)
-
 
 def test_the_dashboard_shows_leases_waits_exclusions_and_cost_as_they_happen(page, site):
     roster = site.open(executor("big", "coder"), executor("small", "judge", slots=2))
     site.enter(roster.hold("coder", label="home", purpose="draft"))
     page.goto(site.serve())
-    expect(page.locator(".bar.lease.open")).to_have_text("home · draft")
+    expect(page.locator(".bar.lease.open")).to_have_text("draft · home")
     expect(page.locator(".group", has_text="small").locator(".lane")).to_have_count(2)
 
     site.enter(roster.lease("reviewer", avoid=["big"], borrow="big", label="home", purpose="security"))
     borrowed = page.locator(".bar.borrowed")
-    expect(borrowed).to_have_text("home · security · borrowed")
+    expect(borrowed).to_have_text("security · home · borrowed")
     holder = page.locator(".bar", has_text="draft")
     assert style(borrowed, "backgroundImage") != style(holder, "backgroundImage")
     assert borrowed.bounding_box()["y"] > holder.bounding_box()["y"] + 20
@@ -97,10 +38,10 @@ def test_the_dashboard_shows_leases_waits_exclusions_and_cost_as_they_happen(pag
     expect(page.locator("#tip")).to_contain_text("nobody else has the role")
 
     site.call(roster.exclude, "small", reason="upgrade", seconds=600)
-    expect(page.locator("#outs li")).to_have_text(re.compile(r"smallback in 9 min \d+ supgrade"))
+    expect(page.locator("#outs li")).to_have_text(re.compile(r"smallback in 9 min \d+ supgrade · since"))
     expect(page.locator("#outs .when")).not_to_have_text(page.locator("#outs .when").text_content())
     verdict = site.portal.start_task_soon(roster.seat("judge", label="cart").ask, "judge it")
-    expect(page.locator("#waits li")).to_have_text(re.compile("judge for cart.*small.*upgrade"))
+    expect(page.locator("#waits li")).to_have_text(re.compile("judge · cart.*small.*upgrade"))
 
     site.call(roster.resume, "small")
     verdict.result()
@@ -123,7 +64,7 @@ def test_a_lease_older_than_the_ring_shows_and_a_long_lived_tab_stays_small(page
     expect(page.locator(".bar.open")).to_have_text(["ancient"])
     for round in range(5):
         site.call(churn, 1500)
-        with site.portal.wrap_async_context_manager(roster.lease("judge", label=f"round {round}")):
+        with site.block(roster.lease("judge", label=f"round {round}")):
             expect(page.locator(".bar.open", has_text=f"round {round}")).to_have_count(1)
     assert 5000 <= int(page.locator("#timeline").get_attribute("data-leases")) <= 6100
     assert page.locator(".bar").count() < 300
@@ -149,20 +90,21 @@ def test_the_page_asks_for_the_token_and_then_pauses_and_resumes(page, site):
 
 def test_the_page_says_when_it_is_cut_off_and_when_the_server_restarted(page, site):
     url = site.serve()
-    with site.portal.wrap_async_context_manager(open_roster([executor("old", "coder")])) as site.roster:
+    with site.block(open_roster([executor("old", "coder")])) as site.roster:
         page.goto(url)
         expect(page.locator("#state")).to_have_text("Live")
     expect(page.locator("#state")).to_have_text("Disconnected")
     site.open(executor("new", "coder"))
     expect(page.locator(".who .name")).to_have_text("new")
-    expect(page.locator("#notices")).to_contain_text("restarted")
+    expect(page.locator("#toast")).to_contain_text("restarted")
+    expect(page.locator(".band.gap")).to_be_visible()  # what went before is lost, and does not look idle
 
 
 def assert_only_text(page):
     for text in HOSTILE:
         expect(page.locator(".bar.lease", has_text=f"{text} · {text}")).to_have_count(1)
     expect(page.locator(".bar.lease", has_text="a\\u202eb\\u000a")).to_have_count(1)
-    expect(page.locator("#outs .why")).to_have_text(HOSTILE[0])
+    expect(page.locator("#outs .why")).to_contain_text(HOSTILE[0])
     expect(page.locator("#waits")).to_contain_text(HOSTILE[1])
     expect(page.locator(".who .name").first).to_have_text("__proto__")
     page.locator(".bar.lease").first.evaluate("bar => bar.focus()")
@@ -171,15 +113,6 @@ def assert_only_text(page):
     assert_fits(page)
     page.evaluate(WIDE_FONT)
     assert_fits(page)
-
-
-def assert_fits(page):
-    for width in (320, 360, 601, 961):
-        page.set_viewport_size({"width": width, "height": 700})
-        assert page.evaluate("document.documentElement.scrollWidth") <= width
-        for control in page.locator(".tools > *").all():
-            box = control.bounding_box()
-            assert 0 <= box["x"] <= width - box["width"]
 
 
 def test_hostile_text_stays_text_live_and_in_the_file(page, site, tmp_path):
@@ -196,68 +129,106 @@ def test_hostile_text_stays_text_live_and_in_the_file(page, site, tmp_path):
         waiter.cancel()
     assert all(request.startswith(url) for request in requests)
 
-    file = show(page, tmp_path, read_journal(tmp_path / "run.jsonl"))
+    file = show(page, tmp_path, read_journal(tmp_path / "run.jsonl"), "Did not finish")
     assert_only_text(page)
     assert requests[-1] == file
 
 
-def show(page, folder, events):
-    file = folder / "run.html"
-    file.write_text(timeline_html(events), encoding="utf-8")
-    page.goto(file.as_uri())
-    expect(page.locator("#state")).to_have_text("Finished run")
-    return file.as_uri()
+def test_a_hold_that_is_called_under_a_later_author_is_marked_counted_and_listed(page, site):
+    async def review_its_own(hold):
+        with scope(author="big"):
+            await hold.ask("review")
+
+    roster = site.open(executor("big", "reviewer"))
+    hold = site.enter(roster.hold("reviewer", label="home"))
+    page.goto(site.serve())
+    expect(page.locator(".bar.lease")).to_have_text("home")
+    for _ in range(2):
+        site.call(review_its_own, hold)
+    expect(column(page, "calls", "Outcome")).to_have_text(["ok · not independent"] * 2)
+    expect(column(page, "executors", "Calls")).to_have_text("2")  # so a status has come since
+    expect(page.locator(".bar.self-review")).to_have_text("home · not independent")
+    expect(figure(page, "Not independent")).to_have_text("1")
+    expect(column(page, "self-reviews", "Why")).to_have_text("it became the author while it was held")
 
 
-def lease(id, start, end, **fields):
-    fields = {"lease": id, "executor": "a", "role": "reviewer", "slot": 0, **fields}
-    yield ExecutorLeased(time=1000 + start, **fields)
-    if end is not None:
-        yield ExecutorReleased(time=1000 + end, duration=end - start, **fields)
+def test_five_waiters_and_three_exclusions_are_counted_and_all_in_sight(page, site):
+    roster = site.open(*(executor(id, "judge") for id in "abc"))
+    for id in "abc":
+        site.call(roster.exclude, id, reason="upgrade", seconds=600)
+    waiters = [site.portal.start_task_soon(roster.seat("judge", label=f"n{n}").ask, "hi") for n in range(5)]
+    page.goto(site.serve())
+    expect(page.locator("#waits-title")).to_have_text("Waiting now (5)")
+    expect(page.locator("#outs-title")).to_have_text("Out now (3)")
+    for rows, count in [("#waits", 5), ("#outs", 3)]:
+        expect(page.locator(f"{rows} li")).to_have_count(count)
+        assert page.locator(rows).evaluate("list => list.scrollHeight <= list.clientHeight")
+    for waiter in waiters:
+        waiter.cancel()
 
 
-def test_the_file_draws_a_run_to_scale_and_zooms_and_finds(page, tmp_path):
-    events = [
-        LeaseWaiting(time=1000, lease="2", role="reviewer", label="long", report="a is busy"),
-        *lease("1", 0, 10, label="short"),
-        *lease("2", 10, 40, label="long"),
-        CallFinished(time=1040, executor="a", input_tokens=10, cost=2.0),
-        CallFinished(time=1040, executor="a", input_tokens=10),
-        CallFinished(time=1040, executor="a", input_tokens=10, cost=float("nan")),
-    ]
-    show(page, tmp_path, events)
-    short, long = (page.locator(".bar.lease", has_text=name) for name in ("short", "long"))
-    fitted = long.bounding_box()
-    assert fitted["width"] == pytest.approx(3 * short.bounding_box()["width"], rel=0.02)
-    expect(page.locator("#waits li")).to_have_text("reviewer for long10.0 sa is busy")
-    expect(figure(page, "Cost")).to_have_text("≥ $2.00")
+def test_a_second_click_on_pause_is_no_second_action_and_a_notice_is_on_screen(page, site):
+    roster = site.open(*(executor(f"e{n:02}", "coder") for n in range(20)))
+    page.goto(site.serve(token="s3cret"))
+    button = page.locator("#executors tr", has_text="e19").get_by_role("button")
+    button.click()
+    page.get_by_role("button", name="Cancel").click()
+    expect(page.locator("#toast")).to_have_text("Could not pause e19: no token was given")
+    expect(page.locator("#toast")).to_be_in_viewport(ratio=1)
+    expect(page.locator("#state")).to_be_in_viewport()
+    expect(page.locator("#figures")).not_to_be_in_viewport()
 
-    page.locator("#find").fill("LONG")
-    expect(page.locator(".bar.dim")).to_have_text("short")
-    page.get_by_label("Zoom in").click(click_count=2)
-    expect(short).to_have_count(0)
-    page.get_by_role("button", name="Fit").click()
-    expect(short).to_have_count(1)
-    assert long.bounding_box()["width"] == fitted["width"]
-
-    light = style(page.locator("body"), "backgroundColor")
-    page.emulate_media(color_scheme="dark")
-    assert style(page.locator("body"), "backgroundColor") != light
+    page.evaluate("sessionStorage.setItem('roster.token', 's3cret')")
+    page.reload()
+    orders = []
+    page.on("request", lambda request: request.method == "POST" and orders.append(request.url))
+    # The second click comes just as the page shows the result of the first.
+    button.evaluate("""button => {
+        const again = new MutationObserver(() => (again.disconnect(), queueMicrotask(() => button.click())));
+        again.observe(document.getElementById("outs"), {childList: true});
+        button.click();
+    }""")
+    expect(button).to_have_text("Resume")
+    assert [order.rpartition("/")[2] for order in orders] == ["pause"]
+    assert site.call(roster.available, "coder") == 19
 
 
-def test_the_file_is_honest_about_what_its_journal_lacks(page, tmp_path):
-    events = [
-        *list(lease("1", 0, 5, label="began earlier"))[1:],
-        *lease("2", 6, None, label="crashed"),
-        Lagged(time=1007, missed=9),
-        UnknownEvent(type="executor.leased", time=1008, fields={"slot": "?"}),
-        *lease("2", 10, 20, label="next run"),
-    ]
-    show(page, tmp_path, events)
-    expect(page.locator(".bar")).to_have_text(["began earlier", "crashed", "next run"])
-    expect(page.locator(".bar.unsure")).to_have_text("crashed")
-    expect(page.locator(".band.gap")).to_have_count(1)
-    expect(page.locator("#notices")).to_contain_text("could not be read: 1")
+class Stuck(Actor):
+    async def receive(self, message):
+        await anyio.sleep_forever()
 
-    show(page, tmp_path, [])
-    expect(page.locator("#notices")).to_have_text("This run has no leases.")
+
+def test_it_shows_rates_trials_allowances_mailboxes_and_followers(page, site, tmp_path):
+    async def work():
+        with scope(tenant="acme"):
+            await roster.seat("coder").ask("hi")
+        for _ in range(3):
+            await roster.report("flaky", Outage("down"))
+        stuck = await supervisor.spawn(Stuck, name="indexer")
+        for number in range(4):
+            await stuck.tell(number)
+        async with feed.follow("audit") as deliveries:
+            await (await anext(deliveries)).ack()
+
+    feed = site.enter(open_feed(f"sqlite:///{tmp_path}/feed.db"))
+    supervisor = site.enter(open_supervisor(drain=0))
+    roster = site.open(
+        executor("big", "coder", rpm=1),
+        Executor("flaky", ScriptedModel(), roles={"judge"}),
+        allowances={"idle": Allowance(tokens=10, period="day"), "acme": Allowance(cost=2)},
+        feed=feed,
+        supervisor=supervisor,
+    )
+    site.call(work)
+    page.goto(site.serve())
+    expect(column(page, "executors", "Left this minute")).to_have_text(["0 of 1 requests", ""])
+    expect(page.locator(".who", has_text="big")).to_contain_text("rate spent · room in")
+    expect(page.locator("#outs .when")).to_contain_text("trial")
+    spent = ["$1.50 of $2.00 · this month", "0 of 10 tokens · today"]
+    expect(column(page, "allowances", "Spent")).to_have_text(spent)
+    expect(column(page, "allowances", "Used")).to_have_text(["75%", "0%"])
+    indexer = page.locator("#actors tr", has_text="indexer").locator("td")
+    expect(indexer).to_have_text(["indexer", re.compile("busy"), "3", "0"])
+    audit = page.locator("#followers tbody td")
+    expect(audit).to_have_text(["audit", "none", re.compile("^[1-9]"), re.compile(" s$")])
+    assert_fits(page)

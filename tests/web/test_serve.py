@@ -10,7 +10,7 @@ from roster.cli import main
 from roster.cli._commands.serve import _token
 from roster.testing import ScriptedModel
 from tests.support.valkey import valkey_server  # noqa: F401
-from tests.web.processes import connect, next_event, running
+from tests.web.processes import connect, next_event, serve
 
 CONFIG = """
 [executors.claude]
@@ -26,11 +26,6 @@ slots = 3
 def config(tmp_path):
     (tmp_path / "roster.toml").write_text(CONFIG)
     return str(tmp_path / "roster.toml")
-
-
-def serve(*arguments, **env):
-    script = "import sys, roster.cli; sys.exit(roster.cli.main())"
-    return running("-c", script, "serve", "--port", "0", *arguments, **env)
 
 
 def test_it_serves_on_loopback_shares_a_pause_and_stops_with_a_stream_open(config, capsys):

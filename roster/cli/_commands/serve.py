@@ -14,7 +14,6 @@ import anyio
 from ..._base.text import decode
 from ...config import load_config
 from ...config._internal import store_url
-from ...leasing import open_roster
 from ...web import create_app
 from ...web._internal import is_loopback, require
 from .._usage import UsageError, add_config_argument
@@ -61,14 +60,14 @@ async def _serve(args: argparse.Namespace, token: str | None, local: bool) -> No
     store = store_url(args.store or config.store)
     # On a shared roster the workers list the executors, and a stale file here could lower their slots.
     executors = config.executors if store.startswith("sqlite:") else []
-    async with open_roster(executors, store=store, start=False) as roster:
+    async with config.open(executors=executors, store=store, start=False) as roster:
         hosts = [*args.allow_host, *([] if local or ":" in args.host or not args.host else [args.host])]
         app = create_app(roster, token=token, token_for="remote" if local else "everything", hosts=hosts)
         settings = uvicorn.Config(
             app, lifespan="off", ws="none", log_level="warning", timeout_graceful_shutdown=2
         )
         with _listen(args.host, args.port) as listener:
-            _announce(listener, token, store)
+            _announce(listener, token, is_blind=store.startswith("sqlite:") and not config.feed)
             await uvicorn.Server(settings).serve([listener])
 
 
@@ -97,10 +96,10 @@ def _listen(host: str, port: int) -> socket.socket:
         raise UsageError(f"cannot listen on {host} port {port}: {cause}") from None
 
 
-def _announce(listener: socket.socket, token: str | None, store: str) -> None:
+def _announce(listener: socket.socket, token: str | None, *, is_blind: bool) -> None:
     host, port = listener.getsockname()[:2]
     print(f"roster is on http://{f'[{host}]' if ':' in host else host}:{port}/", file=sys.stderr)
     if token is None:
         print("Pause and resume are off: set ROSTER_TOKEN to turn them on.", file=sys.stderr)
-    if store.startswith("sqlite:"):
-        print("This store shares limits and pauses. To see leases too, use a Valkey store.", file=sys.stderr)
+    if is_blind:
+        print("To see leases and calls too, use a feed or a Valkey store.", file=sys.stderr)

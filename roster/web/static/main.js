@@ -1,89 +1,92 @@
-// The view (which stretch of time is shown), its controls, and the redrawing.
+// The controls, and the redrawing.
 
-const run = JSON.parse(byId("run").textContent);
-const source = run ? new FinishedRun(run) : new Server();
+const journal = JSON.parse(byId("journal").textContent);
+const source = journal ? new Journal(journal) : new Server();
+const view = new View(source);
+const search = new Search();
 const timeline = byId("timeline");
 
-// `end` is null at home: following the present, or fitted to the whole run.
-const view = { span: 0, end: null };
 let pointer = null;
 let dragged = null;
-let frame = null;
 let scheduled = false;
+let panelsAreDue = true;
 
-function goHome() {
-  view.end = null;
-  if (run) view.span = Math.max(source.now() - source.zero, 0.01) * 1.02;
-  else view.span ||= innerWidth > 600 ? 60 : 20;
-}
+for (const card of document.querySelectorAll(".table")) card.append(byId("table").content.cloneNode(true));
 
-function viewEnd() {
-  return view.end ?? source.now() + view.span * (run ? 0.01 : 0.04);
-}
-
-function zoom(factor, anchor) {
-  const span = Math.min(Math.max(view.span * factor, 0.005), 30 * 86400);
-  const following = !run && view.end === null && anchor === undefined;
-  if (!following) view.end = viewEnd() + (span - view.span) * (1 - (anchor ?? 0.5));
-  view.span = span;
-  redraw();
-}
-
-function pan(share) {
-  view.end = viewEnd() + view.span * share;
-  redraw();
-}
-
+// What the tooltip is about, and where it goes.
 function pointedAt() {
   if (dragged) return [];
   if (pointer) return [document.elementsFromPoint(pointer.x, pointer.y).find((node) => node.item)?.item, pointer];
-  const focused = document.querySelector(".bar:focus");
-  const box = focused?.getBoundingClientRect();
-  return focused ? [focused.item, { x: box.left, y: box.bottom - 10 }] : [];
+  const isSearching = byId("finder").matches(":focus-within");
+  const node = timeline.querySelector(isSearching ? ".chosen" : ":focus");
+  const box = node?.getBoundingClientRect();
+  return box && box.bottom > 0 && box.top < innerHeight ? [node.item, { x: box.left, y: box.bottom - 10 }] : [];
 }
 
 function draw() {
   scheduled = false;
-  setText(byId("state"), source.state.text);
-  setClass(byId("state"), "state", source.state.tone);
-  setText(byId("subtitle"), source.subtitle());
-  drawNotices(source.notices());
-  const { record, status, zero } = source;
-  byId("main").hidden = !status;
-  if (!status) return;
-  const to = viewEnd();
-  const width = Math.max(byId("axis").clientWidth, 1);
-  const find = byId("find").value.trim().toLowerCase();
-  frame = new Frame({ record, status, zero, now: source.now(), from: to - view.span, to, width, find });
-  drawTimeline(frame);
-  drawPanels(frame);
-  drawTip(frame, ...pointedAt());
-  setText(byId("usage-since"), run ? "" : `counted since ${new Date(status.usage_since * 1000).toLocaleString()}`);
+  drawState(source);
+  byId("main").hidden = !source.status;
+  if (!source.status) return;
+  search.update(byId("find").value.trim().toLowerCase(), source);
+  const [to, width] = [view.to(), Math.max(byId("axis").clientWidth, 1)];
+  const hadFocus = timeline.contains(document.activeElement);
+  drawTimeline(new Frame(source, { from: to - view.span, to, width, found: search.found, chosen: view.chosen }));
+  // The bar that had the focus may have left the view, and the keys must go on working.
+  if (hadFocus && !timeline.contains(document.activeElement)) timeline.focus({ preventScroll: true });
+  if (panelsAreDue) drawPanels(source);
+  panelsAreDue = false;
+  drawTip(source, ...pointedAt());
+  setText(byId("matches"), search.summary(view.chosen));
+  byId("previous").hidden = byId("next").hidden = !search.matches.length;
   byId("home").setAttribute("aria-pressed", view.end === null);
-  timeline.dataset.leases = record.leases.all.length;
+  timeline.dataset.leases = source.record.leases.all.length;
 }
 
 // A hidden tab gets no animation frames, so it draws nothing.
-function redraw() {
+function redrawTimeline() {
   if (!scheduled) requestAnimationFrame(draw);
   scheduled = true;
 }
 
+function redraw() {
+  panelsAreDue = true;
+  redrawTimeline();
+}
+
+function jumpTo(stretch, { focus }) {
+  view.show(stretch);
+  pointer = null;
+  draw();
+  const node = timeline.querySelector(".chosen");
+  node?.scrollIntoView({ block: focus ? "center" : "nearest" });
+  if (focus) (node ?? timeline).focus({ preventScroll: true });
+}
+
+function nextMatch(step) {
+  search.update(byId("find").value.trim().toLowerCase(), source);
+  if (search.matches.length) jumpTo(search.beside(view.chosen, step), { focus: false });
+}
+
 const KEYS = new Map([
-  ["ArrowLeft", () => pan(-0.1)], ["ArrowRight", () => pan(0.1)],
-  ["+", () => zoom(0.5)], ["=", () => zoom(0.5)], ["-", () => zoom(2)], ["Home", goHome],
+  ["ArrowLeft", () => view.pan(-0.1)], ["ArrowRight", () => view.pan(0.1)],
+  ["+", () => view.zoom(0.5)], ["=", () => view.zoom(0.5)], ["-", () => view.zoom(2)], ["Home", () => view.goHome()],
+  ["/", () => byId("find").focus()], ["Escape", () => timeline.focus({ preventScroll: true })],
 ]);
 
 timeline.onkeydown = (event) => {
   if (!KEYS.has(event.key) || event.ctrlKey || event.metaKey || event.altKey) return;
   event.preventDefault();
+  pointer = null;
   KEYS.get(event.key)();
+  redrawTimeline();
 };
 timeline.onpointermove = (event) => {
   const moved = event.clientX - (dragged ?? pointer?.x ?? event.clientX);
   if (event.buttons === 1 && (dragged || Math.abs(moved) > 2)) {
-    pan(-moved / byId("axis").clientWidth);
+    view.pan(-moved / byId("axis").clientWidth);
     dragged = event.clientX;
+    redrawTimeline();
   } else if (event.buttons !== 1) {
     [pointer, dragged] = [{ x: event.clientX, y: event.clientY }, null];
   }
@@ -91,30 +94,46 @@ timeline.onpointermove = (event) => {
 timeline.onpointerdown = timeline.onpointerup = (event) => ([pointer, dragged] = [{ x: event.clientX, y: event.clientY }, null]);
 timeline.onpointerleave = () => {
   pointer = dragged = null;
-  byId("tip").hidden = true;
+  drawTip(source, ...pointedAt());
 };
 timeline.addEventListener("wheel", (event) => {
   const box = byId("axis").getBoundingClientRect();
-  if (event.ctrlKey || event.metaKey) zoom(Math.exp(event.deltaY / 300), (event.clientX - box.left) / box.width);
-  else if (Math.abs(event.deltaX) > Math.abs(event.deltaY)) pan(event.deltaX / box.width);
+  if (event.ctrlKey || event.metaKey) view.zoom(Math.exp(event.deltaY / 300), (event.clientX - box.left) / box.width);
+  else if (Math.abs(event.deltaX) > Math.abs(event.deltaY)) view.pan(event.deltaX / box.width);
   else return;
   event.preventDefault();
+  redrawTimeline();
 }, { passive: false });
 
-byId("zoom-in").onclick = () => zoom(0.5);
-byId("zoom-out").onclick = () => zoom(2);
-byId("home").onclick = goHome;
-byId("usage").onclick = (event) => event.target.order && source.order(event.target.order);
-for (const name of ["click", "input", "keydown", "resize"]) addEventListener(name, redraw);
+byId("zoom-in").onclick = () => view.zoom(0.5);
+byId("zoom-out").onclick = () => view.zoom(2);
+byId("home").onclick = () => view.goHome();
+byId("next").onclick = () => nextMatch(1);
+byId("previous").onclick = () => nextMatch(-1);
+byId("find").oninput = () => (view.chosen = null);
+byId("find").onkeydown = (event) => event.key === "Enter" && nextMatch(event.shiftKey ? -1 : 1);
+byId("sign-in-cancel").onclick = () => byId("sign-in").close();
+byId("toast").onclick = () => (byId("toast").hidden = true);
+byId("main").onclick = ({ target, detail: clicks }) => {
+  const { jump, order, run, hash } = target.closest("button, a") ?? {};
+  if (jump) jumpTo(jump, { focus: true });
+  if (order && clicks < 2) source.order(order);
+  if (run) view.fit(run);
+  if (hash === "#calls") [byId("only-failed").checked, byId("only-marked").checked] = [true, false];
+};
+// Waiters come and go above the executors, whose buttons must not move under the pointer.
+byId("executors").onpointerenter = () => source.status.controls && (byId("upper").style.height = `${byId("upper").offsetHeight}px`);
+byId("executors").onpointerleave = () => (byId("upper").style.height = "");
+
+for (const name of ["click", "input", "resize"]) addEventListener(name, redraw);
 for (const name of ["focusin", "focusout", "pointermove", "pointerup", "scroll"]) {
-  addEventListener(name, () => frame && drawTip(frame, ...pointedAt()));
+  addEventListener(name, () => source.status && drawTip(source, ...pointedAt()));
 }
 
-setText(byId("home"), run ? "Fit" : "Follow");
-goHome();
+setText(byId("home"), source.isLive ? "Follow" : "Fit");
+byId("order").value = source.isLive ? "latest" : "earliest";
 redraw();
-if (!run) {
-  document.body.className = "live-page";
+if (source.isLive) {
   source.follow();
-  setInterval(redraw, 200);
+  setInterval(redraw, 250);
 }

@@ -1,170 +1,35 @@
-// The timeline: a group for each executor, a lane for each slot, a bar for each lease.
+// Draws a frame: the axis, the groups, the legend and the tooltip.
 
 const USUAL_ROLES = ["coder", "reviewer", "verifier", "analyzer", "planner", "judge"];
-const TICK_STEPS = [0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600,
-  900, 1800, 3600, 7200, 21600, 43200, 86400];
-const TICK_PIXELS = 90; // at least, between two ticks
-const IDLE_LANES = 16; // further slots get a lane once they are used
-const WAIT_LANES = 3;
-const THINNEST_BAR = 5; // pixels; thinner neighbours are drawn as one
+const HUES = [264, 180, 305, 135, 345, 222]; // none is amber or red, which say that something is wrong
+const NAMED_BAR = 34; // pixels
 
-const isSelfReview = (lease) => lease.independent === false || lease.borrowed === true;
+// Each role keeps the colour that it was first given, and no two have the same.
+const roleNumbers = new Map();
 
-function hue(role) {
-  const usual = USUAL_ROLES.indexOf(role);
-  const spread = () => [...String(role).slice(0, 40)].reduce((sum, c) => sum + c.codePointAt(0), 0);
-  return `hue-${usual >= 0 ? usual : spread() % USUAL_ROLES.length}`;
+function roleNumber(role) {
+  if (!roleNumbers.has(role)) {
+    const taken = new Set(roleNumbers.values());
+    let number = USUAL_ROLES.indexOf(role);
+    if (number < 0 || taken.has(number)) for (number = 0; taken.has(number); ) number++;
+    roleNumbers.set(role, number);
+  }
+  return roleNumbers.get(role);
 }
 
-function grouped(items, keyOf) {
-  const groups = new Map();
-  for (const item of items) {
-    const key = keyOf(item);
-    if (!groups.has(key)) groups.set(key, []);
-    groups.get(key).push(item);
-  }
-  return groups;
+// The usual roles choose first, so that they look alike in every run.
+function assignColours(roles) {
+  [...roles.filter((role) => USUAL_ROLES.includes(role)), ...roles].forEach(roleNumber);
 }
 
-// One drawing of the stretch of time from `from` to `to`.
-class Frame {
-  constructor({ record, status, now, from, to, width, find, zero }) {
-    Object.assign(this, { record, status, now, from, to, width, find, zero });
-  }
-
-  x(time) {
-    return ((time - this.from) / (this.to - this.from)) * this.width;
-  }
-
-  endOf(stretch) {
-    return stretch.end ?? Math.max(this.now, stretch.start);
-  }
-
-  visible(stretches) {
-    return stretches.filter((s) => s.start <= this.to && this.endOf(s) >= this.from).sort((a, b) => a.start - b.start);
-  }
-
-  place(start, end) {
-    return { left: Math.max(this.x(start), -4), right: Math.min(this.x(end), this.width + 4) };
-  }
-
-  moment(time, step = 0.01) {
-    if (this.zero === null) return timeOfDay(time) + (step < 1 ? (time % 1).toFixed(3).slice(1) : "");
-    const since = time - this.zero;
-    return since < 60 || step < 1 ? `${+since.toFixed(3)} s` : countdown(since).replace(/ 0 (s|min)$/, "");
-  }
-
-  ticks() {
-    const least = ((this.to - this.from) / this.width) * TICK_PIXELS;
-    const step = TICK_STEPS.find((s) => s >= least) ?? Math.ceil(least / 86400) * 86400;
-    const zero = this.zero ?? 0;
-    const ticks = [];
-    const first = Math.max(Math.ceil((this.from - zero) / step), 0);
-    for (let n = 0; n <= this.width / TICK_PIXELS; n++) {
-      const time = zero + (first + n) * step;
-      ticks.push({ key: first + n, left: this.x(time), text: this.moment(time, step) });
-    }
-    return { ticks, pixels: this.x(this.from + step) };
-  }
-
-  bars(stretches, kind) {
-    const bars = [];
-    for (const stretch of stretches) {
-      const { left, right } = this.place(stretch.start, this.endOf(stretch));
-      const thin = right - left < THINNEST_BAR && stretch.end !== null;
-      const marked = kind === "lease" && isSelfReview(stretch);
-      const dim = this.find !== "" && !joined(stretch.label, stretch.purpose, stretch.role).toLowerCase().includes(this.find);
-      const last = bars.at(-1);
-      if (thin && last?.thin && last.marked === marked && last.dim === dim && left - last.right < THINNEST_BAR) {
-        Object.assign(last, { right: Math.max(last.right, right), count: last.count + 1 });
-      } else {
-        bars.push({ key: stretch.key, stretch, kind, left, right, thin, marked, dim, count: 1 });
-      }
-    }
-    return bars;
-  }
-
-  slotLanes(executor, leases) {
-    const bySlot = grouped(leases, (lease) => lease.slot);
-    const idle = Array.from({ length: Math.min(executor.slots, IDLE_LANES) }, (_, n) => n);
-    const slots = [...new Set([...idle, ...bySlot.keys()])].sort((a, b) => a - b);
-    return slots.flatMap((slot) => {
-      const shares = grouped(bySlot.get(slot) ?? [], (lease) => lease.borrowed === true);
-      const lanes = [{ key: slot, title: slot, bars: this.bars(shares.get(false) ?? [], "lease") }];
-      // A borrower shares the slot with its holder, so it gets a lane of its own just below.
-      if (shares.has(true)) {
-        lanes.push({ key: `${slot}+`, title: "↳", borrowers: true, bars: this.bars(shares.get(true), "lease") });
-      }
-      return lanes;
-    });
-  }
-
-  // Bands that every group has: the present, and the times of which the page knows too little.
-  commonBands() {
-    const { gaps, leases } = this.record;
-    const unknown = [...gaps, { start: 0, end: leases.forgotUntil }].filter((gap) => gap.end > this.from);
-    const bands = unknown.map((gap, n) => ({ key: `gap${n}`, kind: "gap", ...this.place(gap.start, gap.end), stretch: gap }));
-    return this.zero === null ? [...bands, { key: "now", kind: "now", ...this.place(this.now, this.now) }] : bands;
-  }
-
-  outBand(out) {
-    const end = out.end ?? (this.zero === null ? out.until ?? this.to : Math.min(out.until ?? Infinity, this.now));
-    return { key: out.key, kind: "out", stretch: out, ...this.place(out.start, end) };
-  }
-
-  executorGroups() {
-    const leases = grouped(this.visible(this.record.leases.all), (lease) => lease.executor);
-    const outs = grouped(this.visible(this.record.outs.all), (out) => out.executor);
-    const executors = new Map(Object.entries(this.status.executors));
-    for (const id of leases.keys()) if (!executors.has(id)) executors.set(id, { slots: 0, status: "left" });
-    return [...executors].map(([id, executor]) => ({
-      key: `executor ${id}`,
-      name: id,
-      about: this.about(executor),
-      bad: Boolean(executor.exclusion),
-      lanes: this.slotLanes(executor, leases.get(id) ?? []),
-      bands: [...this.commonBands(), ...(outs.get(id) ?? []).map((out) => this.outBand(out))],
-    }));
-  }
-
-  about(executor) {
-    if (executor.exclusion) return joined("out", comeback(executor.exclusion, this.now));
-    if (executor.status && executor.status !== "up") return executor.status;
-    return joined(executor.model, counted(executor.slots, "slot"));
-  }
-
-  waitGroups() {
-    const waits = this.visible(this.record.waits.all);
-    const rows = [];
-    let drawn = 0;
-    for (const wait of waits) {
-      let row = rows.find((taken) => this.endOf(taken.at(-1)) <= wait.start);
-      if (!row && rows.length < WAIT_LANES) rows.push((row = []));
-      if (!row) continue;
-      row.push(wait);
-      drawn++;
-    }
-    const about = drawn < waits.length ? `${whole(drawn)} of ${whole(waits.length)} drawn` : counted(drawn, "request");
-    const lanes = rows.map((row, key) => ({ key, title: "", bars: this.bars(row, "wait") }));
-    return waits.length ? [{ key: "waits", name: "Waits", about, lanes, bands: this.commonBands() }] : [];
-  }
-
-  // The lines of a bar's or a band's tooltip.
-  facts({ kind, stretch: s, count }) {
-    if (count > 1) return [[`${kind}s`, `${whole(count)}, too short to draw apart: zoom in`]];
-    if (kind === "gap") return [["incomplete", s.missed ? `${counted(s.missed, "event")} missed` : s.missed === 0 ? "events may be missing" : "older leases were dropped"]];
-    const length = s.unsure ? "unknown: its end was not seen" : duration(this.endOf(s) - s.start);
-    return [
-      ["label", s.label], ["purpose", s.purpose], ["role", s.role],
-      ["executor", kind === "lease" ? `${s.executor}, slot ${s.slot}` : s.executor],
-      ["not independent", isSelfReview(s) && (BECAUSE[s.because] ?? s.because ?? "yes")],
-      ["borrowed", s.borrowed && "shares a pinned slot"],
-      ["avoided", s.independent && s.avoided?.join(", ")],
-      ["why", kind === "out" ? s.reason : s.report], ["gave up", s.abandoned],
-      ["waited", kind === "lease" && s.waited >= 0.001 && duration(s.waited)],
-      ["began", this.moment(s.start)], [s.end === null ? "so far" : "lasted", length], ["process", s.origin],
-    ].filter(([, value]) => value);
-  }
+// When the hues run out they come again, darker, and after that a little turned.
+function paint(node, role) {
+  if (node.painted === role) return;
+  node.painted = role;
+  const number = roleNumber(role);
+  const round = Math.floor(number / HUES.length);
+  node.style.setProperty("--angle", HUES[number % HUES.length] + 17 * Math.floor(round / 2));
+  node.style.setProperty("--deep", round % 2);
 }
 
 function position(node, item, least) {
@@ -174,23 +39,37 @@ function position(node, item, least) {
 }
 
 function drawBar(node, bar) {
-  const { stretch: s, marked } = bar;
-  const narrow = bar.count > 1 || bar.right - bar.left < 34;
-  setClass(node, "bar", bar.kind, bar.kind === "lease" && !marked && hue(s.role), marked && "self-review",
-    s.borrowed && "borrowed", s.end === null && "open", s.unsure && "unsure", s.abandoned && "abandoned",
-    bar.count > 1 && "dense", narrow && "narrow", bar.dim && "dim");
+  const { stretch: s } = bar;
+  const marked = isSelfReview(s);
+  const narrow = bar.count > 1 || bar.right - bar.left < NAMED_BAR;
+  setClass(node, "bar", s.mark, trouble(s), marked && "self-review", s.borrowed && "borrowed", s.end === null && "open",
+    s.unsure && "unsure", s.abandoned && "abandoned", bar.count > 1 && "dense", narrow && "narrow",
+    bar.dim && "dim", bar.chosen && "chosen");
+  paint(node, s.role);
   position(node, bar, 2);
-  node.tabIndex = narrow && !marked ? -1 : 0;
-  const [name, rest] = node.children;
-  const more = joined(s.purpose, marked && (s.borrowed ? "borrowed" : "not independent"));
-  setText(name, s.label || s.role);
-  setText(rest, more && ` · ${more}`);
+  node.tabIndex = narrow ? -1 : 0;
+  const [first, second] = task(s).filter(Boolean);
+  setText(node, bar.count > 1 ? "" : [first, ...(s.mark === "answer" ? [] : [second]), ...remarks(s)]);
+}
+
+function drawStrip(node, strip) {
+  const { stretch: call } = strip;
+  setClass(node, "strip", trouble(call), isSelfReview(call) && "self-review", strip.dim && "dim", strip.chosen && "chosen");
+  paint(node, call.role);
+  position(node, strip, trouble(call) ? 3 : 1);
 }
 
 function drawLane(node, lane) {
+  const [title, { children: [bars, strips] }] = node.children;
   setClass(node, "lane", lane.borrowers && "borrowers");
-  setText(node.firstChild, lane.title);
-  showAll(node.lastChild, lane.bars, () => element("div", "", element("b"), element("span")), drawBar);
+  setText(title, lane.title);
+  showAll(bars, lane.bars, () => element("div"), drawBar);
+  showAll(strips, lane.strips ?? [], () => Object.assign(element("div"), { tabIndex: -1 }), drawStrip);
+}
+
+function drawBand(node, band) {
+  setClass(node, "band", band.look, band.chosen && "chosen");
+  position(node, band, 0);
 }
 
 function makeGroup() {
@@ -201,47 +80,61 @@ function makeGroup() {
 
 function drawGroup(node, group) {
   const [[name, about], [backdrop, lanes]] = [...node.children].map((half) => half.children);
+  const makeLane = () => element("div", "", element("span", "slot"), element("div", "track", element("div"), element("div")));
   setText(name, group.name);
+  setClass(name, "name", group.chosen && "chosen");
   setText(about, group.about);
   setClass(about, "about", group.bad && "bad");
-  showAll(backdrop, group.bands, (band) => element("div", `band ${band.kind}`), (n, band) => position(n, band, 0));
-  showAll(lanes, group.lanes, () => element("div", "", element("span", "slot"), element("div", "track")), drawLane);
+  showAll(backdrop, group.bands, () => element("div"), drawBand);
+  showAll(lanes, group.lanes, makeLane, drawLane);
 }
 
-function drawLegend(groups) {
-  const bars = groups.flatMap((group) => group.lanes.flatMap((lane) => lane.bars));
-  const roles = [...new Set(bars.filter((bar) => bar.kind === "lease").map((bar) => bar.stretch.role))];
+function drawLegend(roles) {
+  const marks = { "self-review": "not independent", failed: "failed call", "cut-off": "cut off", out: "out", gap: "not known" };
   const entries = [
-    ...roles.sort().slice(0, 8).map((role) => ({ key: `role ${role}`, style: hue(role), text: role })),
-    { key: "self-review", style: "self-review", text: "not independent" },
-    { key: "out", style: "out", text: "out" },
+    ...roles.map((role) => ({ key: `role ${role}`, look: "role", text: role })),
+    ...Object.entries(marks).map(([look, text]) => ({ key: look, look, text })),
   ];
-  const make = (entry) => element("li", "", element("i", `swatch ${entry.style}`), element("span"));
-  showAll(byId("legend"), entries, make, (node, entry) => setText(node.lastChild, entry.text));
+  showAll(byId("legend"), entries, (entry) => element("li", "", element("i", `swatch ${entry.look}`), element("bdi")), (node, entry) => {
+    if (entry.look === "role") paint(node.firstChild, entry.text);
+    setText(node.lastChild, entry.text);
+  });
 }
 
 function drawTimeline(frame) {
+  const offered = Object.values(frame.source.status.executors).flatMap((executor) => executor.roles);
+  const roles = [...new Set([...offered, ...frame.leases.map((lease) => lease.role)])].sort();
+  assignColours(roles);
+  drawLegend(roles);
   const { ticks, pixels } = frame.ticks();
-  const inside = ticks.filter((tick) => tick.left > tick.text.length * 3.3 && tick.left < frame.width - 26);
+  const inside = ticks.filter((tick) => Math.min(tick.left, frame.width - tick.left) > tick.text.length * 3.4);
   showAll(byId("axis"), inside, () => element("span", "tick"), (node, tick) => {
     node.style.left = `${tick.left.toFixed(1)}px`;
     setText(node, tick.text);
   });
-  byId("groups").style.setProperty("--grid-step", `${pixels}px`);
-  byId("groups").style.setProperty("--grid-at", `${ticks[0]?.left ?? 0}px`);
-  const groups = [...frame.executorGroups(), ...frame.waitGroups()];
-  showAll(byId("groups"), groups, makeGroup, drawGroup);
-  drawLegend(groups);
+  showAll(byId("groups"), frame.groups(), makeGroup, drawGroup);
+  // On each backdrop, since a variable on their parent would have every bar styled anew.
+  for (const { style } of byId("groups").querySelectorAll(".backdrop")) {
+    style.backgroundSize = `${pixels}px 100%`;
+    style.backgroundPositionX = `${ticks[0]?.left ?? 0}px`;
+  }
+}
+
+function tipLines({ stretch, count, why }, source) {
+  if (why) return [["not known", why]];
+  if (count > 1) return [[`${stretch.mark}s`, `${whole(count)}, too short to draw apart: zoom in`]];
+  return stretch ? facts(stretch, source) : [];
 }
 
 // `at` is the pointer, or the corner of the bar that has the focus.
-function drawTip(frame, item, at) {
+function drawTip(source, item, at) {
   const tip = byId("tip");
-  tip.hidden = !item?.stretch;
+  const lines = item ? tipLines(item, source) : [];
+  tip.hidden = !lines.length;
   if (tip.hidden) return;
-  const lines = frame.facts(item).flatMap(([name, value]) => [element("dt", "", name), element("dd", "", printable(value))]);
-  tip.replaceChildren(element("dl", "", ...lines));
+  const rows = lines.map((line) => ({ key: line[0], line }));
+  showAll(tip.firstChild, rows, () => element("div", "", element("dt"), element("dd")), (node, row) => fill(node, row.line));
   const below = at.y + 16 + tip.offsetHeight < innerHeight;
   tip.style.left = `${Math.max(8, Math.min(at.x + 12, innerWidth - tip.offsetWidth - 8))}px`;
-  tip.style.top = `${below ? at.y + 16 : Math.max(8, at.y - tip.offsetHeight - 16)}px`;
+  tip.style.top = `${below ? at.y + 16 : Math.max(8, at.y - tip.offsetHeight - 24)}px`;
 }
