@@ -88,6 +88,7 @@ class Supervisor:
         whole pool counts as one crashed child. The other arguments are those of ``spawn``.
         """
         branch, recipe = self._here(), Recipe(factory, mailbox, expected, context)
+        _check_factory(factory, "no arguments")
         check_count("size", size)
         await anyio.lowlevel.checkpoint_if_cancelled()
         workers = Workers(branch, branch.free_name(recipe.name) if name is None else name, recipe)
@@ -113,7 +114,7 @@ class Supervisor:
         never counts against this supervisor. The other arguments are those of ``spawn``, for each key.
         """
         branch, recipe = self._here(), Recipe(factory, mailbox, expected, context)
-        _check_takes_key(factory)
+        _check_factory(factory, "the key as its one argument", "key")
         if idle is not None:
             check_seconds("idle", idle)
         if limit is not None:
@@ -277,11 +278,16 @@ def _descendant(node: Node, path: str) -> Node | None:
     return found
 
 
-def _check_takes_key(factory: Callable[..., object]) -> None:
+def _check_factory(factory: Callable[..., object], takes: str, *arguments: object) -> None:
+    """Refuse what can make no actor. For keys, nothing else would say so until the first message."""
+    if inspect.iscoroutinefunction(factory):
+        raise TypeError("factory must be a plain function; an actor awaits what it needs in on_start()")
+    if isinstance(factory, type) and not issubclass(factory, Actor):
+        raise TypeError(f"factory must make an Actor, and {factory.__name__} is no subclass of it")
     try:
-        inspect.signature(factory).bind("key")
+        inspect.signature(factory).bind(*arguments)
     except TypeError as error:
-        raise TypeError(f"factory must take the key as its one argument: {error}") from None
+        raise TypeError(f"factory must take {takes}: {error}") from None
     except ValueError:
         pass  # it has no signature to check
 

@@ -287,3 +287,16 @@ async def test_a_bad_argument_is_named(setting):
         with pytest.raises(TypeError, match="factory must take the key"):
             await supervisor.spawn_keyed(lambda: Puppet())
         assert supervisor.snapshot().children == ()
+
+
+async def test_a_factory_that_can_make_no_actor_is_refused_before_any_message():
+    async def load(key=None):
+        return Puppet()
+
+    async with open_supervisor() as supervisor:
+        for factory in (load, dict, lambda key, database: Puppet()):
+            with pytest.raises(TypeError, match=r"^factory must"):
+                await supervisor.spawn_keyed(factory)
+            with pytest.raises(TypeError, match=r"^factory must"):
+                await supervisor.spawn_pool(factory, size=2)
+        assert supervisor.snapshot().children == ()
