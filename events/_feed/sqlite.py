@@ -39,6 +39,9 @@ _SMALLEST_DATABASE = 512
 #: A roster's store and its runs may share the file. Any other program's database is left alone.
 _OUR_TABLES = ("roster_", "run_", "runs_", "exclusions", "sqlite_")
 
+#: Holds a claim that is for the next member that wants work.
+_NOBODY = "nobody"
+
 _FORMAT = "roster_feed"
 # `size` is a running total of bytes, as `position` is of events, so retention is one range to delete.
 _SCHEMA = (
@@ -116,6 +119,7 @@ class SqliteStore:
         with self._transaction() as db:
             turn = _Turn(db, member)
             turn.acknowledge(acks)
+            turn.count_lapsed()
             turn.beat(alive_for)
             held_back = bool(want) and turn.awaits_a_holder()
             claims = turn.adopt(want) or turn.advance(want) if want and not held_back else []
@@ -214,6 +218,8 @@ class _Turn:
         else:
             oldest = db.execute("SELECT position - length FROM roster_feed_log ORDER BY position").fetchone()
             self._move_to(oldest[0] if oldest else _state(db)[1])
+            if member.resuming:
+                self._claim(self._cursor, gap("emptied"), own=True, holder=_NOBODY)
 
     def acknowledge(self, acks: Mapping[str, int]) -> None:
         mine = "name = :name AND member = :id AND position = :position"
@@ -222,6 +228,17 @@ class _Turn:
             f"DELETE FROM roster_feed_claims WHERE {mine} AND (acked | :acked) = (1 << length) - 1", rows
         )
         self._db.executemany(f"UPDATE roster_feed_claims SET acked = acked | :acked WHERE {mine}", rows)
+
+    def count_lapsed(self) -> None:
+        """Keep the count as a claimed gap, at a position that is this member's and before any in the log."""
+        position = -1 - int(self._member.id, 16) // 2
+        if self._member.lapsed:
+            self._claim(position, gap("retention", missed=self._member.lapsed), own=True)
+        else:
+            self._db.execute(
+                "DELETE FROM roster_feed_claims WHERE name = :name AND member = :id AND position = :position",
+                {**self._me, "position": position},
+            )
 
     def beat(self, alive_for: float | None) -> None:
         self._db.execute(
@@ -277,15 +294,17 @@ class _Turn:
     def _claim_gap(self, position: int, missed: int) -> Claim:
         return self._claim(position, gap("retention", missed=missed), own=True)
 
-    def _claim(self, position: int, batch: Batch, acked: int = 0, *, own: bool = False) -> Claim:
+    def _claim(
+        self, position: int, batch: Batch, acked: int = 0, *, own: bool = False, holder: str | None = None
+    ) -> Claim:
         """``own`` is for a gap of this name alone, which the log does not hold."""
         kept = (batch.series, batch.events) if own else (None, None)
-        name, id, generation = self._member
+        name, id, generation = self._member[:3]
         self._db.execute(
             "REPLACE INTO roster_feed_claims VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-            (name, position, id, generation, batch.length, acked, *kept),
+            (name, position, holder or id, generation, batch.length, acked, *kept),
         )
-        return Claim(str(position), batch, acked)
+        return Claim(str(position), 0 if own else position, batch, acked)
 
     def _move_to(self, cursor: int) -> None:
         self._cursor = cursor

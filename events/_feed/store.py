@@ -65,6 +65,8 @@ class Batch(NamedTuple):
 
 class Claim(NamedTuple):
     key: str
+    #: The batch's position in the log, or 0 for a gap of this name alone, which the log does not hold.
+    position: int
     batch: Batch
     #: A bit for each event that has been acknowledged.
     acked: int
@@ -76,6 +78,11 @@ class Member(NamedTuple):
     name: str
     id: str
     generation: int
+    #: Events that it was given and has not acknowledged, and that the log no longer keeps. This one number
+    #: stands in for their claims, and is a gap to whoever inherits it.
+    lapsed: int = 0
+    #: Whether the name has followed before, so that a store that does not know it has been emptied.
+    resuming: bool = False
 
 
 class Answer(NamedTuple):

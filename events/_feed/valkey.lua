@@ -7,7 +7,8 @@
 --   written:ORIGIN  the number of its last event
 --   name:NAME       hash: the cursor, and the acknowledged bits of each pending entry
 --   members:NAME    hash: for each, "JOINED SEEN DUE"
---   gaps:NAME       stream: what retention took from this name, until that is acknowledged
+--   gaps:NAME       stream: the gaps of this name alone, until they are acknowledged
+--   lapsed:NAME     hash: for each member, its count of lapsed events, if it has any
 
 local call, given, state = redis.call, cjson.decode(ARGV[2]), KEYS[1]
 local prefix = state:sub(1, -#'state' - 1)
@@ -108,6 +109,7 @@ local function progress(group)
   end
   local cursor = tonumber(call('HGET', name, 'cursor')) or 0
   local behind = setting('newest') - cursor + call('XLEN', prefix .. 'gaps:' .. group)
+    + call('HLEN', prefix .. 'lapsed:' .. group)
   for _, pending in ipairs(call('XPENDING', log, group, '-', '+', call('XPENDING', log, group)[1])) do
     local id = pending[1]
     behind = behind + unacked(tonumber(call('HGET', name, id)) or 0, select(2, place(id)))
@@ -129,6 +131,7 @@ end
 
 local group = given.name or ''
 local name, members, gaps = prefix .. 'name:' .. group, prefix .. 'members:' .. group, prefix .. 'gaps:' .. group
+local lapsed = prefix .. 'lapsed:' .. group
 local me = group ~= '' and given.id .. '.' .. given.generation
 local claims = {}
 
@@ -136,8 +139,9 @@ local function member_of(consumer) return consumer:match('^[^.]*') end
 local function acked_bits(key) return tonumber(call('HGET', name, key)) or 0 end
 
 local function hand_out(stream, entry)
-  local key = (stream == gaps and 'gap:' or '') .. entry[1]
-  claims[#claims + 1] = key .. ' ' .. whole(acked_bits(key)) .. ' ' .. entry[2][2]
+  local key, position = entry[1], place(entry[1])
+  if stream == gaps then key, position = 'gap:' .. key, 0 end
+  claims[#claims + 1] = table.concat({key, whole(position), whole(acked_bits(key)), entry[2][2]}, ' ')
 end
 
 local function unread(stream, count)
@@ -148,6 +152,12 @@ end
 local function claim_gap(missed)
   call('XADD', gaps, '*', 'batch', gap('retention', '', missed))
   hand_out(gaps, unread(gaps, 1)[1])
+end
+
+-- A gap that is claimed by nobody alive, and so goes to the next member that wants work.
+local function leave_gap(reason, missed)
+  call('XADD', gaps, '*', 'batch', gap(reason, '', missed))
+  call('XREADGROUP', 'GROUP', group, 'nobody', 'STREAMS', gaps, '>')
 end
 
 local function settle(stream, id)
@@ -165,6 +175,7 @@ local function join()
   end
   if not has_group then call('XGROUP', 'CREATE', log, group, 0, 'MKSTREAM') end
   if call('EXISTS', gaps) == 0 then call('XGROUP', 'CREATE', gaps, group, 0, 'MKSTREAM') end
+  if given.resuming and not cursor then leave_gap('emptied', 0) end
 end
 
 local function acknowledge()
@@ -200,6 +211,16 @@ local function beat()
     call('HDEL', members, given.id)
   end
   return seen, joined
+end
+
+local function count_lapsed(seen)
+  if given.lapsed > 0 then call('HSET', lapsed, given.id, whole(given.lapsed)) else call('HDEL', lapsed, given.id) end
+  for _, member in ipairs(call('HKEYS', lapsed)) do
+    if member ~= given.id and not seen[member] then
+      leave_gap('retention', tonumber(call('HGET', lapsed, member)))
+      call('HDEL', lapsed, member)
+    end
+  end
 end
 
 -- The oldest pending entries of those who are gone, or nothing while a holder is yet to be heard from.
@@ -256,6 +277,7 @@ function operations.exchange()
   join()
   acknowledge()
   local seen, joined = beat()
+  count_lapsed(seen)
   local held_back = 0
   if given.want > 0 then
     local lost_gaps, lost_batches = orphans(gaps, seen, joined), orphans(log, seen, joined)

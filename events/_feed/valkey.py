@@ -71,8 +71,7 @@ class ValkeyStore:
         held_back, *claims = self._call(
             "exchange", **member._asdict(), acks=dict(acks), want=want, alive_for=alive_for
         )
-        rows = [claim.split(" ", 2) for claim in claims]
-        return Answer([Claim(key, _batch(text), int(acked)) for key, acked, text in rows], bool(held_back))
+        return Answer([_claim(text) for text in claims], bool(held_back))
 
     def newest(self) -> tuple[str, int]:
         id, newest = self._call("newest")
@@ -118,6 +117,11 @@ class ValkeyStore:
                 raise FeedError(f"{self._shown} is not a feed: its keys hold something else") from None
             lasting = isinstance(error, exceptions.AuthenticationError | exceptions.NoPermissionError)
             raise (FeedError if lasting else Away)(f"cannot use the feed {self._shown}: {cause}") from None
+
+
+def _claim(text: str) -> Claim:
+    key, position, acked, batch = text.split(" ", 3)
+    return Claim(key, int(position), _batch(batch), int(acked))
 
 
 def _batch(text: str) -> Batch:

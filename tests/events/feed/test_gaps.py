@@ -3,9 +3,10 @@ import time
 import pytest
 
 from roster.events import EventBus, FeedError, UnknownEvent, open_feed
-from roster.events._internal import history
+from roster.events._internal import file_of, history
 from tests.events.feed.stage import (  # noqa: F401
     Paid,
+    client_and_prefix,
     database,
     empty,
     kept,
@@ -170,3 +171,34 @@ async def test_a_small_server_is_never_filled_even_behind_a_stalled_follower(val
                 await take(deliveries, 1, ack=False)
         assert client.memory_usage("{roster}:feed:log", samples=0) < 3 << 20
         assert client.set("room", "for others")
+
+
+def claims(url):
+    """How many things the store remembers for the name ``billing``."""
+    if file_of(url):
+        with database(url) as db:
+            return db.execute("SELECT count(*) FROM roster_feed_claims").fetchone()[0]
+    client, prefix = client_and_prefix(url)
+    with client:
+        return client.xpending(f"{prefix}log", "billing")["pending"] + client.xlen(f"{prefix}gaps:billing")
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+@pytest.mark.parametrize("late_acks", [1000, None])
+async def test_claims_never_outgrow_the_log_and_what_stays_unacknowledged_is_counted(url, late_acks):
+    taken = []
+    async with open_feed(url, max_bytes=100_000) as feed, feed.follow("billing") as deliveries:
+        for end in range(1600, 11_201, 1600):  # 50 batches, of which retention takes some unread
+            await write(url, range(end - 1600, end))
+            while not taken or getattr(taken[-1].event, "n", None) != end - 1:
+                taken += await take(deliveries, 1, ack=False)
+        assert claims(url) < 200
+        for delivery in taken[:late_acks] * 2:
+            await delivery.ack()
+    assert events_in(taken) == 11_200
+    assert events_in(await rest(url, "billing")) == events_in(taken) - events_in(taken[:late_acks])
+    assert claims(url) == 0
+
+
+def events_in(deliveries):
+    return sum(getattr(delivery.event, "missed", 1) for delivery in deliveries)
