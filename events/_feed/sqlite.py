@@ -36,8 +36,9 @@ from .store import (
 
 _MAX_BYTES = 1 << 30
 _SMALLEST_DATABASE = 512
-#: A roster's store and its runs may share the file. Any other program's database is left alone.
-_OUR_TABLES = ("roster_", "run_", "runs_", "exclusions", "sqlite_")
+#: A roster's store and its runs may share the file, and each is known by the table that holds its version.
+#: Any other program's database is left alone.
+_OUR_OTHER_FORMATS = {"exclusions_format", "roster_spending_format", "run_format"}
 
 #: Holds a claim that is for the next member that wants work.
 _NOBODY = "nobody"
@@ -186,7 +187,7 @@ class SqliteStore:
         tables = [name for (name,) in db.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
         if _FORMAT in tables:
             self._check_version(db)
-        elif not all(f"{name}_".startswith(_OUR_TABLES) for name in tables):
+        elif tables and _OUR_OTHER_FORMATS.isdisjoint(tables):
             raise self._no_feed("it is another program's database")
         else:
             keep, max_bytes = self._limits.keep or KEEP, self._limits.max_bytes or _MAX_BYTES

@@ -73,7 +73,8 @@ async def test_a_newer_feed_is_refused_and_left_alone(url):
 
 
 @pytest.mark.parametrize(
-    "content", [b"x", b'{"type": "roster.journal"}\n' * 99, "CREATE TABLE customers (id)"]
+    "content",
+    [b"x", b'{"type": "roster.journal"}\n' * 99, "CREATE TABLE customers (id)", "CREATE TABLE runs (id)"],
 )
 async def test_a_file_that_is_no_feed_is_refused_and_left_alone(tmp_path, content):
     url = f"sqlite:///{tmp_path}/other"
