@@ -91,6 +91,7 @@ def add_review_arguments(parser: argparse.ArgumentParser) -> None:
     add("--ignore", metavar="GLOB", action="append", default=[], help="skip these paths too; repeatable")
     add("--no-cache", action="store_true", help="neither use nor keep earlier answers")
     add("--baseline", metavar="REPORT", type=Path, help="findings of this JSON report do not block")
+    add("--previous", metavar="REPORT", type=Path, help="go on from this JSON report of an earlier revision")
     add(
         "--fail-on", type=str.lower, choices=FAIL_ON, help="the least severity that blocks (default: warning)"
     )
@@ -136,8 +137,8 @@ class Setup:
     authors: tuple[str, ...]
     events: Path | None
     outputs: Sequence[tuple[str, Path]]
-    #: What the result must also say, about opening the roster.
-    notes: list[str] = attrs.Factory(list)
+    #: What the result must also say, about the settings and opening the roster.
+    notes: list[str]
 
     @classmethod
     def read(cls, args: argparse.Namespace, change: Change, *, dry: bool = False) -> Setup:
@@ -153,7 +154,9 @@ class Setup:
         defaults = config.review
         baseline, events = given(args.baseline, defaults.baseline), given(args.events, defaults.events)
         outputs = given(getattr(args, "output", None), list(defaults.output.items()))
-        own_files = _own_files(change, [baseline, events, *(file for _, file in outputs)])
+        previous = given(args.previous, defaults.previous)
+        is_first = args.previous is None and previous is not None and not previous.exists()
+        own_files = _own_files(change, [baseline, previous, events, *(file for _, file in outputs)])
         keywords = Keywords(
             lenses=given(args.lenses, defaults.lenses),
             votes=given(args.votes, defaults.votes),
@@ -164,7 +167,8 @@ class Setup:
             allow_self_review=defaults.allow_self_review or args.allow_self_review,
             fail_on=given(args.fail_on, defaults.fail_on),
             ignore=(*defaults.ignore, *args.ignore, *own_files),
-            baseline=_baseline(baseline, change),
+            baseline=_from_before(baseline, change),
+            previous=None if is_first else _from_before(previous, change),
             cache=cache_dir() / "reviews" if defaults.cache and not args.no_cache else None,
             timeout=given(args.timeout, defaults.timeout),
             max_wait=given(args.max_wait, defaults.max_wait),
@@ -173,7 +177,8 @@ class Setup:
         names = given(args.author, [defaults.author] if defaults.author else [])
         keywords["author"] = trailers = [name for name in names if means_trailers(name, config.known)]
         authors = _authors([name for name in names if name not in trailers], config)
-        return cls(config, keywords, authors, events, outputs)
+        notes = [f"There is no previous report at {previous} yet, so all was reviewed."] * is_first
+        return cls(config, keywords, authors, events, outputs, notes)
 
     @contextmanager
     def recorded(self) -> Iterator[EventBus]:
@@ -230,8 +235,8 @@ def _own_files(change: Change, paths: list[Path | None]) -> list[str]:
     return ["/" + re.sub(r"[^\w/.-]", r"\\\g<0>", path) for path in own]
 
 
-def _baseline(path: Path | None, change: Change) -> Path | bytes | None:
-    """A change that edits the baseline could excuse its own findings, so then the base's copy counts."""
+def _from_before(path: Path | None, change: Change) -> Path | bytes | None:
+    """A change that edits such a report could excuse itself, so then the base's copy counts."""
     if path is None or change.base is None or change.root is None:
         return path
     places = {path.absolute(), path.resolve()}

@@ -28,7 +28,7 @@ from ._values import (
 )
 
 FamilyBy = Literal["model", "maker"]
-_Format = Literal["text", "json", "sarif", "markdown", "github"]
+_Format = Literal["text", "json", "sarif", "markdown", "github", "codequality"]
 _Context = Literal["diff", "repository", "deep"]
 _Severity = Literal["critical", "warning", "info", "never"]
 Format = Annotated[_Format, one_of(*get_args(_Format))]
@@ -66,6 +66,7 @@ class ReviewSettings(Table):
     verify: bool = True
     cache: bool = True
     baseline: FilePath | None = None
+    previous: FilePath | None = None
     fail_on: Annotated[_Severity, one_of(*get_args(_Severity))] = "warning"
     format: Format = "text"
     output: Annotated[dict[Format, FilePath], BeforeValidator(_outputs)] = Field(default_factory=dict)

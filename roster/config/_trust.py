@@ -23,6 +23,7 @@ HARMLESS: dict[str, set[str]] = {
     "review": {
         *("lenses", "ignore", "author", "votes", "verify", "cache", "baseline", "fail_on", "format"),
         *("timeout", "max_wait", "max_cost", "allow_self_review", "context", "message", "min_families"),
+        "previous",
     },
     "fix": {"rounds", "check_timeout"},
 }

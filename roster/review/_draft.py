@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 
 from ._analyzers.jobs import AnalyzerJob
+from ._coverage import Coverage
 from ._diff.sheet import Sheet
 from ._diff.skips import why_unseen
 from ._findings.anchors import Anchors
+from ._findings.carried import Carrier
 from ._findings.causes import Merger
 from ._findings.merge import Defect
 from ._findings.placing import Placer
@@ -40,7 +42,9 @@ class Draft:
         self.uncovered = "interrupted"
         anchors = Anchors(subject.wanted, subject.context)
         self.placer = Placer(subject, anchors)
-        self.merger = Merger(subject)
+        self.coverage = Coverage(subject)
+        self._carrier = Carrier(subject, anchors, self.coverage, self.analyzers)
+        self.merger = Merger(subject, self._carrier)
         self.verifiers = Verifiers(subject, anchors)
         self.gaps = steering_itself(subject.change._original or subject.change)
         self.notes = list(subject.notes)
@@ -63,12 +67,16 @@ class Draft:
         later = [*self.placer.answers, *self.merger.answers, *self.verifiers.answers]
         too_few, on_votes = shortfalls(self._polls(), subject.options)
         base, head = subject.change._commits
+        ruled = [self.verifiers.ruling_on(defect, finding) for defect, finding in findings.items()]
+        gaps = (*self.gaps, *failures(answers), *too_few, *self._undecided(findings))
+        unsettled = subject.wanted if too_few else {*self.unfit, *(_with_unplaced(findings) if gaps else ())}
         return Report(
             description=subject.change.description,
             files=(files := self._files()),
             calls=tuple(answer.call for answer in (*answers, *later)),
-            findings=tuple(self.verifiers.ruling_on(defect, finding) for defect, finding in findings.items()),
-            gaps=(*self.gaps, *failures(answers), *too_few, *self._undecided(findings)),
+            findings=tuple(each for each in ruled if each.status != "fixed"),
+            fixed=(*self.merger.fixed, *(each for each in ruled if each.status == "fixed")),
+            gaps=gaps,
             notes=(
                 *self.notes,
                 *self._notes_on(files),
@@ -81,6 +89,7 @@ class Draft:
             base=base,
             head=head,
             read=self.read,
+            memory=self.coverage.memory(self.lenses, unsettled, self._carrier.spots(findings)),
         )
 
     @property
@@ -112,11 +121,12 @@ class Draft:
     def left_out(self) -> tuple[ReviewedFile, ...]:
         """The files that the plan does not cover, or not all of."""
         planned = {sheet for job in self.jobs for sheet in job.sheets}.difference(self.unfit)
+        planned |= self.coverage.covered
         files = zip(self.subject.sheets, self._files(), strict=True)
         return tuple(file for sheet, file in files if sheet not in planned)
 
     def _files(self) -> tuple[ReviewedFile, ...]:
-        read: set[Sheet] = set()
+        read = self.coverage.covered
         missed: dict[Sheet, dict[str, None]] = {}
         unread, skipped = self._unread(), self.skipped
         for job in self.jobs:
@@ -129,7 +139,7 @@ class Draft:
                     missed.setdefault(sheet, {})[failed[0].lens or ""] = None
                 elif sheet.file.path not in passed_over:
                     read.add(sheet)
-        by_models = {sheet for job in self.lenses for sheet in job.sheets}
+        by_models = {sheet for job in self.lenses for sheet in job.sheets} | self.coverage.covered
 
         def reason(sheet: Sheet) -> str | None:
             if unseen := why_unseen(sheet.file):
@@ -162,6 +172,12 @@ class Draft:
         reviewed = {file.path for file in files if file.reviewed}
         if unread := {path: why for path, why in self._unread().items() if path in reviewed}:
             yield f"Only models reviewed {listed(unread)} ({next(iter(unread.values()))})."
+
+
+def _with_unplaced(defects: Iterable[Defect]) -> set[Sheet]:
+    """The files in which a lens saw something serious, and did not say where."""
+    leads = (defect.lead for defect in defects if not defect.lead.carried)
+    return {sheet for lead in leads if not lead.anchor and lead.severity != "info" for sheet in lead.seen}
 
 
 def _entry(sheet: Sheet, reason: str | None, skipped: bool) -> ReviewedFile:

@@ -4,6 +4,7 @@ from ._analyzers.jobs import try_analyzer
 from ._authors import means_trailers
 from ._diff.reader import read_diff
 from ._draft import INTERRUPTED
+from ._forges.pull import PullRequest
 from ._formats import FORMATS
 from ._options import FAIL_ON, MAX_ROUNDS, REACHES, Keywords
 from ._panel.cast import resolve_author

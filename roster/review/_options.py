@@ -36,6 +36,7 @@ class Keywords(TypedDict, total=False):
     fail_on: FailOn
     ignore: Iterable[str]
     baseline: Report | bytes | str | os.PathLike[str] | None
+    previous: Report | bytes | str | os.PathLike[str] | None
     cache: str | os.PathLike[str] | None
     timeout: float | None
     max_wait: float | None
@@ -67,6 +68,7 @@ class Options:
     fail_on: FailOn = "warning"
     ignore: tuple[str, ...] = attrs.field(default=(), converter=as_globs)
     baseline: Report | bytes | str | os.PathLike[str] | None = None
+    previous: Report | bytes | str | os.PathLike[str] | None = None
     cache: Path | None = attrs.field(default=None, converter=_folder)
     timeout: float | None = None
     max_wait: float | None = 120.0

@@ -44,7 +44,9 @@ async def plan(draft: Draft, roster: Roster) -> LensPlanner:
     draft.authors, draft.uncovered = reviewers.authors, "it was still being planned"
     analyses, planner = analyzer_jobs(subject, analyzers), LensPlanner(subject, reviewers)
     if subject.wanted and (reviewers.allowed or reviewers.avoided or not analyzers.independent):
-        draft.lenses, draft.unfit = await stoppable(planner.plan), planner.unfit
+        await draft.coverage.recall(reviewers)
+        draft.lenses, draft.unfit = await stoppable(planner.plan, draft.coverage.has_read), planner.unfit
+        draft.notes += draft.coverage.notes
         draft.notes += notes_on_authors(subject.change, subject.options.author, reviewers)
         draft.uncovered = "no chosen lens covers it (add it to `ignore` if none should)"
         if subject.hunks_only:
@@ -54,7 +56,7 @@ async def plan(draft: Draft, roster: Roster) -> LensPlanner:
             )
     elif subject.wanted:
         _without_models(draft, analyzers, analyses)
-    draft.analyzers = analyses
+    draft.analyzers += analyses
     draft.notes += await _notes_on_cast(roster, reviewers, subject.options)
     return planner
 

@@ -160,7 +160,7 @@ def baseline_fingerprints(baseline: Report | bytes | str | os.PathLike[str] | No
     if isinstance(baseline, Report):
         return _accepted(baseline.to_json(), "the baseline")
     name = "the baseline" if isinstance(baseline, bytes) else f"the baseline {os.fspath(baseline)}"
-    data = baseline if isinstance(baseline, bytes) else _read(Path(baseline), name)
+    data = baseline if isinstance(baseline, bytes) else read_report_file(Path(baseline), name)
     try:
         return _accepted(json.loads(decode(data)), name)
     except ConfigError:
@@ -169,7 +169,7 @@ def baseline_fingerprints(baseline: Report | bytes | str | os.PathLike[str] | No
         raise ConfigError(f"{name} is not a report: write one with `roster review --format json`") from None
 
 
-def _read(path: Path, name: str) -> bytes:
+def read_report_file(path: Path, name: str) -> bytes:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BASELINE_BYTES + 1)

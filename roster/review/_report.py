@@ -64,6 +64,11 @@ class Call:
     model: str | None = None
     family: str | None = None
 
+    @property
+    def _brief(self) -> Call:
+        """Only who answered, and as what."""
+        return attrs.evolve(self, purpose="", seconds=0.0, usage=Usage(), cached=False)
+
 
 @attrs.frozen(kw_only=True)
 class Place:
@@ -91,6 +96,8 @@ class Finding:
     ``suggestion`` is the text to put in place of ``quote``. ``also_at`` has the other reports of the same
     root cause, and ``evidence`` the code that the verifier cited. If the verifier changed ``severity``,
     ``regraded_from`` is the finder's.
+
+    ``column`` is where ``quote`` starts. ``status`` compares with the previous report, if one was given.
     """
 
     path: str
@@ -114,6 +121,50 @@ class Finding:
     also_at: tuple[Place, ...] = ()
     evidence: tuple[Place, ...] = ()
     regraded_from: Severity | None = None
+    column: int = 1
+    status: Literal["new", "open", "fixed"] | None = None
+
+    @property
+    def _fingerprints(self) -> tuple[str, ...]:
+        return self.fingerprint, *(place.fingerprint for place in self.also_at)
+
+
+@attrs.frozen
+class Mark:
+    """A digest of what lenses were shown of a file, those that owe an answer, and what their tools read."""
+
+    digest: str
+    owed: tuple[str, ...] = ()
+    trail: tuple[str, ...] = ()
+
+
+@attrs.frozen
+class Spot:
+    """What tells a finding's code from lines that read the same.
+
+    ``near`` has a digest of each line around it. It was the ``nth`` of ``twins`` such places, and around the
+    likest of the others, ``rival`` of those lines were the same.
+    """
+
+    near: str
+    removed: bool = False
+    nth: int = 0
+    twins: int = 1
+    rival: int = 0
+
+
+@attrs.frozen(kw_only=True)
+class Memory:
+    """What the next review of the change needs: ``files`` by path, and ``spots`` by fingerprint.
+
+    ``calls`` are the answers of earlier reviews that this one relied on.
+    """
+
+    settings: str
+    pull: str | None = None
+    files: dict[str, Mark] = attrs.Factory(dict)
+    spots: dict[str, Spot] = attrs.Factory(dict)
+    calls: tuple[Call, ...] = ()
 
 
 @attrs.frozen(kw_only=True)
@@ -123,7 +174,8 @@ class Report:
     ``gaps`` has one sentence for each thing that was not reviewed, with the cause. ``notes`` has what else
     a reader must know, such as that only static analysis ran. Both may hold text from a diff or a model.
     ``base`` and ``head`` are the ids of the commits, where there are any, and ``read`` has the files of which
-    models were shown more than the diff.
+    models were shown more than the diff. ``fixed`` has the previous report's findings that this one closed,
+    each with the reason as its ``verification_reason``.
     """
 
     description: str = ""
@@ -136,6 +188,12 @@ class Report:
     base: str | None = None
     head: str | None = None
     read: tuple[str, ...] = ()
+    fixed: tuple[Finding, ...] = ()
+    _memory: Memory | None = attrs.field(default=None, repr=False, eq=False)
+
+    @property
+    def _earlier_calls(self) -> tuple[Call, ...]:
+        return self._memory.calls if self._memory else ()
 
     @property
     def complete(self) -> bool:
@@ -181,6 +239,8 @@ class Report:
             "base": self.base,
             "head": self.head,
             "read": list(self.read),
+            "fixed": [plain(finding) for finding in self.fixed],
+            "memory": self._memory and plain(self._memory),
         }
 
 

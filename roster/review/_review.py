@@ -38,6 +38,7 @@ async def review(
     fail_on: FailOn = "warning",
     ignore: Iterable[str] = (),
     baseline: Report | bytes | str | os.PathLike[str] | None = None,
+    previous: Report | bytes | str | os.PathLike[str] | None = None,
     cache: str | os.PathLike[str] | None = None,
     timeout: float | None = None,
     max_wait: float | None = 120.0,
@@ -47,12 +48,12 @@ async def review(
     """Review a change, or the text of a unified diff, with the roster's reviewers and analyzers.
 
     The keywords mean what the flags of ``roster review`` do, with times in seconds. ``cache`` is a folder,
-    and without one nothing is kept. ``baseline`` is an earlier report, or its JSON as bytes or as a path.
+    and without one nothing is kept. ``baseline`` and ``previous`` are reports, or JSON as bytes or a path.
     Reviewers avoid ``author``, the scope's authors and the holders of enclosing holds. If the review is
     cancelled, ``on_interrupt`` is given the report of what was found until then.
 
     A call that fails makes the report incomplete and is not raised. Raises ``DiffError`` for input that is
-    no diff, and ``ConfigError`` for a wrong argument, lens file or baseline.
+    no diff, and ``ConfigError`` for a wrong argument, lens file or report.
     """
     options = Options(
         lenses=lenses,
@@ -66,6 +67,7 @@ async def review(
         fail_on=fail_on,
         ignore=ignore,
         baseline=baseline,
+        previous=previous,
         cache=cache,
         timeout=timeout,
         max_wait=max_wait,
@@ -100,6 +102,8 @@ async def _find(draft: Draft, planner: LensPlanner, panel: Panel) -> None:
     panel.expect("review", [answer for job in draft.jobs for answer in job.answers])
     async with task_group() as tasks:
         tasks.start_soon(_ask_lenses, draft, planner, panel)
+        if draft.lenses:  # for the next review, while the models think
+            tasks.start_soon(draft.coverage.mark)
         for job in draft.analyzers:
             tasks.start_soon(run_analyzer, job, draft.subject.change, panel)
 

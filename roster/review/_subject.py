@@ -14,6 +14,7 @@ from ._git.change import Change
 from ._git.stopping import stoppable
 from ._lens import choose_lenses, matcher
 from ._options import Options
+from ._previous import is_of, read_previous
 from ._project import baseline_fingerprints, notes_on_settings, read_project
 
 #: In characters of diff. The code around the hunks can make the prompts several times as large.
@@ -31,6 +32,8 @@ class Subject:
         known = self.project.lenses
         self.lenses = choose_lenses(known if options.lenses is None else options.lenses, known)
         self.baseline = baseline_fingerprints(options.baseline)
+        self.previous = read_previous(options.previous)
+        self.continues_previous = self.previous is not None and is_of(self.previous, change)
         self.notes = notes_on_settings(steering, self.project)
 
         ignored, generated = matcher(options.ignore), steering._generated()

@@ -61,11 +61,12 @@ async def test_the_json_report_is_the_committed_sample_with_more_keys():
     usage = Usage(input_tokens=900, output_tokens=60, cost=0.25)
     executors = reviewer("a", steps, usage=usage), reviewer("b", steps, roles=["verifier"], usage=usage)
     report = (await reviewed(*executors, lenses=["security"], context="diff")).to_json()
-    expected = json.loads(SAMPLE.read_text()) | {"base": None, "head": None, "read": []}
+    expected = json.loads(SAMPLE.read_text()) | {"base": None, "head": None, "read": [], "fixed": []}
     for call, sample in zip(report["calls"], expected["calls"], strict=True):
         sample |= {"seconds": call["seconds"], "model": None, "family": None}
     expected["findings"][0] |= {"suggestion": None, "also_at": [], "evidence": [], "regraded_from": None}
-    assert report == expected
+    expected["findings"][0] |= {"column": 1, "status": None}
+    assert report == expected | {"memory": report["memory"]}
 
 
 async def test_the_sample_report_still_works_as_a_baseline():

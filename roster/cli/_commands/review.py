@@ -7,8 +7,8 @@ import json
 import os
 import shutil
 import sys
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import attrs
@@ -16,7 +16,7 @@ import attrs
 from ...events import EventBus, printable
 from ...leasing import Roster
 from ...review import Change, Estimate, Report, estimate, render, review
-from ...review._internal import FORMATS, INTERRUPTED, count, without_commands
+from ...review._internal import FORMATS, INTERRUPTED, PullRequest, count, without_commands
 from .._review_setup import Setup, add_review_arguments, as_usage_errors, given, read_change
 from .._usage import UsageError
 
@@ -38,15 +38,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--output", metavar="FORMAT=FILE", type=_output, action="append", help="also write a file; repeatable"
     )
+    add("--post", action="store_true", help="keep the review on the GitHub pull request")
+    add("--pr", metavar="URL", help="the pull request for --post (default: that of the GitHub Actions job)")
     add("--dry-run", action="store_true", help="print the calls, tokens and cost, and make no call")
     parser.epilog = "exit status: 0 pass, 1 a finding blocks, 2 bad usage or input, 3 not all was reviewed"
 
 
 def run(args: argparse.Namespace) -> int:
-    with as_usage_errors():
-        change = read_change(args.revision, args.staged, args.diff)
-        change = attrs.evolve(change, reads_toml=args.config is None)
+    with as_usage_errors(), _pull_request(args) as pull:
+        change = attrs.evolve(_change(args, pull), reads_toml=args.config is None)
         setup = Setup.read(args, change, dry=args.dry_run)
+        if pull and pull.previous and args.previous is None:
+            setup.keywords["previous"] = pull.previous
+        setup.notes.extend(pull.notes if pull else ())
         format = given(args.format, setup.config.review.format)
         if args.dry_run:
             planned = setup.run(EventBus(), lambda roster: estimate(change, roster, **setup.keywords))
@@ -58,11 +62,56 @@ def run(args: argparse.Namespace) -> int:
             report = _reviewed(change, setup, bus)
             report = attrs.evolve(report, notes=(*report.notes, *setup.notes))
             try:
+                if pull:
+                    report = attrs.evolve(report, gaps=(*report.gaps, *pull.gaps))
+                    report = _posted(report, pull, format)
                 for kind, file in setup.outputs:
                     _write(file, render(report, kind).encode(errors="backslashreplace"))
             finally:
                 sys.stdout.write(on_terminal(report, format, is_terminal=sys.stdout.isatty()))
     return report.exit_code
+
+
+@contextmanager
+def _pull_request(args: argparse.Namespace) -> Iterator[PullRequest | None]:
+    if not args.post:
+        if args.pr is not None:
+            raise UsageError("--pr names the pull request for --post: add that flag")
+        yield None
+        return
+    if args.staged or args.diff is not None:
+        raise UsageError("--post needs the pull request's commits: name BASE...HEAD, or nothing")
+    with closing(PullRequest(args.pr)) as pull:
+        yield pull
+
+
+def _change(args: argparse.Namespace, pull: PullRequest | None) -> Change:
+    if pull:
+        return pull.recall(read_change(pull.revision() if args.revision is None else args.revision, False))
+    # Given a range, pre-commit stages nothing, and names its ends in these.
+    ends = [os.environ.get(f"PRE_COMMIT_{end}_REF", "") for end in ("FROM", "TO")]
+    if args.staged and args.revision is None and all(ends):
+        return read_change("...".join(ends), False, args.diff)
+    return read_change(args.revision, args.staged, args.diff)
+
+
+def _posted(report: Report, pull: PullRequest, format: str) -> Report:
+    """Post the report, and add to its notes what went wrong. The verdict stays as it is."""
+    is_shown, problems = False, ["Nothing was posted, because the review was interrupted."]
+    try:
+        if INTERRUPTED not in report.gaps:
+            is_shown, problems = pull.post(report)
+    except KeyboardInterrupt:
+        problems = ["Posting was interrupted. The next run will complete it."]
+    report = attrs.evolve(report, notes=(*report.notes, *problems))
+    for problem in problems:
+        print(without_commands(f"roster: {printable(problem)}"), file=sys.stderr)
+    if not is_shown and (summary := os.environ.get("GITHUB_STEP_SUMMARY")):
+        if format != "github":  # a runner reads both streams, and a program may read stdout
+            (sys.stdout if format == "text" else sys.stderr).write(render(report, "github"))
+        with suppress(OSError), open(summary, "a", encoding="utf-8") as file:
+            file.write(render(report, "markdown"))
+    return report
 
 
 def _reviewed(change: Change, setup: Setup, bus: EventBus) -> Report:

@@ -47,7 +47,7 @@ class Gathered:
 class Context:
     """``sheets`` are the files under review. ``absent`` says why there is no repository to read, if so.
 
-    ``gather`` and ``lines`` block, and end early under ``stoppable``.
+    ``gather``, ``preview`` and ``lines`` block, and end early under ``stoppable``.
     """
 
     def __init__(self, change: Change, sheets: Sequence[Sheet], ignored: Callable[[str], bool]) -> None:
@@ -73,6 +73,14 @@ class Context:
 
         ``shown`` has the lines of each that the prompt holds, if not all its rows. Only those are followed.
         """
+        gathered = self.preview(sheets, tokens, shown=shown)
+        self._paths_read.update(gathered.paths)
+        return gathered
+
+    def preview(
+        self, sheets: Sequence[Sheet], tokens: int, *, shown: Mapping[str, Collection[int]] | None = None
+    ) -> Gathered:
+        """What ``gather`` would give, for no model to see."""
         if self.absent or tokens <= 0:
             return Gathered()
         excerpts = Excerpts({})
@@ -98,7 +106,6 @@ class Context:
             problem = str(error)
         if problem:
             self._notes[f"Not all the code around the change could be gathered: {problem}."] = None
-        self._paths_read.update(excerpts.paths)
         code, guidance = excerpts.code(), excerpts.guidance()
         return Gathered(code, guidance, tokens_in(code + guidance), excerpts.paths)
 

@@ -91,6 +91,10 @@ class Anchors:
 
     def outside(self, path: str, line: int, quote: str) -> Anchor | None:
         """Where the quote is in a file that the change left alone."""
+        sheet = self.unchanged(path)
+        return self._index(sheet).find(quote, line) if sheet else None
+
+    def unchanged(self, path: str) -> Sheet | None:
         if self._context is None or self.named(path, ()):
             return None
         for spelling in _spellings(path):
@@ -101,7 +105,7 @@ class Anchors:
                     Unchanged(FileDiff(path=spelling, hunks=(hunk,))) if lines else None
                 )
             if sheet := self._unchanged[spelling]:
-                return self._index(sheet).find(quote, line)
+                return sheet
         return None
 
     def cited(self, path: str, line: int, quote: str) -> Anchor | None:
@@ -129,6 +133,10 @@ class Anchors:
 
     def in_sheet(self, sheet: Sheet, line: int) -> Anchor | None:
         return self._index(sheet).at(line)
+
+    def over(self, sheet: Sheet, rows: list[int]) -> Anchor:
+        """The anchor on the rows with these indexes."""
+        return self._index(sheet).anchor(rows)
 
     def rows(self, sheet: Sheet) -> list[Line]:
         """The rows that an anchor's numbers refer to: the whole file, where that is known."""
@@ -179,7 +187,7 @@ class _Index:
 
     def at(self, line: int) -> Anchor | None:
         if (index := self._numbers.get(line)) is not None and index not in self._at:
-            self._at[index] = self._anchor([index])  # an analyzer may report one long line many times
+            self._at[index] = self.anchor([index])  # an analyzer may report one long line many times
         return None if index is None else self._at[index]
 
     def nearly(self, quote: str, line: int) -> Anchor | None:
@@ -192,20 +200,20 @@ class _Index:
         best = max(likeness, key=likeness.__getitem__, default=None)
         if best is None or likeness[best] < _NEAR_ENOUGH:
             return None
-        return attrs.evolve(self._anchor([best]), whole=False)
+        return attrs.evolve(self.anchor([best]), whole=False)
 
     def find(self, quote: str, line: int) -> Anchor | None:
         quote = shown(quote[:_LONGEST_QUOTE].replace("\r\n", "\n"))
         bare = _ROW_PREFIX.sub("", _FENCE.sub("", quote))
         for spelling in (quote, _FENCE.sub("", quote), bare):
             if match := self._best(squeezed(spelling), line):
-                return self._anchor(match)
+                return self.anchor(match)
         # Lines were left out or misremembered. Most of the quote must still be real.
         pieces = [piece for piece in map(squeezed, _BREAK.split(bare)[:50]) if len(piece) >= _DISTINCTIVE]
         real = [(piece, match) for piece in pieces if (match := self._best(piece, line))]
         if 2 * sum(len(piece) for piece, _ in real) <= sum(map(len, pieces)):
             return None
-        anchors = [attrs.evolve(self._anchor(match), whole=len(real) == len(pieces)) for _, match in real]
+        anchors = [attrs.evolve(self.anchor(match), whole=len(real) == len(pieces)) for _, match in real]
         return min(anchors, key=lambda anchor: (not is_changed(anchor.row), not anchor.in_diff))
 
     def _best(self, needle: str, line: int) -> list[int] | None:
@@ -237,7 +245,7 @@ class _Index:
         close = any(is_changed(other) and abs(other.new - row.new) <= _NEAR for other in nearby)
         return close and row.kind != AROUND
 
-    def _anchor(self, match: list[int]) -> Anchor:
+    def anchor(self, match: list[int]) -> Anchor:
         def rank(index: int) -> tuple[bool, bool, bool]:
             return not self._texts[index], not is_changed(self.rows[index]), not self._in_diff(index)
 

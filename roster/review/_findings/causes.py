@@ -22,6 +22,7 @@ from .._panel.questions import Answer, Question, prompt_tokens
 from .._prose import clip
 from .._report import SEVERITY_RANK, Finding, Place
 from .._subject import Subject
+from .carried import Carried, Carrier
 from .claims import LONGEST_QUOTE, Claim
 from .fingerprints import fingerprints, of_a_group, recognise
 from .merge import Defect, merge
@@ -38,8 +39,10 @@ _Group: TypeAlias = list[tuple[Defect, Finding]]
 class Merger:
     """Makes the findings of one review from its claims."""
 
-    def __init__(self, subject: Subject) -> None:
-        self._subject = subject
+    def __init__(self, subject: Subject, carrier: Carrier) -> None:
+        self._subject, self._carrier = subject, carrier
+        #: The previous review's findings that closed without a verifier.
+        self.fixed: list[Finding] = []
         self._by_words: list[_Group] | None = None
         #: The groups that the last question listed, in the order of their numbers.
         self._asked: list[_Group] = []
@@ -48,7 +51,9 @@ class Merger:
 
     async def merge(self, claims: Sequence[Claim], panel: Panel) -> dict[Defect, Finding]:
         groups = self._by_words = await stoppable(self._grouped_by_words, claims)
-        open_to_models = [group for group in groups if not group[0][0].is_secret]
+        open_to_models = [
+            group for group in groups if not group[0][0].is_secret and group[0][1].verification != "refuted"
+        ]
         for role in _ROLES if any(_by_a_model(group[0][0]) for group in groups) else ():
             may_borrow = role == "reviewer" and self._subject.options.allow_self_review
             cast = cast_for(panel.roster, role, may_borrow=may_borrow)
@@ -82,12 +87,15 @@ class Merger:
 
     def _grouped_by_words(self, claims: Sequence[Claim]) -> list[_Group]:
         defects = sorted(merge(claims), key=lambda each: (each.lead.path, each.lead.line))
-        prints, dismissed = fingerprints(defects), frozenset(self._subject.project.dismissed)
+        carried = self._carrier.carry(defects)
+        self.fixed, findings = carried.fixed, self._findings_of(carried)
+        prints = {defect: finding.fingerprint for defect, finding in findings.items()}
+        dismissed = frozenset(self._subject.project.dismissed)
         earlier = recognise(prints, (*self._subject.baseline, *dismissed))
         groups: list[_Group] = []
         latest: dict[object, _Group] = {}
-        for defect in defects:
-            lead, finding = defect.lead, _finding(defect, prints[defect], self._subject.options)
+        for defect, finding in findings.items():
+            lead = defect.lead
             if old := earlier.get(defect):
                 finding = attrs.evolve(
                     finding,
@@ -97,11 +105,27 @@ class Merger:
                 )
             # An analyzer gives every breach of a rule the same words, and each needs its own fix.
             words = (lead.path, lead.title, lead.detail) if _by_a_model(defect) else defect
-            if words not in latest or lead.line - latest[words][-1][1].line > _NEARBY:
+            if defect in carried.worse:
+                words = carried.worse[defect]
+            elif words not in latest or lead.line - latest[words][-1][1].line > _NEARBY:
                 latest[words] = []
                 groups.append(latest[words])
             latest[words].append((defect, finding))
         return groups
+
+    def _findings_of(self, carried: Carried) -> dict[Defect, Finding]:
+        """Those that are open from before, and then this review's own."""
+        earlier = (*carried.open.values(), *carried.renewed.values())
+        prints = fingerprints(carried.fresh, (each for finding in earlier for each in finding._fingerprints))
+        findings = dict(carried.open)
+        for defect in carried.fresh:
+            finding = _finding(defect, prints[defect], self._subject.options)
+            if old := carried.renewed.get(defect):
+                finding = attrs.evolve(finding, fingerprint=old.fingerprint, status="open")
+            elif self._subject.previous:
+                finding = attrs.evolve(finding, status="new")
+            findings[defect] = finding
+        return findings
 
     def _as_one(self, group: _Group) -> tuple[Defect, Finding]:
         """It blocks if any of its reports would, and is as severe as the worst of them."""
@@ -114,12 +138,19 @@ class Merger:
             defect, finding = member
             is_of_a_group = finding.fingerprint == of_a_group(finding.fingerprint)
             dismisses_all = is_of_a_group and finding.known == "dismissed" and finding.severity == worst
-            weight = (dismisses_all, finding.blocking, may_block(defect, finding, options))
+            weight = (
+                dismisses_all,
+                finding.blocking,
+                may_block(defect, finding, options),
+                defect.lead.carried,
+            )
             return *(not each for each in weight), SEVERITY_RANK[finding.severity], not finding.in_diff
 
         (first, lead), *rest = members = sorted(group, key=order)
         claims = [claim for each, _ in members for claim in each.claims]
-        defect = Defect(claims, tuple(each.lead for each, _ in rest))
+        defect = Defect(
+            claims, (*first.others, *(claim for each, _ in rest for claim in (each.lead, *each.others)))
+        )
         several = may_block(first, lead, options) and any(may_block(*member, options) for member in rest)
         at_lead = (
             each
@@ -133,7 +164,8 @@ class Merger:
             executors=defect.executors,
             fingerprint=of_a_group(lead.fingerprint) if several else lead.fingerprint,
             suggestion=next((each.suggestion for each in at_lead if each.suggestion), None),
-            also_at=tuple(_place(*member) for member in rest),
+            also_at=(*lead.also_at, *(place for each in rest for place in (_place(*each), *each[1].also_at))),
+            status="open" if any(each.status == "open" for _, each in members) else lead.status,
         )
 
 
@@ -157,6 +189,7 @@ def _finding(defect: Defect, fingerprint: str, options: Options) -> Finding:
     return Finding(
         path=lead.path,
         line=lead.line,
+        column=lead.column,
         quote=lead.quote[:LONGEST_QUOTE],
         severity=lead.severity,
         title=lead.title,
@@ -178,7 +211,10 @@ def may_block(defect: Defect, finding: Finding, options: Options) -> bool:
 
 
 def _by_a_model(defect: Defect) -> bool:
-    return not defect.is_secret and any(call.role != "analyzer" for call in defect.calls)
+    """In this review, that is."""
+    return not (defect.is_secret or defect.lead.carried) and any(
+        call.role != "analyzer" for call in defect.calls
+    )
 
 
 def _fitting(groups: Sequence[_Group], cast: Cast) -> list[_Group]:

@@ -47,7 +47,10 @@ def words_of(text: str) -> frozenset[str]:
 
 @attrs.frozen(kw_only=True, eq=False)
 class Claim:
-    """One finding as one call gave it. ``seen`` is what that call was shown of the change."""
+    """One finding as one call gave it. ``seen`` is what that call was shown of the change.
+
+    One that is ``carried`` from the previous review is ``in_doubt`` if something since may have fixed it.
+    """
 
     path: str
     line: int
@@ -61,6 +64,8 @@ class Claim:
     rule: str | None = None
     suggestion: str | None = None
     seen: tuple[Sheet, ...] = ()
+    carried: bool = False
+    in_doubt: bool = False
 
     @property
     def executor(self) -> str | None:
@@ -69,6 +74,11 @@ class Claim:
     @property
     def in_diff(self) -> bool:
         return self.anchor is not None and self.anchor.in_diff
+
+    @property
+    def column(self) -> int:
+        text = self.anchor.row.text if self.anchor else ""
+        return len(text) - len(text.lstrip()) + 1
 
     @cached_property
     def topic(self) -> frozenset[str]:

@@ -13,6 +13,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from itertools import count
 
 from .._report import SEVERITY_RANK
 from .anchors import squeezed
@@ -25,22 +26,35 @@ _WORDS = 4
 _OF_A_GROUP = "fff"
 
 
-def fingerprints(defects: Sequence[Defect]) -> dict[Defect, str]:
+def fingerprints(defects: Sequence[Defect], taken: Iterable[str] = ()) -> dict[Defect, str]:
     """A different fingerprint for each. Repeats of one defect on identical lines are numbered in order."""
     found: dict[Defect, str] = {}
     repeats: dict[str, int] = {}
+    stems = set(map(stem, taken))
     for defect in defects:
         lead = defect.lead
         words = "".join(sorted(_word_codes(lead))[:_WORDS])
         rest = str(SEVERITY_RANK[lead.severity]) + words + _digest(words, _WORD * _WORDS - len(words))
         first = _place(lead, lead.path) + rest
-        repeat = repeats[first] = repeats.get(first, -1) + 1
-        found[defect] = _place(lead, lead.path, repeat) + rest
+        for repeat in count(repeats.get(first, -1) + 1):
+            repeats[first], found[defect] = repeat, _place(lead, lead.path, repeat) + rest
+            if stem(found[defect]) not in stems:
+                break
     return found
 
 
 def of_a_group(fingerprint: str) -> str:
-    return fingerprint[:-_WORD] + _OF_A_GROUP
+    return stem(fingerprint) + _OF_A_GROUP
+
+
+def stem(fingerprint: str) -> str:
+    """What stays the same when other reports join the finding."""
+    return fingerprint[:-_WORD]
+
+
+def place_in(fingerprint: str) -> str:
+    """What stays the same however the finding is worded."""
+    return fingerprint[:_PLACE]
 
 
 def recognise(present: dict[Defect, str], earlier: Iterable[str]) -> dict[Defect, str]:

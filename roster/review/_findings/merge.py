@@ -12,7 +12,7 @@ from .anchors import squeezed
 from .claims import SECRETS, Claim
 
 #: Of the defects on one line, and of the claims about one defect. It keeps a flood of findings linear.
-_MOST_COMPARED = 40
+MOST_COMPARED = 40
 
 
 @attrs.frozen(eq=False)
@@ -53,8 +53,8 @@ def merge(claims: Iterable[Claim]) -> list[Defect]:
     distinct = {_all_of(claim): claim for claim in claims}
     for claim in sorted(distinct.values(), key=lambda claim: SEVERITY_RANK[claim.severity]):
         checkpoint()
-        keys = _places(claim)
-        nearby = dict.fromkeys(defect for key in keys for defect in places.get(key, [])[-_MOST_COMPARED:])
+        keys = places_of(claim)
+        nearby = dict.fromkeys(defect for key in keys for defect in places.get(key, [])[-MOST_COMPARED:])
         scores = {defect: score for defect in nearby if (score := _likeness(claim, defect))}
         if scores:
             max(scores, key=scores.__getitem__).claims.append(claim)
@@ -78,22 +78,22 @@ def _all_of(claim: Claim) -> tuple[object, ...]:
     )
 
 
-def _places(claim: Claim) -> list[tuple[object, ...]]:
+def places_of(claim: Claim) -> list[tuple[object, ...]]:
     if (anchor := claim.anchor) is None:
         return [(claim.path, squeezed(claim.quote))]
     return [(anchor.sheet, anchor.in_diff, row) for row in range(anchor.first, anchor.last + 1)]
 
 
 def _likeness(claim: Claim, defect: Defect) -> float:
-    for other in (others := defect.claims[:_MOST_COMPARED]):
+    for other in (others := defect.claims[:MOST_COMPARED]):
         # One call that lists two findings means two, and so do two rules of analyzers.
         listed_apart = claim.answer is other.answer and (claim.title, claim.line) != (other.title, other.line)
         if listed_apart or (claim.executor == other.executor and claim.rule != other.rule):
             return 0.0
-    return max(_similarity(claim, other) for other in others)
+    return max(similarity(claim, other) for other in others)
 
 
-def _similarity(one: Claim, other: Claim) -> float:
+def similarity(one: Claim, other: Claim) -> float:
     titles = len(one.topic & other.topic) / min(len(one.topic), len(other.topic))
     shared = len(one.story & other.story)
     stories = shared / min(len(one.story), len(other.story))

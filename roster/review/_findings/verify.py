@@ -20,7 +20,7 @@ from .._panel.panel import Panel
 from .._panel.questions import Answer, Question, prompt_tokens
 from .._panel.votes import family_of, strangers_first
 from .._prose import clip, count, listed
-from .._report import Finding, Place
+from .._report import Finding, Place, Verification
 from .._secrets import mask
 from .._subject import Subject
 from .anchors import Anchor, Anchors, Unchanged
@@ -38,6 +38,7 @@ _MOST_PLACES = 5
 _MOST_EVIDENCE = 20
 _LONGEST_DETAIL = 1500
 _MESSAGE_TOKENS = 500
+_RULED = ("confirmed", "refuted", "unsure")
 #: For other places and hunks. A finding outside the diff has no other sight of the change.
 _ELSEWHERE_TOKENS, _ELSEWHERE_TOKENS_OUTSIDE = 1500, 6000
 
@@ -73,7 +74,9 @@ class Verifiers:
             self._why_unasked = "the only verifier is the author" if cast.avoided else "no verifier"
             return
         doubted = [
-            each for each in findings if may_block(each, findings[each], options) and not each.is_secret
+            defect
+            for defect, finding in findings.items()
+            if may_block(defect, finding, options) and not (defect.is_secret or _is_settled(defect, finding))
         ]
         questions = await stoppable(lambda: {defect: self._question(defect, cast) for defect in doubted})
         self._rulings = {defect: question.answers[0] for defect, question in questions.items()}
@@ -85,6 +88,8 @@ class Verifiers:
         """The finding as it stands in the end. In doubt, one in the diff blocks, and one outside does not."""
         if (answer := self._rulings.get(defect)) is None and not finding.blocking:
             return finding
+        if (answer is None or not answer.ok) and finding.verification in _RULED:
+            return finding
         if answer is None or not answer.ok:
             unasked = "a secret is shown to no model" if defect.is_secret else self._why_unasked
             reason = answer.call.error if answer else unasked
@@ -95,6 +100,8 @@ class Verifiers:
                 "unsure",
                 f"It cited code that is not in {listed(dict.fromkeys(invented))}. {reason}",
             )
+        if defect.lead.in_doubt and finding.blocking:
+            return _rechecked(finding, verdict, answer.call.executor, reason)
         severity = (verdict == "confirmed" and answer.value.severity) or finding.severity
         confirmed = verdict == "confirmed" and self._subject.options.is_serious(severity)
         return attrs.evolve(
@@ -138,9 +145,10 @@ class Verifiers:
         assert anchor is not None
         ranks = strangers_first(cast.independent, defect.calls)
         room = min(each.room for each in next(filter(None, ranks)))
-        rules, claim = rules_for(subject.project.rules, [anchor.sheet]), _wording(defect)
+        rules = rules_for(subject.project.rules, [anchor.sheet])
+        claim, earlier = _wording(defect), lead.in_doubt
         message = authors_words(subject, min(_MESSAGE_TOKENS, room // 16))
-        used = prompt_tokens(verifier_messages("", claim, message, rules, None))
+        used = prompt_tokens(verifier_messages("", claim, message, rules, None, earlier=earlier))
         most = _ELSEWHERE_TOKENS if anchor.in_diff else _ELSEWHERE_TOKENS_OUTSIDE
         radii = _RADII_WITH_TOOLS if (readable := readable_of(subject)) else _RADII
         elsewhere = self._elsewhere(defect, self._around(anchor, radii[0]))
@@ -155,7 +163,7 @@ class Verifiers:
             gathered = gathered_for(subject, [anchor.sheet], lines, used=tokens, room=room)
         else:
             gathered = gathered_for(subject, lead.seen, None, used=tokens, room=room)
-        messages = verifier_messages(code, claim, message, rules, gathered)
+        messages = verifier_messages(code, claim, message, rules, gathered, earlier=earlier)
         return Question(
             messages=messages,
             schema=VerifierAnswer,
@@ -185,6 +193,20 @@ class Verifiers:
             hunks = [page(sheet.heading, [run]) for sheet, run in runs if is_new(sheet, run)]
             pages += sorted(hunks, key=lambda text: -len(names & words_of(text)))
         return "\n\n".join(pages)
+
+
+def _is_settled(defect: Defect, finding: Finding) -> bool:
+    """Whether the ruling of an earlier review stands."""
+    return finding.verification in _RULED and not (defect.lead.in_doubt and finding.blocking)
+
+
+def _rechecked(finding: Finding, verdict: Verification, verifier: str | None, reason: str) -> Finding:
+    """A finding that blocked before goes on blocking, at its grade, until it is refuted."""
+    ruled = attrs.evolve(finding, verification=verdict, verifier=verifier, verification_reason=reason)
+    if verdict != "refuted":
+        return finding if finding.verification == "confirmed" else ruled
+    # An analyzer will say it again, so its finding stays in the report, to be known as refuted then.
+    return attrs.evolve(ruled, blocking=False, status=finding.status if finding.rule else "fixed")
 
 
 def _wording(defect: Defect) -> str:

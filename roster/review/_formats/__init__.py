@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from .._report import Report
+from .codequality import code_quality
 from .github import render_github
 from .markdown import opinions_as_markdown, render_markdown
 from .sarif import sarif_log
@@ -27,6 +28,7 @@ _FOR_PROGRAMS: dict[str, Callable[[Report], str]] = {
     "sarif": lambda report: _json(sarif_log(report)),
     "markdown": render_markdown,
     "github": render_github,
+    "codequality": lambda report: _json(code_quality(report)),
 }
 FORMATS = ("text", *_FOR_PROGRAMS)
 
@@ -34,10 +36,10 @@ FORMATS = ("text", *_FOR_PROGRAMS)
 def render(
     report: Report | Opinions[Any, Any], format: str = "text", *, color: bool = False, width: int = 100
 ) -> str:
-    """The report as ``text``, ``json``, ``sarif``, ``markdown`` or ``github``, ending in a newline.
+    """The report as ``text``, ``json``, ``sarif``, ``markdown``, ``github`` or ``codequality``.
 
-    The result of ``run_lenses`` has ``text``, ``json`` and ``markdown``. ``color`` and ``width`` shape
-    ``text`` only. Text from a diff or a model stays text in every format.
+    It ends in a newline. The result of ``run_lenses`` has ``text``, ``json`` and ``markdown``. ``color`` and
+    ``width`` shape ``text`` only. Text from a diff or a model stays text in every format.
     """
     if not isinstance(report, Report):
         return _render_opinions(report, format, color=color, width=width)

@@ -38,6 +38,7 @@ def render_text(report: Report, *, color: bool, width: int) -> str:
     for finding in findings:
         page.finding(finding)
     page.blocks += [more] if more else []
+    page.section("Fixed", words.fixed(report), style="pass")
     page.section("Not reviewed", words.not_reviewed(report), style="incomplete")
     page.section("Skipped", words.skipped(report))
     if report.files:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 _NAMED_FILES = 10
 _MOST_ADVICE = 5
 _MOST_PLACES = 10
+_STATUSES: dict[str | None, str] = {"new": "new", "open": "still open"}
 
 
 def shown_findings(report: Report) -> list[Finding]:
@@ -58,7 +59,7 @@ def place(finding: Finding | Place) -> str:
 
 def credit(finding: Finding) -> str:
     """Who found it, and whatever bears on whether it blocks."""
-    parts = [", ".join(finding.lenses), ", ".join(finding.executors)]
+    parts = [_STATUSES.get(finding.status, ""), ", ".join(finding.lenses), ", ".join(finding.executors)]
     if finding.deleted:
         parts.append("in deleted code")
     if not finding.in_diff:
@@ -82,19 +83,21 @@ def credit(finding: Finding) -> str:
 def summary(report: Report) -> str:
     """The counts behind the verdict."""
     shown = shown_findings(report)
-    if not report.files and not shown and report.complete:
+    if not (report.files or shown or report.fixed) and report.complete:
         return "The change is empty: there was nothing to review."
     if shown:
         blocking = len(report.blocking) or "none"
         found = f"{count(len(shown), 'finding')} ({_by_severity(shown)}), {blocking} blocking"
     elif report.complete:
         found = "No findings"
-    elif any(call.outcome == "ok" for call in report.calls):
+    elif any(call.outcome == "ok" for call in (*report.calls, *report._earlier_calls)):
         found = "Nothing found in the part that was reviewed"
     else:
         found = "Nothing was reviewed"
     if refuted := len(report.findings) - len(shown):
         found += f"; {refuted:,} refuted"
+    if (statuses := Counter(each.status for each in shown if each.status)) or report.fixed:
+        found += f"; {statuses['new']:,} new, {statuses['open']:,} still open, {len(report.fixed):,} fixed"
     reviewed = sum(file.reviewed for file in report.files)
     covered = f"{reviewed:,} of {count(len(report.files), 'file')} reviewed"
     if left_out := sum(file.skipped for file in report.files):
@@ -104,8 +107,14 @@ def summary(report: Report) -> str:
 
 def reviewers(report: Report | Opinions[Any, Any]) -> list[str]:
     """A line for each executor that answered: as what, and whether independently of the author."""
+    earlier = _answered(report, report._earlier_calls) if isinstance(report, Report) else []
+    lines = [*_answered(report, report.calls), *(f"{line}; in an earlier review" for line in earlier)]
+    return lines or ["nobody"]
+
+
+def _answered(report: Report | Opinions[Any, Any], all_calls: Iterable[Call]) -> list[str]:
     answered: dict[tuple[str, str], list[Call]] = {}
-    for call in report.calls:
+    for call in all_calls:
         if call.outcome == "ok" and call.executor:
             answered.setdefault((call.executor, call.role), []).append(call)
     lines = []
@@ -117,7 +126,7 @@ def reviewers(report: Report | Opinions[Any, Any]) -> list[str]:
         lines.append(
             f"{executor} ({work}), {_independence(report, role, calls)}{_made_of(calls)}{from_cache}"
         )
-    return lines or ["nobody"]
+    return lines
 
 
 def _made_of(calls: Sequence[Call]) -> str:
@@ -146,6 +155,11 @@ def _independence(report: Report | Opinions[Any, Any], role: str, calls: Sequenc
 
 def _joined(names: Iterable[str | None]) -> str:
     return ", ".join(dict.fromkeys(filter(None, names)))
+
+
+def fixed(report: Report) -> list[str]:
+    """The previous review's findings that this one closed."""
+    return [f"{clip(each.title, 200)} ({place(each)}): {each.verification_reason}" for each in report.fixed]
 
 
 def not_reviewed(report: Report) -> list[str]:

@@ -48,6 +48,8 @@ class Change:
     _cwd: Path | None = attrs.field(default=None, repr=False, eq=False)
     #: The change that this one is a fix of. Its settings count, so that a coder cannot choose them.
     _original: Change | None = attrs.field(default=None, repr=False, eq=False)
+    #: The address of the pull request that this is a revision of, where that is known.
+    _pull: str | None = attrs.field(default=None, repr=False, eq=False)
 
     @classmethod
     def from_git(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import attrs
 
@@ -60,14 +60,15 @@ class LensPlanner:
         self._built_in = set(built_in_lenses().values())
         self.unfit: dict[Sheet, str] = {}
 
-    def plan(self) -> list[LensJob]:
+    def plan(self, has_read: Callable[[Lens, Sheet], bool]) -> list[LensJob]:
+        """Each lens on the files that it covers, and has not read before."""
         wanted, votes = self._subject.wanted, range(1, self._subject.options.votes_needed + 1)
-        by_globs: dict[tuple[str, ...], list[Lens]] = {}
+        by_sheets: dict[tuple[Sheet, ...], list[Lens]] = {}
         for lens in self._subject.lenses:
-            by_globs.setdefault(lens.files, []).append(lens)
+            covered = matching(lens, wanted) if lens.files else wanted
+            by_sheets.setdefault(tuple(each for each in covered if not has_read(lens, each)), []).append(lens)
         jobs: list[LensJob] = []
-        for lenses in by_globs.values():
-            sheets = matching(lenses[0], wanted) if lenses[0].files else wanted
+        for sheets, lenses in by_sheets.items():
             if self._able or not self._cast.allowed:
                 jobs += self._plan(lenses, sheets, self._able, votes)
             else:

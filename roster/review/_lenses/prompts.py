@@ -89,6 +89,10 @@ that is not in the code voids your answer.
 - "severity": if confirmed, "critical" or "warning" when the merge should wait, and "info" when it need \
 not; otherwise null"""
 
+_EARLIER = """\
+The claim was made of an earlier revision, and the author has changed code since. If the code as it is now \
+no longer has the defect, the verdict is "refuted"."""
+
 
 def with_rules(system: str, rules: Sequence[Lens]) -> Message:
     texts = [f"For {', '.join(rule.files)}:\n{rule.prompt}" if rule.files else rule.prompt for rule in rules]
@@ -127,7 +131,8 @@ def merger_messages(findings: str) -> tuple[Message, ...]:
 
 
 def verifier_messages(
-    change: str, claim: str, message: str, rules: Sequence[Lens], gathered: Gathered | None
+    change: str, claim: str, message: str, rules: Sequence[Lens], gathered: Gathered | None, *, earlier: bool
 ) -> tuple[Message, ...]:
-    question = "\n\n".join((*_material(message, change, gathered), fenced("The claim", claim), _RULING))
+    asked = (fenced("The claim", claim), *[_EARLIER] * earlier, _RULING)
+    question = "\n\n".join((*_material(message, change, gathered), *asked))
     return with_rules(_VERIFIER, rules), Message("user", question)

@@ -53,7 +53,7 @@ REPORT = Report(
     notes=("Add a model to see more",),
     authors=("claude",),
 )
-FOR_PEOPLE = [format for format in FORMATS if format != "json"]
+FOR_PEOPLE = [format for format in FORMATS if format not in ("json", "codequality")]
 
 
 def test_the_text_report_leads_with_what_blocks_and_ends_with_the_verdict():
@@ -139,9 +139,10 @@ def test_sarif_has_the_place_the_fingerprint_and_the_incompleteness():
     result = run["results"][0]
     assert result["locations"][0]["physicalLocation"] == {
         "artifactLocation": {"uri": "src/a%20b%2Cc.py"},
-        "region": {"startLine": 12},
+        "region": {"startLine": 12, "startColumn": 1, "endLine": 12, "endColumn": 16},
     }
-    assert (result["level"], result["partialFingerprints"]) == ("error", {"roster/v1": "0123abcd"})
+    assert result["level"] == "error"
+    assert result["partialFingerprints"] == {"roster/v1": "0123abcd", "primaryLocationLineHash": "0123abcd:1"}
     [invocation] = run["invocations"]
     assert invocation["executionSuccessful"] is False
     assert [notice["level"] for notice in invocation["toolExecutionNotifications"]].count("error") == 2
@@ -213,9 +214,7 @@ def saying(text):
     return Report(
         files=(ReviewedFile(path=text, reason=text), ReviewedFile(path=text, reason=text, skipped=True)),
         calls=(Call(role="reviewer", lens=text, executor=text, independent=False, because=text),),
-        findings=(
-            attrs.evolve(DEFECT, **fields, lenses=(text,), verification="unverified", known="baseline"),
-        ),
+        findings=(attrs.evolve(DEFECT, **fields, lenses=(text,), verification="unverified"),),
         gaps=(text,),
         notes=(text,),
     )

@@ -1,0 +1,1 @@
+"""Keeping a review on its pull request."""
