@@ -1,6 +1,6 @@
 - id: roster-review
   name: roster review
-  description: Review all of the staged change, with the executors that roster.toml or --model names.
+  description: Review the staged change, or the range given to pre-commit, with the executors that roster.toml or --model names.
   entry: roster review --staged
   language: python
   pass_filenames: false
@@ -10,7 +10,7 @@
 
 - id: roster-review-python
   name: roster review (Python)
-  description: Review the staged Python files and skip the rest. This needs no key and no config.
+  description: Review the change's Python files and skip the rest. This needs no key and no config.
   entry: roster review --staged --ignore '*' --ignore '!*.py' --ignore '!*.pyi'
   language: python
   pass_filenames: false

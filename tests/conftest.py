@@ -10,6 +10,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+_OF_A_JOB = ("GITHUB_", "GH_", "ROSTER_GITHUB_", "PRE_COMMIT_")
+
 
 @pytest.fixture(params=["asyncio", "trio"])
 def anyio_backend(request):
@@ -23,7 +25,7 @@ def private_home(tmp_path_factory, monkeypatch):
     for name in ("CONFIG", "STATE", "CACHE", "DATA"):
         monkeypatch.setenv(f"XDG_{name}_HOME", str(home / name.lower()))
     for name in list(os.environ):
-        if name.startswith(("ANTHROPIC_", "OPENAI_", "OLLAMA_", "ROSTER_TOKEN")):
+        if name.startswith(("ANTHROPIC_", "OPENAI_", "OLLAMA_", "ROSTER_TOKEN", *_OF_A_JOB)):
             monkeypatch.delenv(name)
     return home
 

@@ -12,7 +12,7 @@ on: pull_request_target
 
 permissions:
   contents: read
-  pull-requests: write
+  pull-requests: write # to post the review
 
 concurrency:
   group: review-fork-${{ github.event.pull_request.number }}
@@ -35,17 +35,10 @@ jobs:
         run: git -c credential.helper='!gh auth git-credential' fetch --no-tags --no-recurse-submodules origin "refs/pull/$NUMBER/head"
         env:
           GH_TOKEN: ${{ github.token }}
-      - id: roster
-        uses: OWNER/roster@COMMIT # replace both placeholders
+      - uses: OWNER/roster@COMMIT # replace both placeholders
         with:
           models: ${{ vars.REVIEW_MODEL }}
           # Anyone can open a pull request, so each one's cost has a limit.
           args: --max-cost 1 --timeout 15m
         env:
           ANTHROPIC_API_KEY: ${{ secrets.ANTHROPIC_API_KEY }}
-      - name: Comment
-        if: ${{ !cancelled() && steps.roster.outputs.markdown }}
-        run: gh pr comment "$NUMBER" --body-file "$REPORT" --edit-last --create-if-none
-        env:
-          GH_TOKEN: ${{ github.token }}
-          REPORT: ${{ steps.roster.outputs.markdown }}

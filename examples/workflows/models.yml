@@ -1,4 +1,4 @@
-# Model reviewers for branches of this repository, with a comment and code scanning.
+# Model reviewers for branches of this repository, with inline comments and code scanning.
 # Set the variable REVIEW_MODEL (such as anthropic:NAME) and the secret ANTHROPIC_API_KEY.
 #
 # OWNER/roster@COMMIT is a placeholder: roster has no public URL. Push a copy of it to your own account or
@@ -8,9 +8,9 @@ name: Review with models
 on: pull_request
 
 permissions:
-  contents: read
+  contents: read # with write, a fixed finding's thread is resolved and not only answered
   actions: read
-  pull-requests: write
+  pull-requests: write # to post the review
   security-events: write
 
 concurrency:
@@ -35,13 +35,6 @@ jobs:
           args: --max-cost 2 --timeout 15m
         env:
           ANTHROPIC_API_KEY: ${{ secrets.ANTHROPIC_API_KEY }}
-      - name: Comment
-        if: ${{ !cancelled() && steps.roster.outputs.markdown }}
-        run: gh pr comment "$NUMBER" --body-file "$REPORT" --edit-last --create-if-none
-        env:
-          GH_TOKEN: ${{ github.token }}
-          NUMBER: ${{ github.event.pull_request.number }}
-          REPORT: ${{ steps.roster.outputs.markdown }}
       - if: ${{ !cancelled() && steps.roster.outputs.sarif }}
         uses: github/codeql-action/upload-sarif@v4
         with:

@@ -20,5 +20,6 @@ jobs:
           persist-credentials: false
       - uses: OWNER/roster@COMMIT # replace both placeholders
         with:
+          post: false # annotations and the job summary only
           # Without a model nobody can review the other files, and the review would be incomplete.
           args: --ignore * --ignore !*.py

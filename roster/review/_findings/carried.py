@@ -107,7 +107,7 @@ class Carrier:
         """Each earlier finding with those of its places that are still there."""
         taken: set[tuple[Sheet, int, str]] = set()
         found: dict[str, Anchor] = {}
-        reports = [(each, place) for each in self._previous.findings for place in (each, *each.also_at)]
+        reports = [(each, place) for each in self._previous.findings for place in _reports(each)]
         # Code that stayed in its file comes first, so that a finding is not moved onto another's line.
         for search, (finding, place) in product((self._in_its_file, self._in_other_files), reports):
             checkpoint()
@@ -118,9 +118,7 @@ class Carrier:
                     break
         for finding in self._previous.findings:
             places: list[_Located] = [
-                (each, found[each.fingerprint])
-                for each in (finding, *finding.also_at)
-                if each.fingerprint in found
+                (each, found[each.fingerprint]) for each in _reports(finding) if each.fingerprint in found
             ]
             yield finding, [(finding, None)] if not places and self._stays_unplaced(finding) else places
 
@@ -177,7 +175,7 @@ class Carrier:
     def _moved(self, earlier: Finding, places: Sequence[_Located]) -> tuple[Defect, Finding]:
         """If the code at its first place is gone, the next one leads."""
         cited = [(each, self._anchors.cited(each.path, each.line, each.quote)) for each in earlier.evidence]
-        paths = {place.path for place in (earlier, *earlier.also_at, *earlier.evidence)}
+        paths = {place.path for place in _reports(earlier)} | {place.path for place in earlier.evidence}
         in_doubt = (
             len(places) <= sum(each.line > 0 for each in earlier.also_at)
             or not all(anchor for _, anchor in cited)
@@ -213,7 +211,7 @@ class Carrier:
             ),
             evidence=tuple(attrs.evolve(each, line=anchor.row.new) for each, anchor in cited if anchor),
         )
-        credits = product(earlier.lenses or [lead.lens], [*map(Answer, calls)] or [None])
+        credits = product(earlier.lenses or [lead.lens], list[Answer | None](map(Answer, calls)) or [None])
         claims = [attrs.evolve(lead, lens=lens, answer=answer) for lens, answer in credits]
         return Defect([*claims, *others], tuple(others)), finding
 
@@ -265,6 +263,10 @@ class Carrier:
                 if sheet.file.path not in job.answers[0].value.unreviewed:
                     searched.setdefault(sheet.file.path, set()).add((job.analyzer.id, job.lens))
         return searched
+
+
+def _reports(finding: Finding) -> list[Finding | Place]:
+    return [finding, *finding.also_at]
 
 
 def _fixed(finding: Finding, why: str) -> Finding:

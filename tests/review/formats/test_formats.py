@@ -148,6 +148,39 @@ def test_sarif_has_the_place_the_fingerprint_and_the_incompleteness():
     assert [notice["level"] for notice in invocation["toolExecutionNotifications"]].count("error") == 2
 
 
+def test_sarif_has_what_code_scanning_reads_and_no_known_finding():
+    hole = attrs.evolve(DEFECT, lenses=("security",), quote="run(\n    '😀')", column=5, fingerprint="a" * 24)
+    reworded = attrs.evolve(hole, quote="run()", fingerprint="a" * 12 + "b" * 12)
+    known = attrs.evolve(DEFECT, known="dismissed", blocking=False)
+    [run] = json.loads(render(Report(findings=(hole, reworded, known)), "sarif"))["runs"]
+    [rule] = run["tool"]["driver"]["rules"]
+    assert rule["fullDescription"]["text"] and rule["help"]["text"]
+    assert rule["properties"] == {"tags": ["security"], "security-severity": "9.1"}
+    regions = [each["locations"][0]["physicalLocation"]["region"] for each in run["results"]]
+    assert [tuple(each.values()) for each in regions] == [(12, 5, 13, 10), (12, 5, 12, 10)]
+    hashes = [each["partialFingerprints"]["primaryLocationLineHash"] for each in run["results"]]
+    assert hashes == ["aaaaaaaaaaa:1", "aaaaaaaaaaa:2"]
+
+
+def test_annotations_say_how_many_more_there_are_than_github_shows():
+    advice = attrs.evolve(DEFECT, severity="info", blocking=False, detail="x" * 9000)
+    assert "more finding" not in render(Report(findings=(DEFECT,) * 10 + (advice,) * 9), "github")
+    first, *rest = render(Report(findings=(DEFECT,) * 12 + (advice,) * 10), "github").splitlines()
+    assert ("3 more findings" in first, len(rest), max(map(len, rest)) < 4096) == (True, 22, True)
+
+
+def test_code_quality_has_each_finding_and_what_was_not_reviewed():
+    issues = json.loads(render(REPORT, "codequality"))
+    assert [(each["check_name"], each["severity"], each["location"]["path"]) for each in issues] == [
+        ("roster/not-reviewed", "major", "."),
+        ("roster/not-reviewed", "major", "."),
+        ("roster/correctness", "critical", "src/a b,c.py"),
+        ("roster/review", "minor", "."),
+    ]
+    assert issues[2]["description"] == "Undefined name `totl` — It fails 100% of the time."
+    assert len({each["fingerprint"] for each in issues}) == 4
+
+
 def test_a_comment_fits_githubs_limit_and_says_what_it_left_out():
     comment = render(attrs.evolve(REPORT, findings=(DEFECT,) * 2000, gaps=("A gap " * 500,) * 99), "markdown")
     assert len(comment) < 65_536
