@@ -169,7 +169,7 @@ def test_a_hook_reviews_the_range_that_pre_commit_is_given(repository):
 )
 def test_a_hook_judges_what_is_staged(repository, hook, code, status):
     [entry] = [each["entry"] for each in load(".pre-commit-hooks.yaml") if each["id"] == hook]
-    repository.write({"pkg/a.py": code, "docs/README.md": "Words\n"})
+    repository.write({"pkg/a.py": code, "docs/main.go": "package main\n"})
     repository.git("add", "--all")
     repository.write({"pkg/a.py": "not staged"})
     done = subprocess.run(
