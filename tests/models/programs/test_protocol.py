@@ -25,6 +25,7 @@ TYPES = {
 }
 
 
+@pytest.mark.parametrize("anyio_backend", ["trio"])  # the SDK is slow to start, and is itself on asyncio
 async def test_a_hold_works_with_an_agent_built_with_the_sdk(tmp_path):
     model = AgentModel([sys.executable, SDK_AGENT, tmp_path / "history"])
     async with open_roster([Executor("a", model, roles={"coder"})]) as roster, roster.hold("coder") as coder:
