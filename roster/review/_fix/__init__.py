@@ -1,1 +1,1 @@
-"""Having a coder fix what blocks a change, in a worktree of its own."""
+"""A coder at work in a worktree of its own, in rounds: on what blocks a change, or on a task."""

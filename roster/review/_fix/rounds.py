@@ -1,213 +1,243 @@
-"""A coder fixes the blocking findings, a command checks the result, and others review it again."""
+"""The loop that ``fix`` and ``work`` share: a coder edits, a command checks, and others review.
+
+    waiting ──> coding ──> checking ──> reviewing ──> done
+       ^          │                         │          ^
+       │          └── nothing changed ──────┼──────────┘
+       └────── something blocks, and ───────┘
+               a round is left
+
+All that has happened is one frozen `Progress`, which is handed out at every step. So the loop can start
+from any stage. Only while ``coding`` do the files have edits that are in no tree yet.
+"""
 
 from __future__ import annotations
 
-import os
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
-from functools import partial
-from typing import Unpack
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, contextmanager
+from pathlib import Path
+from typing import Any, Literal, TypeAlias
 
 import anyio
 import anyio.to_thread
 import attrs
 
 from ..._base.errors import ConfigError
-from ..._base.scope import CURRENT, Budget, current_scope, scope
-from ..._base.text import decode
-from ...leasing import Roster, RosterExhausted
+from ..._base.scope import CURRENT, current_scope, scope
+from ...leasing import ExecutorHandedOver, Roster, RosterExhausted
 from ...models import Model, ModelError, Usage
-from ...models._internal import find_program, run_process
 from .._authors import authors_of
-from .._diff.values import DiffError
 from .._git.change import Change
-from .._options import MAX_ROUNDS, Keywords, Options
-from .._panel.cast import cast_for, holder_of
+from .._options import MAX_ROUNDS, Options
+from .._panel.cast import Candidate, cast_for, holder_of
 from .._prose import listed
-from .._report import Report, Verdict
+from .._report import Report
 from .._review import review
 from .._secrets import mask
-from .coder import ask_for_fix
+from .check import Check
+from .coder import Brief, ask_for_edits
+from .survey import Survey
 from .worktree import Worktree
 
-_OUTPUT_KEPT = 6000
+Stage: TypeAlias = Literal["waiting", "coding", "checking", "reviewing", "done"]
 
 
 @attrs.frozen(kw_only=True)
-class Fix:
-    """``patch`` goes on top of the reviewed change, and ``report`` is the review of both together.
+class Progress:
+    """``tree`` has the latest edits. ``report`` is the last review, which was of the tree ``judged``.
 
-    ``check_failure`` is the end of the check's output, if it failed on this patch. ``notes`` says why the
-    work stopped early, and what was refused.
+    ``coders`` gives the family of each executor that has had a hand in the edits.
     """
 
-    patch: bytes
-    report: Report
+    tree: str
+    judged: str
+    stage: Stage = "waiting"
     rounds: int = 0
-    coders: tuple[str, ...] = ()
+    coders: Mapping[str, str | None] = attrs.field(factory=dict)
+    report: Report | None = None
     check_failure: str | None = None
-    applied: bool = False
     usage: Usage = attrs.field(factory=Usage)
     notes: tuple[str, ...] = ()
 
+    def with_edits(self, tree: str, refused: Sequence[str]) -> Progress:
+        notes = [f"Edits to {listed(refused)} were refused: they steer the review."] if refused else []
+        return attrs.evolve(self, tree=tree, notes=tuple(dict.fromkeys((*self.notes, *notes))))
+
+
+class Procedure:
+    """What is the same for every piece of work: the roster, the check, the review and the most rounds."""
+
+    def __init__(self, roster: Roster, options: Options, check: Check | None, rounds: int) -> None:
+        if type(rounds) is not int or not 1 <= rounds <= MAX_ROUNDS:
+            raise ConfigError(f"rounds must be from 1 to {MAX_ROUNDS}, not {rounds!r}")
+        self.roster, self.options, self.check, self.rounds = roster, options, check, rounds
+        self.authors = current_scope().authors
+        if not self.cast("coder"):
+            raise ConfigError(
+                "no executor has the role coder: give one that role in roster.toml, or pass --model"
+            )
+
+    def cast(self, role: str) -> tuple[Candidate, ...]:
+        """Everyone who has the role, author or not."""
+        cast = cast_for(self.roster, role)
+        return (*cast.independent, *cast.avoided)
+
     @property
-    def verdict(self) -> Verdict:
-        """The last review's verdict, or ``fail`` if the check failed."""
-        return "fail" if self.check_failure else self.report.verdict
+    def needs_copy(self) -> bool:
+        """Whether a program may be asked in a review. It could write in the folder that it runs in."""
+        roles = ("reviewer", "verifier", "judge", "coder")  # a coder may be borrowed
+        return any(each.is_program for role in roles for each in self.cast(role))
+
+    async def review(self, change: Change, folder: Path | None, *, may_borrow: bool = False) -> Report:
+        """With ``may_borrow`` the coder stands in for reviewers who are all coding, and for no others."""
+        options = self.options
+        with scope(author=self.authors, folder=folder):
+            borrows = may_borrow and not options.allow_self_review and bool(self.reviewers(change))
+            options = attrs.evolve(options, allow_self_review=options.allow_self_review or borrows)
+            report = await review(change, self.roster, **attrs.asdict(options, recurse=False))
+        own = [call for call in report.calls if call.independent is False and call.because != "held"]
+        if not (borrows and own):
+            return report
+        gap = f"{own[0].executor} reviewed its own work, because the other reviewers were out"
+        return attrs.evolve(report, gaps=(*report.gaps, gap))
+
+    def reviewers(self, change: Change) -> set[str]:
+        """The families that could review the change in the present scope."""
+        with scope(author=authors_of(change, self.options.author, self.roster)):
+            return {each.family for each in cast_for(self.roster, "reviewer").independent}
 
 
-async def fix(
-    roster: Roster,
-    *,
-    revision: str | None = None,
-    staged: bool = False,
-    cwd: str | os.PathLike[str] | None = None,
-    check: Sequence[str] | None = None,
-    check_timeout: float = 600.0,
-    rounds: int = MAX_ROUNDS,
-    apply: bool = False,
-    on_interrupt: Callable[[Fix], object] | None = None,
-    **options: Unpack[Keywords],
-) -> Fix:
-    """Review a change, named as for ``Change.from_git``, and have one coder fix what blocks it.
-
-    The work is done in a temporary worktree. After each round the program ``check`` runs there, and reviewers
-    who avoid the coder look again, with the keywords of ``review``. ``max_cost`` is for all rounds together.
-    Only ``apply`` changes the user's files, and not with a patch that failed the check. If the work is
-    cancelled, ``on_interrupt`` is given the patch so far, whose check and review may not have ended.
-    """
-    if type(rounds) is not int or not 1 <= rounds <= MAX_ROUNDS:
-        raise ConfigError(f"rounds must be from 1 to {MAX_ROUNDS}, not {rounds!r}")
-    if isinstance(check, str):
-        raise ConfigError('check is a list such as ["pytest", "-q"], never a shell string')
-    if not (coders := cast_for(roster, "coder")).independent and not coders.avoided:
-        raise ConfigError(
-            "no executor has the role coder: give one that role in roster.toml, or pass --model"
-        )
-    settings = Options(**options)
-    change = await anyio.to_thread.run_sync(partial(Change.from_git, revision, staged=staged, cwd=cwd))
-    work = _Rounds(roster, change, settings, tuple(check or ()), check_timeout)
-    with scope(budget=None if settings.max_cost is None else Budget(cost=settings.max_cost)):
-        result = Fix(patch=b"", report=(report := await work.review(change)), usage=report.usage)
-        if not report.blocking:
-            return result
-        tree = await anyio.to_thread.run_sync(Worktree, change, revision, staged)
-        try:
-            await anyio.to_thread.run_sync(tree.create)
-            result = await work.run(tree, result, rounds)
-            return await anyio.to_thread.run_sync(_concluded, tree, result, apply)
-        except anyio.get_cancelled_exc_class():
-            if on_interrupt:
-                on_interrupt(attrs.evolve(result, patch=tree.patch()))
-            raise
-        finally:
-            tree.remove()  # not in a thread, so that no cancellation can leave it behind
-
-
-def _concluded(tree: Worktree, result: Fix, apply: bool) -> Fix:
-    result = attrs.evolve(result, patch=tree.patch())
-    if not apply or not result.patch:
-        return result
-    if result.check_failure:
-        return _noting(result, "The patch was not applied, because it fails the check.")
+@contextmanager
+def avoiding_nobody() -> Iterator[None]:
+    """An author may well work on its own change. It is the reviewers who avoid it."""
+    token = CURRENT.set(attrs.evolve(current_scope(), authors=()))
     try:
-        tree.apply(result.patch)
-    except DiffError as error:
-        return _noting(result, f"The patch was not applied, because it does not fit your files: {error}")
-    return attrs.evolve(result, applied=True)
+        yield
+    finally:
+        CURRENT.reset(token)
 
 
-def _noting(result: Fix, note: str) -> Fix:
-    return attrs.evolve(result, notes=(*result.notes, note))
+class Rounds:
+    """One coder's work in one worktree: on a ``task``, or else on what blocks ``change``.
 
+    For a task, ``change`` is an empty one that gives the work its description and its message.
+    """
 
-class _Rounds:
     def __init__(
-        self, roster: Roster, change: Change, options: Options, check: tuple[str, ...], check_timeout: float
+        self,
+        procedure: Procedure,
+        worktree: Worktree,
+        change: Change,
+        progress: Progress,
+        *,
+        task: str | None = None,
+        on_progress: Callable[[Progress], object] = lambda _: None,
     ) -> None:
-        self._roster, self._change, self._options = roster, change, options
-        self._check, self._check_timeout = check, check_timeout
-        self._authors = current_scope().authors
-        if check:
-            self._program(None)
+        self.progress = progress
+        self._procedure, self._roster = procedure, procedure.roster
+        self._worktree, self._change, self._task = worktree, change, task
+        self._on_progress = on_progress
+        self._label = current_scope().label or change.description
+        # This run's hold knows nothing of those who coded before it, and their ids may have changed since.
+        self._earlier = [name for coder in progress.coders.items() for name in coder if name]
 
-    async def review(self, change: Change) -> Report:
-        with scope(author=self._authors):
-            return await review(change, self._roster, **attrs.asdict(self._options, recurse=False))
-
-    async def run(self, tree: Worktree, result: Fix, rounds: int) -> Fix:
+    async def run(self) -> str | None:
+        """Go on until the stage is ``done``, or else return why the coder cannot."""
         try:
             async with self._coder() as coder:
-                while result.rounds < rounds and (result.report.blocking or result.check_failure):
-                    before = tree.tree
-                    result = await self._edit(tree, result, coder)
-                    if tree.tree == before:
-                        return _noting(result, f"Round {result.rounds} changed nothing.")
-                    failure = await self._checked(tree) if self._check else None
-                    report = await self.review(await anyio.to_thread.run_sync(tree.change))
-                    usage = result.usage + report.usage
-                    result = attrs.evolve(result, report=report, check_failure=failure, usage=usage)
+                self._advance()
+                while (stage := self.progress.stage) != "done":
+                    if stage == "checking":
+                        await self._check()
+                    elif stage == "reviewing":
+                        await self._review()
+                    else:
+                        await self._code(coder)
         except (ModelError, RosterExhausted) as error:
-            spent = error.usage if isinstance(error, ModelError) else Usage()
-            return _noting(
-                attrs.evolve(result, usage=result.usage + spent), f"The coder failed: {mask(str(error))}"
-            )
-        return result
+            if isinstance(error, ModelError):
+                self.progress = attrs.evolve(self.progress, usage=self.progress.usage + error.usage)
+            return f"The coder failed: {mask(str(error))}"
+        return None
+
+    def _advance(self, **changes: Any) -> None:
+        self.progress = attrs.evolve(self.progress, **changes)
+        self._on_progress(self.progress)
 
     @asynccontextmanager
     async def _coder(self) -> AsyncIterator[Model]:
         """The enclosing hold's coder, or else a new hold, on one that leaves a reviewer if there is any."""
-        roster = self._roster
-        with scope(author=authors_of(self._change, self._options.author, roster)):
-            others = {each.family for each in cast_for(roster, "reviewer").independent}
-        # An author may well fix its own change. It is the reviewers who avoid it.
-        token = CURRENT.set(attrs.evolve(current_scope(), authors=()))
-        try:
+        roster, max_wait = self._roster, self._procedure.options.max_wait
+        with scope(author=self._earlier):
+            others = self._procedure.reviewers(self._change)
+        with avoiding_nobody():
             if holder_of(roster, "coder"):
-                yield roster.seat("coder", max_wait=self._options.max_wait)
+                yield roster.seat("coder", max_wait=max_wait)
                 return
             spare = [each.id for each in cast_for(roster, "coder").independent if others - {each.family}]
-            label = current_scope().label or self._change.description
+            last = next(reversed(list(self.progress.coders)), None)
             async with roster.hold(
-                "coder", label=label, only=spare or None, max_wait=self._options.max_wait
+                "coder", label=self._label, only=spare or None, prefer=last, max_wait=max_wait
             ) as hold:
                 yield hold
-        finally:
-            CURRENT.reset(token)
 
-    async def _edit(self, tree: Worktree, result: Fix, coder: Model) -> Fix:
-        holder = holder_of(self._roster, "coder")
-        edited = await anyio.to_thread.run_sync(tree.edited_paths)
-        with scope(purpose=f"fix · round {result.rounds + 1}"):
-            failure = result.check_failure or ""
-            reply = await ask_for_fix(coder, holder, tree.root, result.report.blocking, edited, failure)
-        if refused := await anyio.to_thread.run_sync(tree.keep_edits):
-            result = _noting(result, f"Edits to {listed(refused)} were refused: they steer the review.")
-        coders = tuple(dict.fromkeys((*result.coders, *filter(None, [reply.executor]))))
-        return attrs.evolve(result, rounds=result.rounds + 1, coders=coders, usage=result.usage + reply.usage)
+    async def _code(self, coder: Model) -> None:
+        coders = {each.id: each for each in self._procedure.cast("coder")}
+        programs = {id for id, each in coders.items() if each.is_program}
+        holder = holder_of(self._roster, "coder") or next(iter(coders.values()))
 
-    async def _checked(self, tree: Worktree) -> str | None:
-        """What the check said, if it failed. It runs a model's code, so it gets no keys."""
-        failure: str | None = f"{self._check[0]} did not end within {self._check_timeout:g} s"
-        with anyio.move_on_after(self._check_timeout):
-            try:
-                argv = [self._program(tree), *self._check[1:]]
-                done = await run_process(argv, cwd=tree.root)
-            except (OSError, ConfigError) as error:
-                failure = f"{self._check[0]} could not run: {error}"
-            else:
-                output = mask(decode(done.stdout[-8 * _OUTPUT_KEPT :] + done.stderr))[-_OUTPUT_KEPT:]
-                failure = f"{output}\n{self._check[0]} exited with {done.status}" if done.status else None
-        await anyio.to_thread.run_sync(tree.discard_edits)
-        return failure and failure.strip()
+        def with_coder(id: str) -> Mapping[str, str | None]:
+            return {**self.progress.coders, id: coders[id].state.family if id in coders else None}
 
-    def _program(self, tree: Worktree | None) -> str:
-        """A relative path is the worktree's, or the user's for what git ignores, such as ``.venv``."""
-        name = self._check[0]
-        roots = (
-            filter(None, (tree.root if tree else None, self._change.root)) if os.path.dirname(name) else ()
+        def moved(event: ExecutorHandedOver) -> None:
+            if event.label == self._label:
+                begin(event.successor)
+
+        def begin(id: str) -> None:
+            """A program edits as it goes, so it is an author from the start, however its turn ends."""
+            self._advance(stage="coding", coders=with_coder(id) if id in programs else self.progress.coders)
+
+        brief = await anyio.to_thread.run_sync(self._brief)
+        begin(holder.id)
+        purpose = f"{'task' if self._task else 'fix'} · round {self.progress.rounds + 1}"
+        with scope(purpose=purpose), self._roster.bus.listen(moved, ExecutorHandedOver):
+            reply = await ask_for_edits(coder, holder, programs, brief)
+        self._advance(coders=with_coder(reply.executor or holder.id), usage=self.progress.usage + reply.usage)
+        with anyio.CancelScope(shield=True):
+            refused = await anyio.to_thread.run_sync(self._worktree.keep_edits)
+        self.progress = now = self.progress.with_edits(self._worktree.tree, refused)
+        rounds = now.rounds + 1
+        if now.tree == now.judged:
+            self._advance(stage="done", rounds=rounds, notes=(*now.notes, f"Round {rounds} changed nothing."))
+        else:
+            self._advance(stage="checking" if self._procedure.check else "reviewing", rounds=rounds)
+
+    def _brief(self) -> Brief:
+        worktree, progress, ignore = self._worktree, self.progress, self._procedure.options.ignore
+        return Brief(
+            root=worktree.lend(),
+            task=self._task,
+            survey=Survey(worktree.home, worktree.tree, ignore) if self._task else None,
+            findings=progress.report.blocking if progress.report else (),
+            edited=worktree.edited_paths() if progress.coders else (),
+            failure=progress.check_failure or "",
         )
-        try:
-            return find_program(next((str(root / name) for root in roots if (root / name).exists()), name))
-        except FileNotFoundError:
-            raise ConfigError(f"the check cannot run: {name} is not installed") from None
+
+    async def _check(self) -> None:
+        failure = None
+        if check := self._procedure.check:
+            failure = await check.failure_in(await anyio.to_thread.run_sync(self._worktree.lend))
+        self._advance(stage="reviewing", check_failure=failure)
+
+    async def _review(self) -> None:
+        procedure, given, now = self._procedure, self._change, self.progress
+        change = await anyio.to_thread.run_sync(self._worktree.change)
+        if self._task:
+            change = attrs.evolve(change, message=given.message, description=given.description)
+        else:
+            description = f"{given.description}, fixed"
+            change = attrs.evolve(change, message=given.message, description=description, original=given)
+        copy = await anyio.to_thread.run_sync(self._worktree.lend) if procedure.needs_copy else None
+        with scope(author=self._earlier):
+            report = await procedure.review(change, copy, may_borrow=bool(self._task))
+        again = (report.blocking or now.check_failure) and now.rounds < procedure.rounds
+        stage = "waiting" if again else "done"
+        self._advance(stage=stage, report=report, judged=now.tree, usage=now.usage + report.usage)

@@ -1,10 +1,10 @@
-"""A temporary git worktree that holds a change, for a coder to work in. Everything here blocks."""
+"""A git worktree for a coder to work in, on no branch. Everything here blocks."""
 
 from __future__ import annotations
 
 import os
 import shutil
-import tempfile
+import threading
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,88 +14,130 @@ from .._diff.paths import path_text
 from .._diff.values import DiffError
 from .._git.change import Change
 from .._git.command import Git
-from .._git.diff import PLAIN_PATCH
-from .._git.revisions import head_or_empty, resolve
+from .._git.diff import PLAIN_PATCH, diff_commits
+from .._git.files import StoredFiles
 from .._project import steers_reviews
 
-# The commits made here are never on a branch, and the user may have no identity set.
-_IDENTITY = {
+#: For commits of a user who may have no identity set.
+IDENTITY = {
     f"GIT_{who}_{what}": value
     for who in ("AUTHOR", "COMMITTER")
     for what, value in (("NAME", "roster"), ("EMAIL", "roster@localhost"))
 }
 
+# Git reads every worktree's entry when it adds or removes one, and fails on one that is half written.
+_ENTRIES = threading.Lock()
+
+
+def commit_of(git: Git, tree: str) -> str:
+    """A commit that is on no branch, and has no parent."""
+    return git.run("commit-tree", "--no-gpg-sign", "-m", "roster", tree, env=IDENTITY).decode().strip()
+
 
 class Worktree:
-    """``first`` is the tree of the change as it was given, and ``tree`` that of the latest fix."""
+    """A worktree of the repository ``home``, which has ``folder`` to itself.
 
-    def __init__(self, change: Change, revision: str | None, staged: bool) -> None:
-        assert change.root is not None
-        self._change = change
-        self._home = home = Git.find(change.root)
+    The truth is ``tree``, the id of the edits that were kept. The files are lent to coders, checks and
+    reviewers, and whatever is not kept is undone before the next one gets them. ``first`` is the commit that
+    the coder starts from, and ``start`` the one from which reviewers see the change.
+    """
+
+    def __init__(self, home: Git, folder: Path, *, start: str, first: str, tree: str) -> None:
         # A hook's index must not become the new worktree's.
-        self._keeper = attrs.evolve(home, index=None)
-        if revision is None:
-            start, self.first = head_or_empty(home), self._uncommitted(staged)
-        else:
-            start = resolve(home, revision, change.root).start
-            self.first = home.text("rev-parse", f"{change.head}^{{tree}}")
-        self.tree = self.first
-        self._start = self._commit(f"{start}^{{tree}}")
-        self._folder = Path(tempfile.mkdtemp(prefix="roster-fix-")).resolve()
-        self.root = self._folder / (change.root.name or "repository")
-        self._git = Git(self.root)
+        self.home = attrs.evolve(home, index=None, sheltered=True)
+        self.root = folder / (home.root.name or "repository")
+        self.tree = tree
+        self._start, self._first = start, first
+        self._git_dir: Path | None = None
+        self._is_lent = False
 
     def create(self) -> None:
-        self._keeper.run("worktree", "add", "--detach", str(self.root), self._commit(self.first))
+        with _ENTRIES:
+            self.home.run("worktree", "add", "--detach", "--no-checkout", str(self.root), self._first)
+        link = os.fsdecode((self.root / ".git").read_bytes())
+        self._git_dir = self.root / link.removeprefix("gitdir: ").removesuffix("\n")
+        self._git.run("read-tree", "-u", "--reset", self.tree)
 
     def remove(self) -> None:
-        with suppress(DiffError):
-            self._keeper.run("worktree", "remove", "--force", "--force", str(self.root))
-        shutil.rmtree(self._folder, ignore_errors=True)
+        """Remove what there is of it, even if it is half made, or a program has broken it."""
+        _remove_folder(self.root)
+        with _ENTRIES, suppress(DiffError):
+            self.home.run("worktree", "remove", "--force", "--force", str(self.root))
+        _remove_folder(self.root.parent)
+
+    def lend(self) -> Path:
+        """The folder, with exactly the files of ``tree``."""
+        if self._is_lent:
+            self._unlock()
+            self._git.run("read-tree", "-u", "--reset", self.tree)
+            self._git.run("clean", "-ffdxq")
+        self._is_lent = True
+        return self.root
 
     def keep_edits(self) -> list[str]:
-        """Make the files as they are the latest fix, and return the settings whose edits were undone."""
-        self._git.run("add", "--all")
-        edited = self._git.records("diff-index", "--cached", "--name-only", "--no-renames", "-z", self.tree)
-        refused = [path for path in edited if steers_reviews(path_text(path))]
-        for path in refused:
-            self._git.run("reset", "--quiet", self.tree, "--", f":(literal){os.fsdecode(path)}")
-        self.tree = self._git.text("write-tree")
-        self.discard_edits()
-        return [path_text(path) for path in refused]
+        """Make the files as they are the new ``tree``, and return the settings whose edits were left out."""
+        self._unlock()
+        return self._keep(self._git)
 
-    def discard_edits(self) -> None:
-        """Go back to the latest fix, so that what is checked is exactly what the patch gives."""
-        self._git.run("read-tree", "-u", "--reset", self.tree)
-        self._git.run("clean", "-ffdxq")
+    def rescue_edits(self) -> list[str]:
+        """As ``keep_edits``, for a worktree that was cut off, of which only the files can be relied on."""
+        with self._git_at(Path(self.home.text("rev-parse", "--absolute-git-dir"))).with_scratch_index() as git:
+            git.run("read-tree", self.tree)
+            return self._keep(git)
 
     def change(self) -> Change:
-        """The whole change with the latest fix, for reviewers."""
-        fixed = Change.from_git(f"{self._start}..{self._commit(self.tree)}", cwd=self._home.root)
-        original = self._change
-        return attrs.evolve(
-            fixed, message=original.message, description=f"{original.description}, fixed", original=original
+        """The whole change with the kept edits, for reviewers."""
+        home, head = self.home, commit_of(self.home, self.tree)
+        new, base = StoredFiles(home, head), StoredFiles(home, self._start)
+        return Change(
+            files=diff_commits(home, self._start, head, new),
+            description="the edits",
+            root=home.root,
+            base=self._start,
+            head=head,
+            new=new,
+            settings=base,
+            before=base,
         )
 
     def edited_paths(self) -> list[str]:
-        return list(
-            map(path_text, self._home.records("diff-tree", "-r", "--name-only", "-z", self.first, self.tree))
-        )
+        paths = self.home.records("diff-tree", "-r", "--name-only", "-z", self._first, self.tree)
+        return list(map(path_text, paths))
 
     def patch(self) -> bytes:
-        return self._home.run("diff-tree", "-r", *PLAIN_PATCH, "--binary", self.first, self.tree)
+        return self.home.run("diff-tree", "-r", *PLAIN_PATCH, "--binary", self._first, self.tree)
 
-    def apply(self, patch: bytes) -> None:
-        """Change the user's files: all of them, or none."""
-        self._home.run("apply", "--whitespace=nowarn", input=patch)
+    @property
+    def _git(self) -> Git:
+        assert self._git_dir is not None
+        return self._git_at(self._git_dir)
 
-    def _commit(self, tree: str) -> str:
-        commit = self._home.run("commit-tree", "--no-gpg-sign", "-m", "roster fix", tree, env=_IDENTITY)
-        return commit.decode().strip()
+    def _git_at(self, git_dir: Path) -> Git:
+        # Named outright: if a program removed `.git`, git would look further up, and find another's.
+        named = (("GIT_DIR", str(git_dir)), ("GIT_WORK_TREE", str(self.root)))
+        return attrs.evolve(self.home, root=self.root, named=named)
 
-    def _uncommitted(self, staged: bool) -> str:
-        with self._home.with_scratch_index(copied=True) as scratch:
-            if not staged:
-                scratch.run("add", "--all")
-            return scratch.text("write-tree")
+    def _unlock(self) -> None:
+        """A program's own git may have been killed with it."""
+        assert self._git_dir is not None
+        (self._git_dir / "index.lock").unlink(missing_ok=True)
+
+    def _keep(self, git: Git) -> list[str]:
+        git.run("add", "--all")
+        edited = git.records("diff-index", "--cached", "--name-only", "--no-renames", "-z", self.tree)
+        refused = [path for path in edited if steers_reviews(path_text(path))]
+        for path in refused:
+            git.run("reset", "--quiet", self.tree, "--", f":(literal){os.fsdecode(path)}")
+        self.tree = git.text("write-tree")
+        return [path_text(path) for path in refused]
+
+
+def _remove_folder(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    if folder.exists():  # some tools make their folders read-only
+        for parent, names, _ in os.walk(folder):
+            for inner in (Path(parent, name) for name in names):
+                with suppress(OSError):
+                    if not inner.is_symlink():
+                        inner.chmod(0o700)
+        shutil.rmtree(folder, ignore_errors=True)
