@@ -13,7 +13,7 @@ from ._keep import Keep
 from ._programs.command import CommandTask
 from ._programs.failures import SECRET_NAME
 from ._programs.permissions import ALLOWED, Allowed
-from ._programs.process import find_program, run_process
+from ._programs.process import FOLDER_VARIABLE, clean_environment, find_program, run_process
 from ._providers.ollama_host import ollama_url
 from ._server_errors import as_model_error
 from ._spending import METERS, Meter, input_tokens_of

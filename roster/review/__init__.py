@@ -14,7 +14,7 @@ from ._report import Call, Finding, Place, Report, ReviewedFile
 from ._review import review
 
 if TYPE_CHECKING:
-    from ._fix.rounds import Fix, fix
+    from ._fix.fix import Fix, fix
     from ._opinions.result import Opinion, Opinions
     from ._opinions.run import run_lenses
 
@@ -44,7 +44,7 @@ __all__ = [
 # A review needs none of these, and its start-up time counts.
 publish(
     globals(),
-    on_first_use=dict.fromkeys(("Fix", "fix"), "._fix.rounds")
+    on_first_use=dict.fromkeys(("Fix", "fix"), "._fix.fix")
     | dict.fromkeys(("Opinion", "Opinions"), "._opinions.result")
     | {"run_lenses": "._opinions.run"},
 )

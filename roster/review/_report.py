@@ -21,7 +21,7 @@ Outcome: TypeAlias = Literal[
 #: Lower is worse.
 SEVERITY_RANK = {"critical": 0, "warning": 1, "info": 2}
 FINGERPRINT = re.compile(r"[0-9a-f]{24}")
-_EXIT_CODES = {"pass": 0, "fail": 1, "incomplete": 3}
+EXIT_CODES = {"pass": 0, "fail": 1, "incomplete": 3}
 
 
 @attrs.frozen(kw_only=True)
@@ -215,7 +215,7 @@ class Report:
     @property
     def exit_code(self) -> int:
         """The verdict as the command's exit status: 0, 1 or 3."""
-        return _EXIT_CODES[self.verdict]
+        return EXIT_CODES[self.verdict]
 
     @property
     def usage(self) -> Usage:

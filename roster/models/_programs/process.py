@@ -16,6 +16,8 @@ from anyio.abc import ByteReceiveStream, Process
 
 from ..._base.tasks import task_group
 
+#: Names the folder that a program was given to work in, so that one that outlives us can be found.
+FOLDER_VARIABLE = "ROSTER_FOLDER"
 MAX_OUTPUT = 64 * 2**20
 _STDERR_KEPT = 64 * 2**10
 _GRACE = 0.25

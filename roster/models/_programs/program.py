@@ -15,7 +15,7 @@ from .._errors import AuthenticationFailed, BadOutput, BadRequest, ModelError, O
 from .._info import ModelInfo
 from .._types import Message, Request
 from .failures import SECRET_NAME, Failures, Signs
-from .process import TooMuchOutput, clean_environment, find_program
+from .process import FOLDER_VARIABLE, TooMuchOutput, clean_environment, find_program
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
@@ -78,7 +78,7 @@ class Program:
         if (scoped := current_scope().folder) is not None:
             # Under a git hook these name the user's checkout, which git in the folder must not touch.
             env = {name: value for name, value in env.items() if name not in _GIT_PLACES}
-            env["ROSTER_FOLDER"] = str(scoped)  # by which it can be found if it outlives us
+            env[FOLDER_VARIABLE] = str(scoped)
         env |= self._env
         if clean_env and not {"-m", "-c"}.isdisjoint(self._argv):
             env.setdefault("PYTHONSAFEPATH", "1")  # or Python would import the folder's files as modules

@@ -71,7 +71,7 @@ class Brief:
     failure: str
 
 
-async def ask_for_edits(coder: Model, holder: Candidate, programs: set[str], brief: Brief) -> Reply[Any]:
+async def ask_for_edits(coder: Model, holder: Candidate | None, programs: set[str], brief: Brief) -> Reply[Any]:
     """Have the files changed. ``programs`` are the coders that need not answer with edits."""
     from ...models._internal import Unreadable, read_value
     from .._lenses.schemas import CoderAnswer
@@ -90,13 +90,13 @@ async def ask_for_edits(coder: Model, holder: Candidate, programs: set[str], bri
             return f"no edit was made, because {refusal}"
         return None
 
-    room = min(holder.room, LARGEST_PART)
+    room = min(holder.room, LARGEST_PART) if holder else LARGEST_PART
     messages = await anyio.to_thread.run_sync(_fitting_prompt, brief, room)
     # The hold may move to a program in the middle of the call, so the request must suit one.
     schema = None if programs else CoderAnswer
     asked = partial(ask, prompt=messages, schema=schema, check=check, task=CommandTask(allow_empty=True))
     with scope(folder=brief.root):
-        if brief.survey and not holder.is_program:
+        if brief.survey and holder and not holder.is_program:
             reply = await brief.survey.ask(coder, asked, holder.room - _size(messages))
         else:
             reply = await asked(coder)

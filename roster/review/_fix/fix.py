@@ -85,7 +85,7 @@ async def fix(
         return worktree
 
     with scope(budget=budget), ExitStack() as stack:
-        worktree = await checked_out() if procedure.needs_copy else None
+        worktree = await checked_out() if procedure.needs_copy() else None
         report = await procedure.review(change, worktree and worktree.lend())
         if not report.blocking:
             return Fix(patch=b"", report=report, usage=report.usage)

@@ -33,6 +33,7 @@ from .._prose import listed
 from .._report import Report
 from .._review import review
 from .._secrets import mask
+from .._subject import read_subject
 from .check import Check
 from .coder import Brief, ask_for_edits
 from .survey import Survey
@@ -81,10 +82,10 @@ class Procedure:
         cast = cast_for(self.roster, role)
         return (*cast.independent, *cast.avoided)
 
-    @property
-    def needs_copy(self) -> bool:
+    def needs_copy(self, *, may_borrow: bool = False) -> bool:
         """Whether a program may be asked in a review. It could write in the folder that it runs in."""
-        roles = ("reviewer", "verifier", "judge", "coder")  # a coder may be borrowed
+        lenders = ["coder"] if may_borrow or self.options.allow_self_review else []
+        roles = ("reviewer", "verifier", "judge", *lenders)
         return any(each.is_program for role in roles for each in self.cast(role))
 
     async def review(self, change: Change, folder: Path | None, *, may_borrow: bool = False) -> Report:
@@ -99,6 +100,11 @@ class Procedure:
             return report
         gap = f"{own[0].executor} reviewed its own work, because the other reviewers were out"
         return attrs.evolve(report, gaps=(*report.gaps, gap))
+
+    async def rehearse(self, change: Change) -> None:
+        """Raise what a review with the settings of this change would: for a wrong lens, author or baseline."""
+        await read_subject(change, self.options)
+        self.reviewers(change)
 
     def reviewers(self, change: Change) -> set[str]:
         """The families that could review the change in the present scope."""
@@ -182,25 +188,26 @@ class Rounds:
     async def _code(self, coder: Model) -> None:
         coders = {each.id: each for each in self._procedure.cast("coder")}
         programs = {id for id, each in coders.items() if each.is_program}
-        holder = holder_of(self._roster, "coder") or next(iter(coders.values()))
+        holder = holder_of(self._roster, "coder")
 
-        def with_coder(id: str) -> Mapping[str, str | None]:
-            return {**self.progress.coders, id: coders[id].state.family if id in coders else None}
+        def with_coder(id: str | None) -> Mapping[str, str | None]:
+            new = {id: coders[id].state.family if id in coders else None} if id else {}
+            return {**self.progress.coders, **new}
 
         def moved(event: ExecutorHandedOver) -> None:
             if event.label == self._label:
                 begin(event.successor)
 
-        def begin(id: str) -> None:
+        def begin(id: str | None) -> None:
             """A program edits as it goes, so it is an author from the start, however its turn ends."""
-            self._advance(stage="coding", coders=with_coder(id) if id in programs else self.progress.coders)
+            self._advance(stage="coding", coders=with_coder(id if id in programs else None))
 
         brief = await anyio.to_thread.run_sync(self._brief)
-        begin(holder.id)
+        begin(holder.id if holder else None)
         purpose = f"{'task' if self._task else 'fix'} · round {self.progress.rounds + 1}"
         with scope(purpose=purpose), self._roster.bus.listen(moved, ExecutorHandedOver):
             reply = await ask_for_edits(coder, holder, programs, brief)
-        self._advance(coders=with_coder(reply.executor or holder.id), usage=self.progress.usage + reply.usage)
+        self._advance(coders=with_coder(reply.executor), usage=self.progress.usage + reply.usage)
         with anyio.CancelScope(shield=True):
             refused = await anyio.to_thread.run_sync(self._worktree.keep_edits)
         self.progress = now = self.progress.with_edits(self._worktree.tree, refused)
@@ -235,9 +242,11 @@ class Rounds:
         else:
             description = f"{given.description}, fixed"
             change = attrs.evolve(change, message=given.message, description=description, original=given)
-        copy = await anyio.to_thread.run_sync(self._worktree.lend) if procedure.needs_copy else None
+        may_borrow, copy = bool(self._task), None
+        if procedure.needs_copy(may_borrow=may_borrow):
+            copy = await anyio.to_thread.run_sync(self._worktree.lend)
         with scope(author=self._earlier):
-            report = await procedure.review(change, copy, may_borrow=bool(self._task))
+            report = await procedure.review(change, copy, may_borrow=may_borrow)
         again = (report.blocking or now.check_failure) and now.rounds < procedure.rounds
         stage = "waiting" if again else "done"
         self._advance(stage=stage, report=report, judged=now.tree, usage=now.usage + report.usage)

@@ -56,11 +56,13 @@ class Git:
     """Git in one folder. ``index`` replaces the repository's own index file.
 
     ``named`` has ``GIT_DIR`` and ``GIT_WORK_TREE``, for a repository that cannot be found from the folder.
+    A ``sheltered`` git does not get the terminal's Ctrl-C, so that it can finish saving or removing.
     """
 
     root: Path
     index: Path | None = None
     named: tuple[tuple[str, str], ...] = ()
+    sheltered: bool = False
 
     @classmethod
     def find(cls, folder: Path) -> Git:
@@ -136,6 +138,7 @@ class Git:
                     stdin=stdin,
                     stdout=subprocess.PIPE,
                     stderr=stderr,
+                    start_new_session=self.sheltered,
                 )
             except OSError as error:
                 raise DiffError(

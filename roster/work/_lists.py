@@ -1,0 +1,108 @@
+"""A list of tasks in Markdown, as people save one.
+
+CommonMark is stricter than people are: it takes a detail that is indented by two under ``1.`` for a new item,
+and an indented list for code. Here anything that is indented under an item belongs to it.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import textwrap
+from collections.abc import Iterable, Iterator
+
+from .._base.errors import ConfigError
+from .._base.text import decode
+
+MOST_TASKS = 1000
+LONGEST_TASK = 20_000
+MOST_BYTES = 4 * 2**20
+
+_FRONT_MATTER = re.compile(r"\A\s*---[ \t]*\n(?=[\w-]+:)(?:.*\n)*?(?:---|\.\.\.)[ \t]*$", re.MULTILINE)
+_BOX = r"\[(?P<tick>[ xX✓✔-]?)\](?!\()"
+_ITEM = re.compile(
+    # The space after the marker may be missing, except where that makes emphasis, a flag or a number.
+    rf"(?:(?:[-*+–—]|\d{{1,9}}[.)])(?:\s+|$|(?=\[))|(?:-|\d{{1,9}}[.)])(?=[^\W\d])|[•◦▪●·]\s*|(?=\[[ xX]\]\s))"
+    rf"(?:{_BOX}\s*)?(?P<text>.*)"
+)
+_FENCE = re.compile(r"`{3,}+(?!.*`)|~{3,}")
+_BREAK = re.compile(r"#{1,6}(?:\s|$)|([-*_=])(?:\s*+\1){2,}+\s*$")
+_STRUCK = re.compile(r"~~[^~]+~~")
+
+
+def read_tasks(path: str | os.PathLike[str]) -> list[str]:
+    """The open items of the Markdown list in a file, each with all that is indented under it.
+
+    Items that are ticked or struck out are left out, and so are headings, prose, comments and code outside
+    the list. Raises ``ConfigError`` for a file that cannot be read, or has no list.
+    """
+    try:
+        with open(path, "rb") as file:
+            data = file.read(MOST_BYTES + 1)
+    except OSError as error:
+        raise ConfigError(f"the tasks in {os.fspath(path)} cannot be read: {error.strerror}") from None
+    if len(data) > MOST_BYTES:
+        raise ConfigError(f"{os.fspath(path)} is over {MOST_BYTES >> 20} MiB, too large for a list of tasks")
+    return tasks_in(decode(data), os.fspath(path))
+
+
+def tasks_in(text: str, where: str) -> list[str]:
+    if "\0" in text:
+        raise ConfigError(f"{where} is not text: save the tasks as a Markdown list")
+    text = _FRONT_MATTER.sub("", re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff")))
+    if not (items := list(_items(text.split("\n")))):
+        raise ConfigError(f'{where} has no list: start each task on a line of its own with "- " or "1. "')
+    texts = (
+        f"{first}\n{textwrap.dedent(chr(10).join(rest))}".strip()
+        for is_ticked, (first, *rest) in items
+        if not is_ticked and not _STRUCK.fullmatch(first)
+    )
+    return list(filter(None, texts))
+
+
+def _items(lines: Iterable[str]) -> Iterator[tuple[bool, list[str]]]:
+    """Whether each item is ticked, and its lines, which grow until the next one is yielded."""
+    item: list[str] | None = None
+    depth, closer, hidden = 0, "", False
+    for line in map(str.rstrip, lines):
+        words = line.lstrip()
+        indent = len(line[: len(line) - len(words)].expandtabs(4))
+        if closer:
+            is_closed = closer in words if hidden else words.startswith(closer) and not words.strip(closer[0])
+            closer = "" if is_closed else closer
+            if hidden:
+                continue
+        elif hidden := words.startswith("<!--"):
+            closer = "" if "-->" in words else "-->"
+            continue
+        elif fence := _FENCE.match(words):
+            closer = fence[0]
+        elif not words or (item and indent >= depth + 2):
+            pass
+        elif _BREAK.match(words):
+            item = None
+        elif found := _ITEM.match(words):
+            item, depth = [found["text"]], indent
+            yield bool((found["tick"] or "").strip()), item
+            continue
+        elif item and len(item) > 1 and not item[-1]:  # prose after a blank line; without one it is wrapped
+            item = None
+        if item:
+            item.append(line)
+
+
+def checked(tasks: Iterable[str]) -> list[str]:
+    """The tasks, or a ``ConfigError`` that names the one at fault."""
+    texts = [tasks] if isinstance(tasks, str) else list(tasks)
+    if len(texts) > MOST_TASKS:
+        raise ConfigError(f"there are {len(texts):,} tasks, and the limit is {MOST_TASKS:,}: split the list")
+    for number, text in enumerate(texts, 1):
+        if not isinstance(text, str) or "\0" in text:
+            raise ConfigError(f"task {number} is not text")
+        if not text.strip():
+            raise ConfigError(f"task {number} is empty")
+        if len(text) > LONGEST_TASK:
+            raise ConfigError(
+                f"task {number} has over {LONGEST_TASK:,} characters: commit the details in a file, and name it"
+            )
+    return [text.strip().encode(errors="replace").decode() for text in texts]
