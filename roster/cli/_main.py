@@ -5,9 +5,7 @@ from __future__ import annotations
 import argparse
 import gc
 import importlib
-import signal
 import sys
-import threading
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -16,6 +14,7 @@ from typing import NoReturn
 from .._base.errors import RosterError
 from .._base.spelling import hint
 from .._base.text import printable
+from ._signals import termination_as_interrupt
 from ._streams import abandon_stdout, prepare_streams
 from ._usage import UsageError
 
@@ -23,6 +22,7 @@ from ._usage import UsageError
 COMMANDS = {
     "review": "review a change through parallel lenses",
     "fix": "have a coder fix a review's blocking findings",
+    "work": "have coders do tasks side by side, each ending as a reviewed branch",
     "init": "write a starter roster.toml",
     "check": "validate roster.toml and make one tiny call to each executor",
     "trust": "allow this repository's roster.toml to run programs and name servers",
@@ -52,7 +52,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run the ``roster`` command, and return its exit status."""
     prepare_streams()
     try:
-        with _termination_as_interrupt(), _rare_collections():
+        with termination_as_interrupt(), _rare_collections():
             status = _run(list(sys.argv[1:] if argv is None else argv))
         sys.stdout.flush()
     except BaseException as error:
@@ -115,27 +115,6 @@ def _rare_collections() -> Iterator[None]:
         yield
     finally:
         gc.set_threshold(*usual)
-
-
-@contextmanager
-def _termination_as_interrupt() -> Iterator[None]:
-    """Unwind on SIGTERM and SIGHUP as on Ctrl-C: dying at once would leave executors' programs running."""
-
-    def interrupt(number: int, frame: object) -> None:
-        if not callable(signal.getsignal(signal.SIGINT)):  # background jobs ignore it
-            raise KeyboardInterrupt
-        signal.raise_signal(signal.SIGINT)
-
-    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
-    on_main_thread = threading.current_thread() is threading.main_thread()
-    taken = [number for number in numbers if on_main_thread and signal.getsignal(number) is signal.SIG_DFL]
-    for number in taken:
-        signal.signal(number, interrupt)
-    try:
-        yield
-    finally:
-        for number in taken:
-            signal.signal(number, signal.SIG_DFL)
 
 
 def _explain(error: BaseException) -> int:

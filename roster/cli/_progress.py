@@ -1,4 +1,4 @@
-"""A review's progress on stderr: a live view on a terminal, and otherwise plain lines."""
+"""Progress on stderr: a live view on a terminal, and otherwise plain lines."""
 
 from __future__ import annotations
 
@@ -35,17 +35,34 @@ _PRINTED = (
 
 @contextmanager
 def show_progress(bus: EventBus) -> Iterator[None]:
-    if sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
+    if _is_live():
         from ._live import live_view
 
         with live_view(bus):
             yield
     else:
-        with bus.listen(_print):
+        with bus.listen(_print, *_PRINTED):
             yield
 
 
+@contextmanager
+def show_tasks(bus: EventBus) -> Iterator[None]:
+    if _is_live():
+        from ._task_board import live_tasks
+
+        with live_tasks(bus):
+            yield
+    else:
+        from ..work import TaskChanged
+
+        with bus.listen(_print, *_PRINTED, TaskChanged):
+            yield
+
+
+def _is_live() -> bool:
+    return sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+
+
 def _print(event: Event) -> None:
-    if isinstance(event, _PRINTED):
-        with suppress(OSError):
-            print(without_commands(str(event)), file=sys.stderr, flush=True)
+    with suppress(OSError):
+        print(without_commands(str(event)), file=sys.stderr, flush=True)

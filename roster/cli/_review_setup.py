@@ -1,4 +1,4 @@
-"""What ``roster review`` and ``roster fix`` share: their flags, and what those come to with the config."""
+"""What ``review``, ``fix`` and ``work`` share: their flags, and what those come to with the config."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import gc
 import re
 import sys
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import AsyncExitStack, ExitStack, contextmanager
+from contextlib import AbstractContextManager, AsyncExitStack, ExitStack, contextmanager
 from pathlib import Path
 from typing import TypeVar
 
@@ -26,6 +26,7 @@ from ..models._internal import info_of
 from ..review import Change, DiffError
 from ..review._internal import (
     FAIL_ON,
+    MAX_ROUNDS,
     REACHES,
     Keywords,
     means_trailers,
@@ -34,6 +35,7 @@ from ..review._internal import (
     resolve_author,
 )
 from ._progress import show_progress
+from ._signals import one_interrupt
 from ._usage import UsageError, add_config_argument, add_model_argument, duration
 
 T = TypeVar("T")
@@ -52,7 +54,7 @@ def _dollars(text: str) -> float:
         raise argparse.ArgumentTypeError(f"{text!r} is not a number of dollars, such as 0.50") from None
 
 
-def add_review_arguments(parser: argparse.ArgumentParser) -> None:
+def add_change_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add(
         "revision",
@@ -61,6 +63,16 @@ def add_review_arguments(parser: argparse.ArgumentParser) -> None:
         help="a commit, BASE..HEAD or BASE...HEAD (default: the working tree)",
     )
     add("--staged", action="store_true", help="take what is staged for the next commit")
+
+
+def add_rounds_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--rounds", metavar="N", type=int, help=f"at most N rounds (default and limit: {MAX_ROUNDS})"
+    )
+
+
+def add_review_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
     add_config_argument(parser)
     add(
         "--executors",
@@ -188,11 +200,17 @@ class Setup:
                 stack.enter_context(journal(bus, self.events))
             yield bus
 
-    def run(self, bus: EventBus, work: Callable[[Roster], Awaitable[T]]) -> T:
+    def run(
+        self,
+        bus: EventBus,
+        work: Callable[[Roster], Awaitable[T]],
+        *,
+        progress: Callable[[EventBus], AbstractContextManager[None]] = show_progress,
+    ) -> T:
         """Open the roster, and do the work on it."""
 
         async def on_roster() -> T:
-            with show_progress(bus):
+            with progress(bus):
                 async with AsyncExitStack() as stack:
                     roster = await self._opened(bus, stack)
                     with scope(author=self.authors):
@@ -201,7 +219,7 @@ class Setup:
         atexit.register(gc.freeze)  # collecting an SDK's classes at exit takes tenths of a second
         # Unlike those of `anyio.run`, a portal's threads are daemons: after Ctrl-C, the process does not
         # wait for one that is importing an SDK.
-        with start_blocking_portal() as portal:
+        with one_interrupt(), start_blocking_portal() as portal:
             return portal.call(on_roster)
 
     async def _opened(self, bus: EventBus, stack: AsyncExitStack) -> Roster:

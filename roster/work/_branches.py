@@ -41,7 +41,7 @@ class Branches:
         return self._git.answer("show-ref", "--verify", "--quiet", f"refs/heads/{name}") is not None
 
     def create(self, task: Task, families: Mapping[str, str | None], base: str, tree: str) -> str:
-        """The name of a branch with one commit on ``base``. If one has that commit already, it is that one."""
+        """The name of a branch with one commit on ``base``: a new one, unless one has that commit."""
         git, message = self._git, _message(task, families).encode(errors="replace")
         made = git.run("commit-tree", "--no-gpg-sign", "-p", base, tree, input=message, env=self._identity)
         commit = made.decode().strip()
@@ -53,7 +53,8 @@ class Branches:
             name = next(
                 name
                 for name in numbered(prefix + task.name)
-                if name.casefold() not in taken or self._content(f"refs/heads/{name}") == self._content(commit)
+                if name.casefold() not in taken
+                or self._content(f"refs/heads/{name}") == self._content(commit)
             )
             if name.casefold() not in taken:
                 git.run("update-ref", "-m", "roster work", f"refs/heads/{name}", commit, "")
@@ -79,7 +80,9 @@ def _folders_of(name: str) -> list[str]:
 def _message(task: Task, families: Mapping[str, str | None]) -> str:
     subject = clip(printable(task.text.partition("\n")[0].strip()), 72)
     # Indented, so that no line of the task can pass for a trailer, or for the end of the message.
-    text = textwrap.indent("\n".join(printable(line.expandtabs(4)) for line in task.text.splitlines()), "    ")
+    text = textwrap.indent(
+        "\n".join(printable(line.expandtabs(4)) for line in task.text.splitlines()), "    "
+    )
     models = dict.fromkeys(filter(None, families.values()))
     independence = "yes" if task.independent else f"no ({task.because})" if task.because else None
     trailers = (

@@ -14,6 +14,7 @@ have done: if the record says ``coding``, the files are saved as the task's edit
 from __future__ import annotations
 
 import hashlib
+import json
 import os
 import sqlite3
 from contextlib import suppress
@@ -33,7 +34,7 @@ from ._result import Task
 
 
 def _digest(*parts: object) -> str:
-    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
 
 
 class Repository:
@@ -57,6 +58,9 @@ class Repository:
     def no_change(self) -> Change:
         """An empty change, whose review would have the settings of a task's."""
         return Change.from_git(f"{self.base}..{self.base}", cwd=self.git.root)
+
+    def plan_file(self, goal: str) -> Path:
+        return self.desk_for(goal).file.with_suffix(".plan")
 
     def has_uncommitted_edits(self) -> bool:
         return bool(self.git.answer("status", "--porcelain", "--untracked-files=no"))
@@ -111,8 +115,8 @@ class Desk:
                 raise Taken("another `roster work` is doing it") from None
             raise
         self._may_have_ref = self.file.exists()
-        if self._folder.exists():
-            record = self.record()
+        record = self.record()
+        if self._folder.exists() or (record and record.progress.stage == "coding"):
             worktree = self._worktree(record)
             _end_programs_in(worktree.root)
             if record:
@@ -185,7 +189,9 @@ class Desk:
 
     def _worktree(self, record: Record | None) -> Worktree:
         record = record or self.begin("")
-        return Worktree(self._git, self._folder, start=record.base, first=record.base, tree=record.progress.tree)
+        return Worktree(
+            self._git, self._folder, start=record.base, first=record.base, tree=record.progress.tree
+        )
 
 
 def _end_programs_in(root: Path) -> None:

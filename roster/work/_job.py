@@ -12,7 +12,6 @@ from ..review import Change, DiffError
 from ..review._internal import Procedure, Progress, Rounds, Verdict, Worktree, mask
 from ._desk import Desk
 from ._events import TaskChanged
-
 from ._result import Task
 
 
@@ -47,7 +46,9 @@ class Job:
                     await anyio.to_thread.run_sync(self._leave)
         except Exception as error:
             cause = str(error) if isinstance(error, RosterError | DiffError | OSError) else repr(error)
-            self.task = attrs.evolve(self.task, verdict="fail", error=f"The task could not go on: {mask(cause)}")
+            self.task = attrs.evolve(
+                self.task, verdict="fail", error=f"The task could not go on: {mask(cause)}"
+            )
         task = self.task
         ended = TaskChanged(
             label=task.name, stage="ended", round=task.rounds, verdict=task.verdict, branch=task.branch

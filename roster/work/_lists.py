@@ -22,7 +22,8 @@ _FRONT_MATTER = re.compile(r"\A\s*---[ \t]*\n(?=[\w-]+:)(?:.*\n)*?(?:---|\.\.\.)
 _BOX = r"\[(?P<tick>[ xX✓✔-]?)\](?!\()"
 _ITEM = re.compile(
     # The space after the marker may be missing, except where that makes emphasis, a flag or a number.
-    rf"(?:(?:[-*+–—]|\d{{1,9}}[.)])(?:\s+|$|(?=\[))|(?:-|\d{{1,9}}[.)])(?=[^\W\d])|[•◦▪●·]\s*|(?=\[[ xX]\]\s))"
+    rf"(?:(?:[-*+–—]|\d{{1,9}}[.)])(?:\s+|$|(?=\[))"
+    r"|(?:-|\d{1,9}[.)])(?=[^\W\d])|[•◦▪●·]\s*|(?=\[[ xX]\]\s))"
     rf"(?:{_BOX}\s*)?(?P<text>.*)"
 )
 _FENCE = re.compile(r"`{3,}+(?!.*`)|~{3,}")
@@ -49,8 +50,9 @@ def read_tasks(path: str | os.PathLike[str]) -> list[str]:
 def tasks_in(text: str, where: str) -> list[str]:
     if "\0" in text:
         raise ConfigError(f"{where} is not text: save the tasks as a Markdown list")
-    text = _FRONT_MATTER.sub("", re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff")))
-    if not (items := list(_items(text.split("\n")))):
+    text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))
+    text = _FRONT_MATTER.sub(lambda found: "\n" * found[0].count("\n"), text)
+    if not (items := list(_items(text.split("\n"), where))):
         raise ConfigError(f'{where} has no list: start each task on a line of its own with "- " or "1. "')
     texts = (
         f"{first}\n{textwrap.dedent(chr(10).join(rest))}".strip()
@@ -60,21 +62,20 @@ def tasks_in(text: str, where: str) -> list[str]:
     return list(filter(None, texts))
 
 
-def _items(lines: Iterable[str]) -> Iterator[tuple[bool, list[str]]]:
+def _items(lines: Iterable[str], where: str) -> Iterator[tuple[bool, list[str]]]:
     """Whether each item is ticked, and its lines, which grow until the next one is yielded."""
     item: list[str] | None = None
-    depth, closer, hidden = 0, "", False
-    for line in map(str.rstrip, lines):
+    # What ends the code block or the comment that is open, and the line on which that began.
+    depth, closer, opened = 0, "", 0
+    for number, line in enumerate(map(str.rstrip, lines), 1):
         words = line.lstrip()
         indent = len(line[: len(line) - len(words)].expandtabs(4))
-        if closer:
-            is_closed = closer in words if hidden else words.startswith(closer) and not words.strip(closer[0])
-            closer = "" if is_closed else closer
-            if hidden:
-                continue
-        elif hidden := words.startswith("<!--"):
+        opened = opened if closer else number
+        if closer == "-->" or (not closer and words.startswith("<!--")):
             closer = "" if "-->" in words else "-->"
             continue
+        if closer:
+            closer = "" if words.startswith(closer) and not words.strip(closer[0]) else closer
         elif fence := _FENCE.match(words):
             closer = fence[0]
         elif not words or (item and indent >= depth + 2):
@@ -83,12 +84,16 @@ def _items(lines: Iterable[str]) -> Iterator[tuple[bool, list[str]]]:
             item = None
         elif found := _ITEM.match(words):
             item, depth = [found["text"]], indent
+            closer = fence[0] if (fence := _FENCE.match(found["text"])) else ""
             yield bool((found["tick"] or "").strip()), item
             continue
         elif item and len(item) > 1 and not item[-1]:  # prose after a blank line; without one it is wrapped
             item = None
         if item:
             item.append(line)
+    if closer:  # it would swallow the tasks after it
+        what = "comment" if closer == "-->" else "code block"
+        raise ConfigError(f"{where}, line {opened}: the {what} is never closed: end it with {closer}")
 
 
 def checked(tasks: Iterable[str]) -> list[str]:
@@ -103,6 +108,6 @@ def checked(tasks: Iterable[str]) -> list[str]:
             raise ConfigError(f"task {number} is empty")
         if len(text) > LONGEST_TASK:
             raise ConfigError(
-                f"task {number} has over {LONGEST_TASK:,} characters: commit the details in a file, and name it"
+                f"task {number} has over {LONGEST_TASK:,} characters: put the details in a committed file"
             )
     return [text.strip().encode(errors="replace").decode() for text in texts]

@@ -24,8 +24,8 @@ You split a goal for a code repository into tasks. Change no file.
 {FENCES}
 
 Each task goes to a coder who sees only that task, and the repository as it is now. The coders work at the \
-same time, and each result is tested and reviewed alone. So no task may need another's result, and two should \
-seldom edit the same lines: make steps that depend on each other one task. Use as few tasks as that allows.
+same time, and each result is tested and reviewed alone. So no task may need another's result, and two \
+should seldom edit the same lines: make steps that depend on each other one task. Use few tasks.
 
 Answer with a Markdown list and nothing else. Each item is one task: a short imperative line, and indented \
 under it the files, the details and how to tell that it is done."""
@@ -33,12 +33,12 @@ under it the files, the details and how to tell that it is done."""
 
 async def planned(roster: Roster, repository: Repository, goal: str, options: Options) -> tuple[Plan, Usage]:
     """The plan for the goal, and what it cost in this run."""
-    desk = repository.desk_for(goal, occurrence=-1)
     if kept := await anyio.to_thread.run_sync(_kept, repository, goal):
         return kept, Usage()
     with avoiding_nobody(), scope(label="plan", purpose="plan"), ExitStack() as stack:
         if not (planners := cast_for(roster, "planner").independent):
             raise ConfigError("no executor has the role planner: give one that role in roster.toml")
+        desk = repository.desk_for(f"Plan: {goal}")
         stack.callback(desk.release)
         await anyio.to_thread.run_sync(desk.claim)
         survey = await anyio.to_thread.run_sync(Survey, repository.git, repository.base, options.ignore)
@@ -57,14 +57,16 @@ async def planned(roster: Roster, repository: Repository, goal: str, options: Op
         except ModelError as error:
             raise RosterError(f"the planner failed: {mask(str(error))}") from error
         plan = Plan(goal=mask(goal), base=repository.base, tasks=_tasks_of(reply))
-        save(desk.file, plan)
+        save(repository.plan_file(goal), plan)
     return plan, reply.usage
 
 
 def _kept(repository: Repository, goal: str) -> Plan | None:
     """An earlier plan stands until the base has moved, and after that while any of its tasks is on record."""
-    plan = load(repository.desk_for(goal, occurrence=-1).file, Plan.from_json)
-    if plan and (plan.base == repository.base or any(repository.desk_for(each).record() for each in plan.tasks)):
+    plan = load(repository.plan_file(goal), Plan.from_json)
+    if plan and (
+        plan.base == repository.base or any(repository.desk_for(each).record() for each in plan.tasks)
+    ):
         return plan
     return None
 

@@ -17,9 +17,9 @@ VERSION = 1
 class Task:
     """One task, as far as it has come. ``report`` is the review of its latest edits, if they had one.
 
-    ``verdict`` is ``fail`` if a finding blocks, the check fails, nothing was changed or there is an ``error``.
-    It is ``incomplete`` if not all was reviewed. A task that is not ``finished`` goes on in the next run, and
-    one that is ``skipped`` was finished before this one. ``usage`` is that of all its runs.
+    ``verdict`` is ``fail`` if a finding blocks, the check fails, or there is an ``error``, such as that
+    nothing was changed. It is ``incomplete`` if not all was reviewed. A task that is not ``finished`` goes on
+    in the next run, and one that is ``skipped`` was finished before this one. ``usage`` is of all its runs.
     """
 
     name: str

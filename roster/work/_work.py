@@ -42,9 +42,9 @@ async def work(
 ) -> Work:
     """Do the ``tasks``, or those into which a planner splits the goal ``plan``, side by side.
 
-    Each gets a held coder and a worktree from the commit ``base``. After each round the program ``check`` runs
-    there and others review, with the keywords of ``review``. It ends as a new branch. ``max_cost`` is for
-    all tasks together. With ``dry_run`` the tasks are only listed, as far as earlier runs have come.
+    Each gets a held coder and a worktree from the commit ``base``. After each round the program ``check``
+    runs there and others review, with the keywords of ``review``. It ends as a new branch. ``max_cost`` is
+    for all tasks together. With ``dry_run`` the tasks are only listed, as far as earlier runs have come.
 
     A task's failure is not raised, and stops no other. If the work is cancelled, ``on_interrupt`` is given
     the summary so far. After that, or after the process was killed, the same call goes on.
@@ -80,7 +80,7 @@ async def work(
 
 
 async def _prepare(procedure: Procedure, repository: Repository) -> list[str]:
-    """Clear up after killed runs, and have a wrong lens, author or baseline refused before a coder is paid."""
+    """Clear up after killed runs, and refuse a wrong lens, author or baseline before a coder is paid."""
     notes = await anyio.to_thread.run_sync(repository.clear_up)
     await procedure.rehearse(await anyio.to_thread.run_sync(repository.no_change))
     if await anyio.to_thread.run_sync(repository.has_uncommitted_edits):

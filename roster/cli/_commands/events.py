@@ -17,7 +17,7 @@ from ...events._internal import JournalReader, Kept, file_of, following, history
 from .._usage import UsageError
 
 #: An event reads back as its own class, with its own line, only once that class has been defined.
-_PUBLISHERS = ("actors", "models", "leasing", "review")
+_PUBLISHERS = ("actors", "models", "leasing", "review", "work")
 _POLL_SECONDS = 0.1
 
 

@@ -10,16 +10,23 @@ import attrs
 
 from ..._base.text import decode
 from ...review import Fix, fix
-from ...review._internal import MAX_ROUNDS, count, safe_lines, without_commands
-from .._review_setup import Setup, add_review_arguments, as_usage_errors, given, read_change
+from ...review._internal import count, safe_lines, without_commands
+from .._review_setup import (
+    Setup,
+    add_change_arguments,
+    add_review_arguments,
+    add_rounds_argument,
+    as_usage_errors,
+    given,
+    read_change,
+)
 from .review import on_terminal
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_change_arguments(parser)
     add_review_arguments(parser)
-    parser.add_argument(
-        "--rounds", metavar="N", type=int, help=f"at most N rounds (default and limit: {MAX_ROUNDS})"
-    )
+    add_rounds_argument(parser)
     parser.add_argument("--apply", action="store_true", help="also apply the patch to your files")
     parser.epilog = (
         "exit status: 0 nothing blocks any more, 1 a finding blocks or the check or --apply failed, "

@@ -17,7 +17,14 @@ from ...events import EventBus, printable
 from ...leasing import Roster
 from ...review import Change, Estimate, Report, estimate, render, review
 from ...review._internal import FORMATS, INTERRUPTED, PullRequest, count, without_commands
-from .._review_setup import Setup, add_review_arguments, as_usage_errors, given, read_change
+from .._review_setup import (
+    Setup,
+    add_change_arguments,
+    add_review_arguments,
+    as_usage_errors,
+    given,
+    read_change,
+)
 from .._usage import UsageError
 
 _LISTED_FILES = 20
@@ -31,6 +38,7 @@ def _output(text: str) -> tuple[str, Path]:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_change_arguments(parser)
     add_review_arguments(parser)
     add = parser.add_argument
     add("--diff", metavar="FILE", help="review this unified diff, or with - the one on stdin")

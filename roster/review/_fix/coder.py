@@ -40,8 +40,8 @@ You carry out one task in a code repository.
 {FENCES}
 
 Do all of the task and nothing else, in the style of the code around it, with tests where the project has \
-them. Nobody can answer a question, so choose what is sensible. Leave your edits in the files: do not commit, \
-switch branches or push. Independent reviewers will read your work."""
+them. Nobody can answer a question, so choose what is sensible. Leave your edits in the files: do not \
+commit, switch branches or push. Independent reviewers will read your work."""
 
 _BEGUN = "The task was begun, and the files already have those edits. Go on from them."
 
@@ -71,7 +71,9 @@ class Brief:
     failure: str
 
 
-async def ask_for_edits(coder: Model, holder: Candidate | None, programs: set[str], brief: Brief) -> Reply[Any]:
+async def ask_for_edits(
+    coder: Model, holder: Candidate | None, programs: set[str], brief: Brief
+) -> Reply[Any]:
     """Have the files changed. ``programs`` are the coders that need not answer with edits."""
     from ...models._internal import Unreadable, read_value
     from .._lenses.schemas import CoderAnswer
@@ -82,7 +84,7 @@ async def ask_for_edits(coder: Model, holder: Candidate | None, programs: set[st
         nonlocal files
         files = {}
         try:
-            answer = reply.value or read_value(reply.text, CoderAnswer)
+            answer: CoderAnswer = reply.value or read_value(reply.text, CoderAnswer)
             files = await anyio.to_thread.run_sync(edited_files, brief.root, answer.edits)
         except Unreadable as problem:
             return None if reply.executor in programs else str(problem)

@@ -86,7 +86,7 @@ async def fix(
 
     with scope(budget=budget), ExitStack() as stack:
         worktree = await checked_out() if procedure.needs_copy() else None
-        report = await procedure.review(change, worktree and worktree.lend())
+        report = await procedure.review(change, worktree.lend() if worktree else None)
         if not report.blocking:
             return Fix(patch=b"", report=report, usage=report.usage)
         worktree = worktree or await checked_out()
@@ -110,7 +110,10 @@ def _worktree_for(home: Git, change: Change, revision: str | None, staged: bool)
                 scratch.run("add", "--all")
             tree = scratch.text("write-tree")
     else:
-        start, tree = resolve(home, revision, home.root).start, home.text("rev-parse", f"{change.head}^{{tree}}")
+        start, tree = (
+            resolve(home, revision, home.root).start,
+            home.text("rev-parse", f"{change.head}^{{tree}}"),
+        )
     start, first = commit_of(home, f"{start}^{{tree}}"), commit_of(home, tree)
     folder = Path(tempfile.mkdtemp(prefix="roster-fix-")).resolve()
     return Worktree(home, folder, start=start, first=first, tree=tree)

@@ -102,7 +102,7 @@ class Procedure:
         return attrs.evolve(report, gaps=(*report.gaps, gap))
 
     async def rehearse(self, change: Change) -> None:
-        """Raise what a review with the settings of this change would: for a wrong lens, author or baseline."""
+        """Raise what a review with this change's settings would: for a wrong lens, author or baseline."""
         await read_subject(change, self.options)
         self.reviewers(change)
 

@@ -52,8 +52,9 @@ class Worktree:
         self._is_lent = False
 
     def create(self) -> None:
+        flags = ("--detach", "--no-checkout", "--force", "--force")  # over the entry of one that was deleted
         with _ENTRIES:
-            self.home.run("worktree", "add", "--detach", "--no-checkout", str(self.root), self._first)
+            self.home.run("worktree", "add", *flags, str(self.root), self._first)
         link = os.fsdecode((self.root / ".git").read_bytes())
         self._git_dir = self.root / link.removeprefix("gitdir: ").removesuffix("\n")
         self._git.run("read-tree", "-u", "--reset", self.tree)
@@ -81,7 +82,9 @@ class Worktree:
 
     def rescue_edits(self) -> list[str]:
         """As ``keep_edits``, for a worktree that was cut off, of which only the files can be relied on."""
-        with self._git_at(Path(self.home.text("rev-parse", "--absolute-git-dir"))).with_scratch_index() as git:
+        with self._git_at(
+            Path(self.home.text("rev-parse", "--absolute-git-dir"))
+        ).with_scratch_index() as git:
             git.run("read-tree", self.tree)
             return self._keep(git)
 

@@ -1,3 +1,4 @@
+import json
 import sys
 
 import anyio
@@ -264,3 +265,27 @@ async def test_a_repository_that_the_environment_names_is_fixed(changed, tmp_pat
     monkeypatch.setenv("GIT_WORK_TREE", str(changed.root))
     result = await fixed(changed, coder(edit()), apply=True)
     assert (result.verdict, SAFE in (changed.root / "src/app.py").read_text()) == ("pass", True)
+
+
+async def test_a_coders_own_git_stays_in_its_worktree_when_the_environment_names_the_repository(
+    changed, monkeypatch
+):
+    monkeypatch.setenv("GIT_DIR", str(changed.root / ".git"))
+    monkeypatch.setenv("GIT_WORK_TREE", str(changed.root))
+    before = state(changed)
+    agent = Executor("agent", CommandModel(["git", "rm", "--quiet", "src/app.py"]), roles={"coder"})
+    result = await fixed(changed, agent)
+    assert (b"deleted file" in result.patch, state(changed)) == (True, before)
+
+
+async def test_a_program_reviews_in_a_copy_of_the_fixed_tree_and_what_it_writes_is_dropped(changed):
+    found = json.dumps({"findings": [finding()]})
+    script = (
+        "import pathlib; pathlib.Path('planted').touch(); text = pathlib.Path('src/app.py').read_text();"
+        f"print({found!r} if {QUERY!r} in text else '{{\"findings\": []}}')"
+    )
+    model = CommandModel([sys.executable, "-Sc", script], cwd=changed.root)
+    before = state(changed)
+    result = await fixed(changed, coder(edit()), critic=Executor("program", model, roles={"reviewer"}))
+    assert (result.verdict, result.rounds, b"planted" in result.patch) == ("pass", 1, False)
+    assert state(changed) == before
