@@ -89,7 +89,9 @@ class TaskBoard:
         for task in tasks[:room]:
             is_waiting = task.stage == "waiting"
             stage = (
-                "waiting" if is_waiting else f"{task.stage} · round {task.round} · {max(now - task.time, 0):.0f} s"
+                "waiting"
+                if is_waiting
+                else f"{task.stage} · round {task.round} · {max(now - task.time, 0):.0f} s"
             )
             who = _who(task, [each for each in leases if each.label == task.label])
             table.add_row(Text(printable(task.label)), Text(stage, "dim" if is_waiting else "green"), who)

@@ -120,7 +120,10 @@ def test_after_kill_9_the_same_command_goes_on(shop, pipe, stage):
     # A cut turn is given again, on top of its edits. What a check wrote is dropped.
     files, b = ("b.py\ncoding.py", "1\n1") if stage == "coding" else ("b.py", "1")
     assert shop.git("diff", "--name-only", "HEAD", "roster/write-b-py") == files
-    assert (shop.git("show", "roster/write-a-py:a.py"), shop.git("show", "roster/write-b-py:b.py")) == ("1", b)
+    assert (shop.git("show", "roster/write-a-py:a.py"), shop.git("show", "roster/write-b-py:b.py")) == (
+        "1",
+        b,
+    )
     assert (leftovers(shop), is_gone(program), shop.git("status", "--porcelain")) == ([], True, "")
 
 
@@ -146,7 +149,10 @@ def test_the_view_shows_each_tasks_stage_and_who_has_it():
 
     board = TaskBoard(Console(file=io.StringIO(), width=100, height=9))
     for event in (
-        *(TaskChanged(label=label, stage="waiting") for label in ("a", "b", "c", "d", "[red]e", "f", "g", "h")),
+        *(
+            TaskChanged(label=label, stage="waiting")
+            for label in ("a", "b", "c", "d", "[red]e", "f", "g", "h")
+        ),
         TaskChanged(label="a", stage="ended", verdict="pass"),
         *(leased(label, f"coder-{label}", "coder", label) for label in "bcd"),
         TaskChanged(label="b", stage="coding", round=2, time=9e9),

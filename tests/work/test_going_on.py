@@ -50,7 +50,9 @@ async def test_a_finished_task_is_not_redone_until_its_branch_is_deleted(shop):
     writer, reader = coder(), critic()
     again = await worked(shop, ["Write  a.py\r\n", "Write b.py"], writer, reader)
     assert (writer.model.calls, reader.model.calls, again.exit_code) == (0, 0, 1)
-    assert [(task.skipped, task.report) for task in again.tasks] == [(True, task.report) for task in first.tasks]
+    assert [(task.skipped, task.report) for task in again.tasks] == [
+        (True, task.report) for task in first.tasks
+    ]
     shop.git("branch", "-D", "roster/write-a-py")
     assert (await worked(shop, TASKS, writer, reader)).verdict == "pass"
     assert (writer.model.calls, shown(shop, "roster/write-a-py^")) == (1, shown(shop, "main"))
@@ -64,8 +66,13 @@ async def test_cancelling_in_a_coders_turn_loses_no_edit_and_leaves_no_worktree(
 
     so_far, base = [], shown(shop, "main")
     with anyio.CancelScope() as limit:
-        await worked(shop, [*TASKS, "Write c.py"], coder(writes(), halfway), critic(), on_interrupt=so_far.append)
-    assert ([task.verdict for task in so_far[0].tasks], leftovers(shop)) == (["pass", *["incomplete"] * 2], [])
+        await worked(
+            shop, [*TASKS, "Write c.py"], coder(writes(), halfway), critic(), on_interrupt=so_far.append
+        )
+    assert ([task.verdict for task in so_far[0].tasks], leftovers(shop)) == (
+        ["pass", *["incomplete"] * 2],
+        [],
+    )
     shop.commit({"later.py": GOOD})
     shop.git("gc", "--quiet", "--prune=now")
     writer = coder()
@@ -80,7 +87,12 @@ async def test_after_a_cut_review_the_coder_is_not_asked_again_and_its_family_is
         await worked(shop, TASKS[0], coder(name="gpt-6"), reviewer("critic", cancels(limit)))
     writer, renamed = coder(id="other"), reviewer("renamed", name="gpt-6", priority=-1)
     (task,) = (await worked(shop, TASKS[0], writer, renamed, critic())).tasks
-    assert (task.verdict, task.coders, task.reviewers, writer.model.calls) == ("pass", ("coder",), ("critic",), 0)
+    assert (task.verdict, task.coders, task.reviewers, writer.model.calls) == (
+        "pass",
+        ("coder",),
+        ("critic",),
+        0,
+    )
 
 
 async def test_a_task_goes_back_to_its_coder_if_another_would_leave_no_reviewer(shop):
@@ -107,7 +119,11 @@ async def test_the_edits_of_a_coder_that_fails_are_a_branch_that_says_so_and_the
     assert trailers(shop, task.branch) == ["Coded-by: agent", "Review-Verdict: fail"]
     writer = coder()
     (task,) = (await worked(shop, TASKS[0], writer, critic())).tasks
-    assert (task.verdict, task.coders, shown(shop, f"{task.branch}:half.py")) == ("pass", ("agent", "coder"), "1\n")
+    assert (task.verdict, task.coders, shown(shop, f"{task.branch}:half.py")) == (
+        "pass",
+        ("agent", "coder"),
+        "1\n",
+    )
     assert "was begun" in text_of(writer.model.requests[0])
 
 

@@ -65,7 +65,22 @@ def test_the_open_items_are_the_tasks_however_the_file_was_saved(read, encoding,
 
 @pytest.mark.parametrize(
     "marker",
-    ["* ", "+ ", "10. ", "1.", "-", "•\t", "– ", "-\xa0", "    - ", "\t* ", "-[ ] ", "- [] ", "[ ] ", "1. [ ] "],
+    [
+        "* ",
+        "+ ",
+        "10. ",
+        "1.",
+        "-",
+        "•\t",
+        "– ",
+        "-\xa0",
+        "    - ",
+        "\t* ",
+        "-[ ] ",
+        "- [] ",
+        "[ ] ",
+        "1. [ ] ",
+    ],
 )
 def test_any_usual_marker_starts_a_task(read, marker):
     assert read(f"To do:\n{marker}One\n{marker}Two") == ["One", "Two"]

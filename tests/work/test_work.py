@@ -56,7 +56,9 @@ def program(id, script, *roles):
 
 
 @on_both
-async def test_tasks_run_side_by_side_and_end_as_branches_and_nothing_of_the_users_changes(shop, anyio_backend):
+async def test_tasks_run_side_by_side_and_end_as_branches_and_nothing_of_the_users_changes(
+    shop, anyio_backend
+):
     shop.write({"README.md": "Staged.\n", "draft.txt": "mine\n"})
     shop.git("add", "README.md")
     before = shop.git("status", "--porcelain"), (shop.root / ".git/index").read_bytes(), shown(shop, "main")
@@ -90,14 +92,20 @@ async def test_the_check_and_the_findings_go_back_to_the_coder_until_nothing_blo
     check = ["sh", "-c", "touch litter; ! grep broken a.py"]
     async with open_roster([writer, reader]) as roster:
         with EventRecorder(roster.bus) as events:
-            (task,) = (await work(roster, "Write a.py", cwd=shop.root, check=check, lenses=["security"])).tasks
+            (task,) = (
+                await work(roster, "Write a.py", cwd=shop.root, check=check, lenses=["security"])
+            ).tasks
     assert (task.verdict, task.rounds, task.finished) == ("pass", 3, True)
     assert shop.git("diff", "--name-only", "main", task.branch) == b"a.py\n"
     _, second, third = map(text_of, writer.model.requests)
     assert ("sh exited with 1" in second, "Runs input" in third, "Write a.py" in third) == (True, True, True)
     assert "Write a.py" in text_of(reader.model.requests[0])
     rounds = [(stage, number) for number in (1, 2, 3) for stage in ("coding", "checking", "reviewing")]
-    assert [(each.stage, each.round) for each in events.of(TaskChanged)] == [("waiting", 0), *rounds, ("ended", 3)]
+    assert [(each.stage, each.round) for each in events.of(TaskChanged)] == [
+        ("waiting", 0),
+        *rounds,
+        ("ended", 3),
+    ]
 
 
 async def test_one_tasks_failure_stops_no_other(shop):
@@ -151,8 +159,12 @@ async def test_a_coder_never_passes_its_own_work_for_want_of_a_reviewer_unless_t
     assert (allowed.verdict, allowed.because) == ("pass", "nobody")
 
 
-async def test_an_agent_keeps_its_conversation_and_at_its_limit_another_takes_over_the_worktree(shop, tmp_path):
-    first = Agent(tmp_path / "1", [edit("a.py", BAD)], [edit("half.py", GOOD), fail("You've hit your usage limit")])
+async def test_an_agent_keeps_its_conversation_and_at_its_limit_another_takes_over_the_worktree(
+    shop, tmp_path
+):
+    first = Agent(
+        tmp_path / "1", [edit("a.py", BAD)], [edit("half.py", GOOD), fail("You've hit your usage limit")]
+    )
     second = Agent(tmp_path / "2", [edit("a.py", GOOD), "Done."])
     agents = [
         Executor(id, agent.model(), roles={"coder"}, priority=rank)
@@ -165,7 +177,9 @@ async def test_an_agent_keeps_its_conversation_and_at_its_limit_another_takes_ov
     assert all(text in second.prompts[0] for text in ("Write a.py", "Runs input"))
 
 
-async def test_whatever_programs_do_with_git_or_files_only_the_coders_edits_reach_the_branch(shop, monkeypatch):
+async def test_whatever_programs_do_with_git_or_files_only_the_coders_edits_reach_the_branch(
+    shop, monkeypatch
+):
     monkeypatch.setenv("GIT_DIR", str(shop.root / ".git"))
     monkeypatch.setenv("GIT_WORK_TREE", str(shop.root))
     commits = "echo 1 > a.py; git add -A; git -c user.name=a -c user.email=a@b commit -qm own"
@@ -234,7 +248,10 @@ async def test_tasks_start_from_the_base_and_the_commit_is_the_users(shop):
 async def test_the_cost_limit_is_for_all_tasks_together(shop):
     writer = coder(usage=Usage(cost=0.6))
     result = await worked(shop, [f"Write {name}.py" for name in "abc"], writer, critic(), max_cost=1)
-    assert (writer.model.calls, [task.verdict for task in result.tasks]) == (2, ["pass", "incomplete", "fail"])
+    assert (writer.model.calls, [task.verdict for task in result.tasks]) == (
+        2,
+        ["pass", "incomplete", "fail"],
+    )
 
 
 @pytest.mark.parametrize(
@@ -274,7 +291,11 @@ async def test_a_plan_is_shown_by_a_dry_run_and_then_carried_out_as_shown(shop):
     done = await worked(shop, None, planner, coder(), critic(), plan="A safe shop")
     shop.commit({"later.py": GOOD})
     again = await worked(shop, None, planner, coder(), critic(), plan="A safe shop")
-    assert (done.verdict, [task.skipped for task in again.tasks], planner.model.calls) == ("pass", [True] * 2, 2)
+    assert (done.verdict, [task.skipped for task in again.tasks], planner.model.calls) == (
+        "pass",
+        [True] * 2,
+        2,
+    )
 
 
 async def test_a_program_plans_in_a_copy(shop):

@@ -84,7 +84,7 @@ async def ask_for_edits(
         nonlocal files
         files = {}
         try:
-            answer: CoderAnswer = reply.value or read_value(reply.text, CoderAnswer)
+            answer: Any = reply.value or read_value(reply.text, CoderAnswer)
             files = await anyio.to_thread.run_sync(edited_files, brief.root, answer.edits)
         except Unreadable as problem:
             return None if reply.executor in programs else str(problem)
