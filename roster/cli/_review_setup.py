@@ -63,6 +63,7 @@ def add_change_arguments(parser: argparse.ArgumentParser) -> None:
         help="a commit, BASE..HEAD or BASE...HEAD (default: the working tree)",
     )
     add("--staged", action="store_true", help="take what is staged for the next commit")
+    add("--previous", metavar="REPORT", type=Path, help="go on from this JSON report of an earlier revision")
 
 
 def add_rounds_argument(parser: argparse.ArgumentParser) -> None:
@@ -103,7 +104,6 @@ def add_review_arguments(parser: argparse.ArgumentParser) -> None:
     add("--ignore", metavar="GLOB", action="append", default=[], help="skip these paths too; repeatable")
     add("--no-cache", action="store_true", help="neither use nor keep earlier answers")
     add("--baseline", metavar="REPORT", type=Path, help="findings of this JSON report do not block")
-    add("--previous", metavar="REPORT", type=Path, help="go on from this JSON report of an earlier revision")
     add(
         "--fail-on", type=str.lower, choices=FAIL_ON, help="the least severity that blocks (default: warning)"
     )
@@ -166,8 +166,8 @@ class Setup:
         defaults = config.review
         baseline, events = given(args.baseline, defaults.baseline), given(args.events, defaults.events)
         outputs = given(getattr(args, "output", None), list(defaults.output.items()))
-        previous = given(args.previous, defaults.previous)
-        is_first = args.previous is None and previous is not None and not previous.exists()
+        previous = given(args.previous, defaults.previous) if "previous" in args else None
+        is_first = previous is not None and args.previous is None and not previous.exists()
         own_files = _own_files(change, [baseline, previous, events, *(file for _, file in outputs)])
         keywords = Keywords(
             lenses=given(args.lenses, defaults.lenses),

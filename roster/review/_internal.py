@@ -16,6 +16,7 @@ from ._git.revisions import commit_id
 from ._options import FAIL_ON, MAX_ROUNDS, REACHES, Keywords, Options
 from ._panel.cast import cast_for, resolve_author
 from ._panel.fences import FENCES
+from ._previous import report_from
 from ._project import committed_setting, lens_names, read_setting
 from ._prose import clip, count, safe_lines, without_commands
 from ._report import EXIT_CODES, Verdict

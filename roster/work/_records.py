@@ -12,8 +12,7 @@ import attrs
 
 from .._base.errors import ConfigError
 from ..models import Usage
-from ..review import Report
-from ..review._internal import Progress, Stage
+from ..review._internal import Progress, Stage, report_from
 
 if TYPE_CHECKING:
     from cattrs import Converter
@@ -69,7 +68,7 @@ class Record:
             check_failure=field("check_failure", str | None),
             notes=field("notes", tuple[str, ...]),
             usage=field("usage", Usage),
-            report=field("report", Report | None),
+            report=saved["report"] and report_from(saved["report"]),
         )
         branch = field("branch", str | None)
         return cls(task=field("task", str), base=_object_id(saved["base"]), progress=progress, branch=branch)

@@ -54,6 +54,8 @@ async def work(
     if plan is not None and not plan.strip():
         raise ConfigError("the goal is empty")
     texts, settings = checked(tasks if tasks is not None else plan or ()), Options(**options)
+    if settings.previous is not None:
+        raise ConfigError("a previous report is of one change, and each task makes a new one: leave it out")
     repository = await anyio.to_thread.run_sync(Repository, Path(cwd or ".").absolute(), base)
     root = repository.git.root
     procedure, notes, planning = None, [], Usage()
