@@ -16,7 +16,7 @@ import pydantic
 import roster
 
 PINNED = Path(__file__).with_name("public_surface.txt")
-PACKAGES = ("", ".actors", ".clients", ".events", ".models", ".review", ".runs", ".testing", ".web")
+PACKAGES = ("", ".actors", ".clients", ".events", ".models", ".review", ".runs", ".testing", ".web", ".work")
 
 #: The library hands these out, so how they are constructed is not public.
 HANDED_OUT = {

@@ -8,7 +8,7 @@ from .._base.spelling import hint
 from ..models._internal import ollama_url
 
 PROVIDERS = ("anthropic", "openai", "ollama")
-_ROLES = ["reviewer", "verifier", "coder", "judge"]
+_ROLES = ["reviewer", "verifier", "coder", "planner", "judge"]
 
 
 def split_model_flag(text: str) -> tuple[str, str]:

@@ -149,7 +149,7 @@ def test_each_model_flag_adds_one_executor_with_a_slot_for_every_lens(project):
         "ollama:qwen3:8b": "qwen3:8b",
     }
     hosted = next(executor for executor in config.executors if executor.id == "anthropic:big")
-    assert hosted.roles == {"reviewer", "verifier", "coder", "judge"}
+    assert hosted.roles == {"reviewer", "verifier", "coder", "planner", "judge"}
     assert hosted.slots >= 7
 
 
