@@ -45,7 +45,7 @@ class Draft:
         self.coverage = Coverage(subject)
         self._carrier = Carrier(subject, anchors, self.coverage, self.analyzers)
         self.merger = Merger(subject, self._carrier)
-        self.verifiers = Verifiers(subject, anchors)
+        self.verifiers = Verifiers(subject, anchors, self.merger)
         self.gaps = steering_itself(subject.change._original or subject.change)
         self.notes = list(subject.notes)
 
@@ -56,13 +56,14 @@ class Draft:
     def timed_out(self, seconds: float | None) -> None:
         """Say where time ran out, unless the calls that it cut short will say so."""
         answers = [answer for job in self.jobs for answer in job.answers]
-        if not (self.verifiers.answers or any(answer.call.outcome == "timeout" for answer in answers)):
+        if not any(answer.call.outcome == "timeout" for answer in (*answers, *self.verifiers.answers)):
             when = "the findings were settled" if answers else "the lenses were asked"
             self.gaps.insert(0, f"The timeout of {seconds:g} s ran out before {when}")
 
     def report(self) -> Report:
         subject = self.subject
         findings = self.merger.findings(partial(self.placer.claims, self.lenses, self.analyzers))
+        findings = self.verifiers.regrouped(findings)
         answers = [answer for job in self.jobs for answer in job.answers]
         later = [*self.placer.answers, *self.merger.answers, *self.verifiers.answers]
         too_few, on_votes = shortfalls(self._polls(), subject.options)

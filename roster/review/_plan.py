@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Unpack
 
@@ -14,11 +14,12 @@ from ..leasing._internal import lineup
 from ._analyzers.jobs import AnalyzerJob, analyzer_jobs, deleted_paths
 from ._authors import authors_of, notes_on_authors
 from ._draft import Draft
+from ._findings.causes import MERGING_ROLES
 from ._git.change import Change
 from ._git.stopping import stoppable
 from ._lenses.jobs import LensPlanner
 from ._options import Keywords, Options
-from ._panel.cast import Cast, cast_for
+from ._panel.cast import Candidate, Cast, cast_for
 from ._panel.pacing import notes_on_prices, prices_of
 from ._panel.panel import Panel
 from ._panel.questions import ANSWER_TOKENS
@@ -26,6 +27,9 @@ from ._project import is_documentation
 from ._prose import listed
 from ._report import VERSION, ReviewedFile
 from ._subject import MOST_WITH_CONTEXT, Subject, read_subject
+
+#: Guesses at the prompts that depend on what is found. A verifier sees one hunk and its gathered code.
+_MERGE_TOKENS, _VERIFIER_TOKENS = 2000, 8000
 
 
 @contextmanager
@@ -96,13 +100,16 @@ async def _notes_on_cast(roster: Roster, reviewers: Cast, options: Options) -> l
 
 @attrs.frozen(kw_only=True)
 class Estimate:
-    """What a review would take, without merging and verifying, which depend on what is found.
+    """What a review would take if it found nothing, and what findings would add.
 
     ``calls`` go to models, and ``cached`` more are answered already. Tokens are counted from the size of the
     prompts, with a guess for the answers. ``cost`` is in US dollars, with the calls spread evenly over the
     best-ranked reviewers, or ``None`` if a price is not known. ``left_out`` has the files that would not be
     reviewed, and ``notes`` what else would go wrong. ``read`` has the files of which lenses would be shown
     more than the diff.
+
+    ``merge_cost`` is for the call that groups some ten findings. ``verifier_cost`` is for one turn on one
+    that would block, which takes from one to eight. Each is 0 if nobody would be asked.
     """
 
     files: int
@@ -116,6 +123,8 @@ class Estimate:
     left_out: tuple[ReviewedFile, ...]
     notes: tuple[str, ...]
     read: tuple[str, ...] = ()
+    merge_cost: float | None = 0.0
+    verifier_cost: float | None = 0.0
 
     def to_json(self) -> dict[str, Any]:
         """The estimate as plain data, as ``--dry-run --format json`` prints it."""
@@ -132,13 +141,15 @@ async def estimate(diff: Change | str | bytes, roster: Roster, **options: Unpack
         stuck = {
             panel.why_nobody(question, "reviewer") for question in questions if not question.first_choice
         }
+        casts = {role: cast_for(roster, role).independent for role in MERGING_ROLES}
+    mergers = next(filter(None, casts.values()), ()) if questions else ()
+    verifiers = casts["verifier"] if subject.options.verify and draft.jobs else ()
+    verified = min(max((each.tokens for each in questions), default=_VERIFIER_TOKENS), _VERIFIER_TOKENS)
     asked = [question for question in questions if question.first_choice for _ in question.open]
-    best = {each.id: each for question in asked for each in question.first_choice}.values()
-    first_rank = min((each.rank for each in best), default=None)
-    takers = [each for each in best if each.rank == first_rank or subject.options.votes_needed > 1]
+    able = list({each.id: each for question in asked for each in question.first_choice}.values())
+    takers = able if subject.options.votes_needed > 1 else _best(able)
     input_tokens = sum(question.tokens for question in asked)
-    prices = await prices_of(takers, input_tokens // len(asked)) if asked else [0.0]
-    known = [price for price in prices if price is not None]
+    price = await _mean_price(takers, input_tokens // max(len(asked), 1))
     left_out, least = draft.left_out(), subject.options.min_families
     if any(0 < len({each.family for each in question.everyone}) < least for question in questions):
         stuck.add(f"fewer than {least} model families can review")
@@ -150,7 +161,7 @@ async def estimate(diff: Change | str | bytes, roster: Roster, **options: Unpack
         analyzer_calls=len(draft.analyzers),
         input_tokens=input_tokens,
         output_tokens=len(asked) * ANSWER_TOKENS,
-        cost=len(asked) * sum(known) / len(known) if len(known) == len(prices) else None,
+        cost=price and price * len(asked),
         executors=tuple(
             dict.fromkeys(each.id for each in (*takers, *(job.analyzer for job in draft.analyzers)))
         ),
@@ -161,4 +172,17 @@ async def estimate(diff: Change | str | bytes, roster: Roster, **options: Unpack
             *draft.notes_on_context(),
         ),
         read=draft.read,
+        merge_cost=await _mean_price(_best(mergers), _MERGE_TOKENS),
+        verifier_cost=await _mean_price(_best(verifiers), verified),
     )
+
+
+def _best(candidates: Collection[Candidate]) -> list[Candidate]:
+    first_rank = min((each.rank for each in candidates), default=None)
+    return [each for each in candidates if each.rank == first_rank]
+
+
+async def _mean_price(takers: Sequence[Candidate], tokens: int) -> float | None:
+    prices = await prices_of(takers, tokens) if takers else [0.0]
+    known = [price for price in prices if price is not None]
+    return sum(known) / len(known) if len(known) == len(prices) else None

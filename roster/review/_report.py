@@ -72,7 +72,7 @@ class Call:
 
 @attrs.frozen(kw_only=True)
 class Place:
-    """A line of code that bears on a finding. One that was itself reported has a title and a fingerprint.
+    """A line of code that bears on a finding. One that was itself reported has the last three fields too.
 
     ``line`` is 0 if that report quoted no real code.
     """
@@ -81,6 +81,7 @@ class Place:
     line: int
     quote: str
     title: str = ""
+    detail: str = ""
     fingerprint: str = ""
 
 

@@ -335,6 +335,19 @@ async def test_an_estimate_counts_the_calls_that_the_review_then_makes_and_makes
     assert (after.calls, after.cached, after.cost) == (0, 14, 0)
 
 
+async def test_an_estimate_prices_the_merge_and_a_verifiers_turn_at_those_who_would_take_them():
+    with ProviderServer(CLEAN) as server:
+        prices = {"reviewer": (1, 0), "judge": (10, 0), "verifier": (100, 0)}
+        executors = [
+            Executor(role, server.model(price=price), roles={role}) for role, price in prices.items()
+        ]
+        async with open_roster(executors) as roster:
+            whole = await estimate(DIFF, roster, lenses=["security"])
+            unverified = await estimate(DIFF, roster, verify=False)
+    assert (whole.merge_cost, whole.verifier_cost) == pytest.approx((0.02, whole.cost * 100))
+    assert unverified.verifier_cost == 0
+
+
 async def test_a_cancelled_review_hands_over_what_it_had_found():
     async def cancel(request):
         await anyio.wait_all_tasks_blocked()

@@ -168,7 +168,6 @@ def _write(file: Path, data: bytes) -> None:
 
 
 def _described(estimate: Estimate) -> str:
-    cost = "unknown (a model has no price)" if estimate.cost is None else f"about ${estimate.cost:,.4f}"
     lines = [
         "Dry run: nothing was reviewed.",
         f"  files      {estimate.files:,} to review, {len(estimate.left_out):,} left out",
@@ -176,12 +175,18 @@ def _described(estimate: Estimate) -> str:
         f"  calls      {count(estimate.calls, 'model call')}, {estimate.cached:,} more in the cache, "
         f"{count(estimate.analyzer_calls, 'analyzer call')}",
         f"  tokens     about {estimate.input_tokens:,} in and {estimate.output_tokens:,} out",
-        f"  cost       {cost}",
-        "If there are findings, one call merges them, and a verifier takes up to eight for each that blocks.",
+        f"  cost       {_dollars(estimate.cost)}",
+        "Findings would add:",
+        f"  merging    {_dollars(estimate.merge_cost)}, once",
+        f"  verifying  {_dollars(estimate.verifier_cost)} a turn, for up to eight turns on each that blocks",
         *_some("Left out", [f"{file.path}: {file.reason}" for file in estimate.left_out]),
         *_some("Read beyond the diff:", estimate.read),
     ]
     return without_commands("\n".join(map(printable, (*lines, *estimate.notes))))
+
+
+def _dollars(cost: float | None) -> str:
+    return "unknown (a model has no price)" if cost is None else f"about ${cost:,.4f}"
 
 
 def _some(what: str, files: Sequence[str]) -> list[str]:

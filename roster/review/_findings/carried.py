@@ -193,6 +193,7 @@ class Carrier:
             column=lead.column,
             quote=lead.quote,
             title=lead.title,
+            detail=lead.detail,
             in_diff=in_diff,
             deleted=lead.anchor.row.kind == "-" if lead.anchor else earlier.deleted,
             blocking=is_serious and reaches,
@@ -205,6 +206,7 @@ class Carrier:
                     line=new.line,
                     quote=new.quote,
                     title=new.title,
+                    detail=new.detail,
                     fingerprint=old.fingerprint,
                 )
                 for new, (old, _) in zip(others, places[1:], strict=True)
@@ -224,7 +226,7 @@ class Carrier:
             quote=anchor.text[:LONGEST_QUOTE] if anchor else place.quote,
             severity=earlier.severity,
             title=place.title,
-            detail=earlier.detail,
+            detail=place.detail or earlier.detail,
             lens=next(iter(earlier.lenses), "review"),
             answer=None,
             anchor=anchor,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -31,7 +31,7 @@ from .merge import Defect, merge
 _NEARBY = 10
 _LONGEST_DETAIL = 600
 _ATTEMPTS = 2
-_ROLES = ("judge", "verifier", "reviewer")
+MERGING_ROLES = ("judge", "verifier", "reviewer")
 
 _Group: TypeAlias = list[tuple[Defect, Finding]]
 
@@ -47,6 +47,7 @@ class Merger:
         #: The groups that the last question listed, in the order of their numbers.
         self._asked: list[_Group] = []
         self._merged: dict[Defect, Finding] | None = None
+        self._members: dict[Defect, _Group] = {}
         self.answers: list[Answer] = []
 
     async def merge(self, claims: Sequence[Claim], panel: Panel) -> dict[Defect, Finding]:
@@ -54,7 +55,7 @@ class Merger:
         open_to_models = [
             group for group in groups if not group[0][0].is_secret and group[0][1].verification != "refuted"
         ]
-        for role in _ROLES if any(_by_a_model(group[0][0]) for group in groups) else ():
+        for role in MERGING_ROLES if any(_by_a_model(group[0][0]) for group in groups) else ():
             may_borrow = role == "reviewer" and self._subject.options.allow_self_review
             cast = cast_for(panel.roster, role, may_borrow=may_borrow)
             if len(asked := _fitting(open_to_models, cast)) > 1:
@@ -78,8 +79,25 @@ class Merger:
         ]
         joined = [[each for number in numbers for each in self._asked[number - 1]] for numbers in proposed]
         taken = {defect for group in joined for defect, _ in group}
-        merged = map(self._as_one, (*joined, *(group for group in groups if group[0][0] not in taken)))
-        return dict(sorted(merged, key=lambda each: (each[1].path, each[1].line)))
+        return _in_order(
+            map(self._as_one, (*joined, *(group for group in groups if group[0][0] not in taken)))
+        )
+
+    def followers(self, defect: Defect) -> _Group:
+        """The findings that were grouped behind this one's lead, as each stood alone."""
+        return self._members.get(defect, [])[1:]
+
+    def regrouped(
+        self, findings: dict[Defect, Finding], *, blocking: Set[Defect], undecided: Set[Defect]
+    ) -> dict[Defect, Finding]:
+        """The findings with these followers taken out of their groups. Those that block stay together."""
+        groups: list[_Group] = []
+        for defect, finding in findings.items():
+            members = self._members.get(defect, [(defect, finding)])
+            groups.append([each for each in members if each[0] not in blocking and each[0] not in undecided])
+            groups.append([each for each in members if each[0] in blocking])
+            groups += ([each] for each in members if each[0] in undecided)
+        return _in_order(map(self._as_one, filter(None, groups)))
 
     def notes(self) -> Iterator[str]:
         if self.answers and not (last := self.answers[-1]).ok:
@@ -151,6 +169,7 @@ class Merger:
         defect = Defect(
             claims, (*first.others, *(claim for each, _ in rest for claim in (each.lead, *each.others)))
         )
+        self._members[defect] = members
         several = may_block(first, lead, options) and any(may_block(*member, options) for member in rest)
         at_lead = (
             each
@@ -169,6 +188,10 @@ class Merger:
         )
 
 
+def _in_order(findings: Iterable[tuple[Defect, Finding]]) -> dict[Defect, Finding]:
+    return dict(sorted(findings, key=lambda each: (each[1].path, each[1].line)))
+
+
 def _place(defect: Defect, finding: Finding) -> Place:
     """Without an anchor the line is 0, since the path and the number are only a model's word."""
     return Place(
@@ -176,6 +199,7 @@ def _place(defect: Defect, finding: Finding) -> Place:
         line=finding.line if defect.lead.anchor else 0,
         quote=finding.quote,
         title=finding.title,
+        detail=finding.detail,
         fingerprint=finding.fingerprint,
     )
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import takewhile
 
 import attrs
@@ -24,7 +24,7 @@ from .._report import Finding, Place, Verification
 from .._secrets import mask
 from .._subject import Subject
 from .anchors import Anchor, Anchors, Unchanged
-from .causes import may_block
+from .causes import Merger, may_block
 from .claims import LONGEST_QUOTE, Claim, words_of
 from .merge import Defect
 
@@ -46,11 +46,13 @@ _ELSEWHERE_TOKENS, _ELSEWHERE_TOKENS_OUTSIDE = 1500, 6000
 class Verifiers:
     """What the verifiers of one review were asked, and what they said."""
 
-    def __init__(self, subject: Subject, anchors: Anchors) -> None:
-        self._subject, self._anchors = subject, anchors
+    def __init__(self, subject: Subject, anchors: Anchors, merger: Merger) -> None:
+        self._subject, self._anchors, self._merger = subject, anchors, merger
         self._why_unasked = "the review stopped first" if subject.options.verify else "verification is off"
-        self._rulings: dict[Defect, Answer] = {}
-        self._evidence: dict[Defect, list[Place | str]] = {}
+        self._asked: list[Defect] = []
+        # By the leading claim, which a defect keeps when its group changes.
+        self._rulings: dict[Claim, Answer] = {}
+        self._evidence: dict[Claim, list[Place | str]] = {}
 
     @property
     def answers(self) -> list[Answer]:
@@ -59,11 +61,11 @@ class Verifiers:
     @property
     def read(self) -> set[str]:
         """The files that the change left alone, and in which a verifier was shown a finding."""
-        claims = (claim for defect in self._rulings for claim in (defect.lead, *defect.others))
+        claims = (claim for defect in self._asked for claim in (defect.lead, *defect.others))
         return {claim.path for claim in claims if claim.anchor and isinstance(claim.anchor.sheet, Unchanged)}
 
     def answer_on(self, defect: Defect) -> Answer | None:
-        return self._rulings.get(defect)
+        return self._rulings.get(defect.lead)
 
     async def verify(self, findings: dict[Defect, Finding], panel: Panel) -> None:
         options = self._subject.options
@@ -73,20 +75,53 @@ class Verifiers:
         if not cast.independent:
             self._why_unasked = "the only verifier is the author" if cast.avoided else "no verifier"
             return
-        doubted = [
+        await self._ask(self._doubted(findings.items()), cast, panel)
+        await self._ask(self._doubted(self._unheard(findings).items()), cast, panel)
+
+    def regrouped(self, findings: dict[Defect, Finding]) -> dict[Defect, Finding]:
+        """The findings, with those apart that a ruling on their group did not settle."""
+        ruled = {each: self.ruling_on(each, finding) for each, finding in self._unheard(findings).items()}
+        return self._merger.regrouped(
+            findings,
+            blocking={each for each, finding in ruled.items() if finding.blocking},
+            undecided={each for each, finding in ruled.items() if not (finding.blocking or finding.verifier)},
+        )
+
+    def _doubted(self, findings: Iterable[tuple[Defect, Finding]]) -> dict[Defect, Finding]:
+        return {
+            defect: finding
+            for defect, finding in findings
+            if may_block(defect, finding, self._subject.options)
+            and not (defect.is_secret or _is_settled(defect, finding))
+        }
+
+    def _unheard(self, findings: dict[Defect, Finding]) -> dict[Defect, Finding]:
+        """The serious followers of the groups that a verifier let pass. The grouping may have been wrong."""
+        passed = (
             defect
             for defect, finding in findings.items()
-            if may_block(defect, finding, options) and not (defect.is_secret or _is_settled(defect, finding))
-        ]
-        questions = await stoppable(lambda: {defect: self._question(defect, cast) for defect in doubted})
-        self._rulings = {defect: question.answers[0] for defect, question in questions.items()}
-        panel.expect("verification", self.answers)
+            if (answer := self.answer_on(defect))
+            and answer.ok
+            and not self.ruling_on(defect, finding).blocking
+        )
+        return {
+            follower: finding
+            for defect in passed
+            for follower, finding in self._merger.followers(defect)
+            if may_block(follower, finding, self._subject.options)
+        }
+
+    async def _ask(self, doubted: Collection[Defect], cast: Cast, panel: Panel) -> None:
+        questions = await stoppable(lambda: {defect.lead: self._question(defect, cast) for defect in doubted})
+        self._asked += doubted
+        self._rulings |= (rulings := {lead: question.answers[0] for lead, question in questions.items()})
+        panel.expect("verification", list(rulings.values()))
         await panel.ask(list(questions.values()))
-        await stoppable(lambda: [self._cited(defect) for defect in doubted if self._rulings[defect].ok])
+        await stoppable(lambda: [self._cited(lead) for lead, answer in rulings.items() if answer.ok])
 
     def ruling_on(self, defect: Defect, finding: Finding) -> Finding:
         """The finding as it stands in the end. In doubt, one in the diff blocks, and one outside does not."""
-        if (answer := self._rulings.get(defect)) is None and not finding.blocking:
+        if (answer := self.answer_on(defect)) is None and not finding.blocking:
             return finding
         if (answer is None or not answer.ok) and finding.verification in _RULED:
             return finding
@@ -94,7 +129,7 @@ class Verifiers:
             unasked = "a secret is shown to no model" if defect.is_secret else self._why_unasked
             reason = answer.call.error if answer else unasked
             return attrs.evolve(finding, verification="unverified", verification_reason=reason)
-        verdict, reason, cited = answer.value.verdict, mask(answer.value.reason), self._cited(defect)
+        verdict, reason, cited = answer.value.verdict, mask(answer.value.reason), self._cited(defect.lead)
         if invented := [each for each in cited if isinstance(each, str)]:
             verdict, reason = (
                 "unsure",
@@ -116,25 +151,25 @@ class Verifiers:
         )
 
     def notes(self) -> Iterator[str]:
-        ruled = ((defect, answer.call) for defect, answer in self._rulings.items() if answer.ok)
+        ruled = ((defect, answer.call) for defect in self._asked if (answer := self._rulings[defect.lead]).ok)
         finders = [call for defect, call in ruled if family_of(call) in map(family_of, defect.calls)]
         if finders:
             names = listed(dict.fromkeys(call.executor or "" for call in finders))
             some = count(len(finders), "finding")
             yield f"{some} had a finder as verifier ({names}), because there was no one else."
 
-    def _cited(self, defect: Defect) -> list[Place | str]:
+    def _cited(self, lead: Claim) -> list[Place | str]:
         """Each piece of the verifier's evidence: its place, or the path in which it is not. This blocks."""
-        if defect not in self._evidence:
+        if lead not in self._evidence:
             cited: list[Place | str] = []
-            for said in (self._rulings[defect].value.evidence or [])[:_MOST_EVIDENCE]:
-                if anchor := self._anchors.cited(said.path, defect.lead.line, said.quote):
+            for said in (self._rulings[lead].value.evidence or [])[:_MOST_EVIDENCE]:
+                if anchor := self._anchors.cited(said.path, lead.line, said.quote):
                     quote = anchor.text[:LONGEST_QUOTE]
                     cited.append(Place(path=anchor.sheet.file.path, line=anchor.row.new, quote=quote))
                 else:
                     cited.append(clip(mask(said.path), 200))
-            self._evidence[defect] = cited
-        return self._evidence[defect]
+            self._evidence[lead] = cited
+        return self._evidence[lead]
 
     def _question(self, defect: Defect, cast: Cast) -> Question:
         """The question for those who did not find the defect, then for their kin, then for the finders."""
@@ -219,6 +254,6 @@ def _wording(defect: Defect) -> str:
 
     own = takewhile(lambda claim: claim not in defect.others[:1], defect.claims)
     wordings = list(dict.fromkeys(map(said, own)))[:_MOST_WORDINGS]
-    # Every report of the group is shown, because one ruling settles them all.
+    # Every report of the group is shown, because one ruling can make them all block.
     others = [f"\nAlso in {place(claim, 200)}\n{said(claim)}" for claim in defect.others]
     return "\n".join((f"In {place(defect.lead, _LONGEST_DETAIL)}", "", *wordings, *others))

@@ -42,8 +42,13 @@ def _by_severity(findings: Iterable[Finding]) -> str:
 
 
 def also_at(finding: Finding) -> str:
-    """The other places at which the same cause was reported."""
-    places = [each for each in dict.fromkeys(map(place, finding.also_at)) if each != place(finding)]
+    """The other places at which the same cause was reported, with their titles in case it is another."""
+    titles = {place(each): each.title for each in reversed(finding.also_at)}
+    places = [
+        at if titles[at] in ("", finding.title) else f"{at} ({clip(titles[at], 100)})"
+        for at in dict.fromkeys(map(place, finding.also_at))
+        if at != place(finding)
+    ]
     return f"Also at {_some(places, _MOST_PLACES)}" if places else ""
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from roster.models import AuthenticationFailed
-from roster.review import Change
+from roster.review import Change, render
 from tests.review.repositories import new_files
 from tests.review.scripts import (
     CHECK,
@@ -48,6 +48,50 @@ async def test_a_group_is_one_finding_with_its_worst_severity_every_lens_and_its
     ]
     [_, ruling] = verifier.model.requests
     assert all(said["title"] in text_of(ruling) for [said] in SAID.values())
+
+
+def doubter(on_the_group, on_the_rest):
+    def step(request):
+        if is_merge(request):
+            return {"groups": [[1, 2, 3]]}
+        return on_the_group if "Anyone can list people" in text_of(request) else on_the_rest
+
+    return reviewer("v", step, roles=["verifier"])
+
+
+REFUTED, CONFIRMED = ({"verdict": verdict, "reason": "Scripted."} for verdict in ("refuted", "confirmed"))
+
+
+@pytest.mark.parametrize("on_the_group", [REFUTED, CONFIRMED | {"severity": "info"}])
+@pytest.mark.parametrize("on_the_rest", [CONFIRMED, CONFIRMED | {"verdict": "unsure"}, "No answer."])
+async def test_a_defect_that_is_wrongly_grouped_does_not_pass_with_its_group(on_the_group, on_the_rest):
+    report = await reviewed(finder(), doubter(on_the_group, on_the_rest))
+    [result] = report.blocking
+    assert (result.title, result.detail, result.severity) == ("SQL injection", "Use a parameter.", "warning")
+    assert [each.title for each in report.findings[1].also_at] == ["Apostrophes break the lookup"]
+
+
+async def test_a_group_passes_as_one_when_each_of_its_serious_reports_is_refuted():
+    report = await reviewed(finder(), doubter(REFUTED, REFUTED))
+    assert (report.verdict, [len(each.also_at) for each in report.findings]) == ("pass", [2])
+
+
+async def test_the_reports_that_outlive_their_groups_lead_still_block_once():
+    said = SAID | {"correctness": [SAID["correctness"][0] | {"severity": "warning"}]}
+    [result] = (await reviewed(finder(said=said), doubter(REFUTED, CONFIRMED))).blocking
+    assert set(result.lenses) == {"security", "correctness"}
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_a_timeout_after_the_lead_is_refuted_leaves_the_rest_blocking():
+    [result] = (await reviewed(finder(), doubter(REFUTED, take_two_minutes), timeout=60)).blocking
+    assert (result.title, result.verification) == ("SQL injection", "unverified")
+
+
+async def test_a_grouped_report_keeps_its_detail_and_shows_its_title():
+    report = await reviewed(finder([[1, 2, 3]]))
+    assert report.to_json()["findings"][0]["also_at"][0]["detail"] == "Use a parameter."
+    assert "src/app.py:42 (SQL injection)" in render(report, "text")
 
 
 @pytest.mark.parametrize("groups", [[], [[1]], [[], [2]]])
