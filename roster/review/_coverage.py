@@ -47,7 +47,7 @@ class Coverage:
             self._digests = await stoppable(lambda: dict(self._marked()))
 
     async def recall(self, reviewers: Cast) -> None:
-        """Take over what the previous review covered, if this one would ask the same of the same people."""
+        """Take over what the previous review covered, if this one would ask the same of the same models."""
         if (previous := self._subject.previous) is None:
             return
         answered = (each for each in previous.calls if each.role == "reviewer" and each.outcome == "ok")
@@ -67,8 +67,8 @@ class Coverage:
         self._lost_a_file = not marks.keys() <= self._digests.keys()
         self._calls = tuple(calls) if self._held else ()
         self.notes.append(
-            f"{len(self.covered):,} of {count(len(self._subject.wanted), 'file')} to review needed no "
-            "second reading: they and the code that bears on them are as the previous review saw them."
+            f"The previous review covers {len(self.covered):,} of {count(len(self._subject.wanted), 'file')}. "
+            "Lenses read only what has changed since, or was left incomplete."
         )
 
     def has_read(self, lens: Lens, sheet: Sheet) -> bool:

@@ -246,5 +246,6 @@ class Report:
 
 
 def plain(value: attrs.AttrsInstance) -> dict[str, Any]:
-    fields = attrs.asdict(value)
-    return {name: list(field) if isinstance(field, tuple) else field for name, field in fields.items()}
+    return attrs.asdict(
+        value, value_serializer=lambda _, __, each: list(each) if type(each) is tuple else each
+    )

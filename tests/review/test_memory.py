@@ -7,6 +7,7 @@ import attrs
 import pytest
 
 from roster import ConfigError, Executor, open_roster
+from roster.models import ToolCall
 from roster.review import Change, Lens, RuffModel, estimate, render
 from tests.review.repositories import repository  # noqa: F401
 from tests.review.scripts import (
@@ -57,6 +58,7 @@ class Pushes:
         options = {"lenses": ["security"], "previous": self.previous} | options
         report = await reviewed(reviewer(id, step, roles=roles), *also, diff=diff, **options)
         self.previous = render(report, "json").encode()
+        assert json.loads(self.previous) == report.to_json()
         return report
 
     def read(self):
@@ -333,6 +335,37 @@ async def test_a_rebase_reads_again_only_the_file_whose_gathered_code_changed(pu
     assert (push.read(), standing(report), report.complete) == ({"pay.py"}, [("open", 458, True)], True)
 
 
+async def test_a_file_is_read_again_when_what_a_deep_lens_looked_up_has_changed(repository):
+    def look(request):
+        has_looked = any(message.role == "tool" for message in request.messages)
+        return {"findings": []} if has_looked else ToolCall("1", "read", '{"path": "limits.txt"}')
+
+    report, calls = None, []
+    for limits in ("10\n", "10\n", "20\n"):
+        start = repository.commit({"limits.txt": limits, "a.py": "a = 1\n"})
+        change = Change.from_git(f"{start}...{repository.commit({'a.py': 'a = 2'})}", cwd=repository.root)
+        report = await reviewed(
+            reviewer("a", look), diff=change, lenses=["test"], context="deep", previous=report
+        )
+        calls.append(len(report.calls))
+        repository.git("update-ref", "-d", "HEAD")
+    assert (calls, report.complete) == ([1, 0, 1], True)
+
+
+async def test_a_push_to_one_file_of_27_costs_under_15_percent_of_the_first_review(push):
+    texts = {
+        f"m{n}.py": "".join(f"def f{n}_{row}(x):\n    return x + {row}\n" for row in range(20))
+        for n in range(27)
+    }
+    sizes = []
+    for more in ("", "X = 1\n"):
+        await push(
+            "".join(diff_of("", text + more * (path == "m3.py"), path) for path, text in texts.items())
+        )
+        sizes.append(sum(len(text_of(each)) for each in push.asked))
+    assert 0 < sizes[1] < 0.15 * sizes[0]
+
+
 async def test_a_broken_caller_outside_the_diff_stays_open_until_a_verifier_finds_it_fixed(push, repository):
     start = repository.commit({"lib.py": "def fetch_rows(a):\n    pass\n", "use.py": "fetch_rows(1)\n"})
 
@@ -353,6 +386,16 @@ def test_the_key_names_a_report_that_need_not_exist_and_the_flag_one_that_must(p
     assert "no previous report" in project.run("review", "--output", "json=last.json").out
     report = json.loads(project.run("review", "--format", "json").out)
     assert [(each["path"], each["status"]) for each in report["findings"]] == [("a.py", "open")]
+
+
+def test_an_interruption_at_the_start_leaves_the_previous_report_as_it_was(project, monkeypatch):
+    def interrupted(*arguments):
+        raise KeyboardInterrupt
+
+    (last := project.root / "last.json").write_text(before := (SAMPLES / "report-v1.json").read_text())
+    monkeypatch.setattr("roster.cli._review_setup.Setup.run", interrupted)
+    assert project.run("review", "--previous", last, "--output", f"json={last}").status == 3
+    assert last.read_text() == before
 
 
 def test_a_change_cannot_bring_its_own_previous_report(project):

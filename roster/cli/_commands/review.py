@@ -74,6 +74,8 @@ def run(args: argparse.Namespace) -> int:
                     report = attrs.evolve(report, gaps=(*report.gaps, *pull.gaps))
                     report = _posted(report, pull, format)
                 for kind, file in setup.outputs:
+                    if report._memory is None and file == setup.keywords["previous"]:
+                        continue  # it was interrupted before it had read the open findings from there
                     _write(file, render(report, kind).encode(errors="backslashreplace"))
             finally:
                 sys.stdout.write(on_terminal(report, format, is_terminal=sys.stdout.isatty()))

@@ -19,6 +19,7 @@ from .._report import Finding
 #: The first line of the answer to a thread that the token may not resolve.
 CLOSED = "<!-- roster:closed -->"
 
+_LONGEST_SUGGESTION = 10_000
 _MARKER = re.compile(r"<!-- roster:finding ([0-9a-f]+) ([0-9a-f]+) -->")
 
 
@@ -58,7 +59,8 @@ def comment_on(finding: Finding, patches: Mapping[str, str], head: str) -> dict[
     quoted = rows[: finding.quote.count("\n") + 1]
     text = "\n".join(row.text.removesuffix("\r") for row in quoted)
     # A suggestion replaces whole lines with one click, so those must be exactly what was quoted.
-    if finding.suggestion and not finding.deleted and text.strip() == finding.quote:
+    is_quoted = not finding.deleted and text.strip() == finding.quote
+    if is_quoted and finding.suggestion and len(finding.suggestion) <= _LONGEST_SUGGESTION:
         new = text.replace(finding.quote, finding.suggestion, 1)
         blocks += [finding_as_comment(attrs.evolve(finding, suggestion=None)), fenced("suggestion", new)]
         if len(quoted) > 1:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import attrs
 
+from .._findings.fingerprints import place_in
 from .._formats import words
 from .._formats.markdown import prose
 from .._git.change import Change
@@ -73,8 +74,13 @@ class PullRequest:
 
     def revision(self) -> str:
         """The range of commits that GitHub shows. Raises ``ForgeError``."""
-        with _answers_understood():
-            return f"{self._state['base']['sha']}...{self._state['head']['sha']}"
+        try:
+            with _answers_understood():
+                return f"{self._state['base']['sha']}...{self._state['head']['sha']}"
+        except ForgeError as error:
+            raise ForgeError(
+                f"{self._address.url} cannot be read, so its commits are not known: {error}"
+            ) from None
 
     def recall(self, change: Change) -> Change:
         """Read the earlier report into ``previous``, and give the change as this pull request's."""
@@ -179,6 +185,8 @@ class PullRequest:
         """Those that have a thread. A defect that was fixed and has come back needs another."""
 
         def is_about(thread: Thread, finding: Finding) -> bool:
+            if finding.status is None:  # with no memory of its wording, the line has to decide
+                return place_in(thread.stem) == place_in(finding.fingerprint)
             if thread.stem not in stems_of(finding):
                 return False
             has_come_back = finding.status == "new" and thread.head != head

@@ -193,7 +193,7 @@ def test_a_run_that_dies_after_the_summary_is_completed_by_the_next(pull, github
 def test_a_deleted_summary_costs_a_full_review_and_no_second_comment(pull, github):
     pull.review(finding())
     github.comments.clear()
-    pull.review(finding())
+    pull.review(finding(title="Unescaped input"))
     assert (len(github.comments), len(github.inline)) == (1, 1)
 
 
@@ -318,6 +318,16 @@ def test_the_token_follows_no_link_to_another_server(pull, github):
     with GitHub(pull.project.git) as other:
         github.fail("GET .*/issues/7/comments", Answer(200, [], {"link": f'<{other.url}>; rel="next"'}))
         assert ("on another server" in pull.review().out, other.exchanges) == (True, [])
+
+
+def test_a_wrong_token_is_named_as_the_cause(pull, monkeypatch):
+    monkeypatch.setenv("GITHUB_TOKEN", "another")
+    result = pull.review()
+    assert (result.status, "/pull/7 cannot be read" in result.err, "401: Bad credentials" in result.err) == (
+        2,
+        True,
+        True,
+    )
 
 
 def test_a_job_names_its_pull_request_and_its_trial_merge_is_reviewed_as_the_head(pull, github, monkeypatch):
