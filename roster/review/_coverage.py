@@ -66,9 +66,9 @@ class Coverage:
         self._held = {path: mark for path, mark in same.items() if mark.trail not in broken}
         self._lost_a_file = not marks.keys() <= self._digests.keys()
         self._calls = tuple(calls) if self._held else ()
+        share = f"{len(self.covered):,} of {count(len(self._subject.wanted), 'file')}"
         self.notes.append(
-            f"The previous review covers {len(self.covered):,} of {count(len(self._subject.wanted), 'file')}. "
-            "Lenses read only what has changed since, or was left incomplete."
+            f"The previous review covers {share}. Lenses read only what has changed, or was left incomplete."
         )
 
     def has_read(self, lens: Lens, sheet: Sheet) -> bool:

@@ -225,6 +225,12 @@ async def test_a_repeat_in_other_words_is_the_same_open_finding(push, title, gro
     assert any(map(is_merge, push.asked)) == bool(groups)
 
 
+async def test_a_second_look_that_failed_is_taken_by_the_next_run(push):
+    await push(DIFF, finding(), verdict="confirmed")
+    assert (await push(diff_of(OLD, SHIFTED), verdict={"no": "ruling"})).verdict == "fail"
+    assert (await push(diff_of(OLD, SHIFTED), verdict="refuted")).verdict == "pass"
+
+
 async def test_advice_that_is_repeated_as_critical_blocks(push):
     await push(DIFF, finding(severity="info"))
     assert standing(await push(diff_of(OLD, SHIFTED), finding(line=72))) == [("open", 72, True)]
@@ -354,7 +360,7 @@ async def test_a_file_is_read_again_when_what_a_deep_lens_looked_up_has_changed(
 
 async def test_a_push_to_one_file_of_27_costs_under_15_percent_of_the_first_review(push):
     texts = {
-        f"m{n}.py": "".join(f"def f{n}_{row}(x):\n    return x + {row}\n" for row in range(20))
+        f"m{n}.py": "".join(f"def f{n}_{row}(x):\n    return x + {row}\n" for row in range(50))
         for n in range(27)
     }
     sizes = []

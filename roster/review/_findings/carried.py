@@ -184,7 +184,8 @@ class Carrier:
         lead, *others = (self._claim(earlier, place, anchor, in_doubt) for place, anchor in places)
         in_diff = lead.in_diff if lead.anchor else earlier.in_diff
         calls = [self._finders.get(id, Call(role="reviewer", executor=id)) for id in earlier.executors]
-        reaches = in_diff or earlier.verification == "confirmed" or any(c.role == "analyzer" for c in calls)
+        was_traced = earlier.verification == "confirmed" or (earlier.blocking and not earlier.in_diff)
+        reaches = in_diff or was_traced or any(call.role == "analyzer" for call in calls)
         is_serious = self._subject.options.is_serious(earlier.severity) and earlier.verification != "refuted"
         finding = attrs.evolve(
             earlier,

@@ -123,7 +123,7 @@ class Verifiers:
         """The finding as it stands in the end. In doubt, one in the diff blocks, and one outside does not."""
         if (answer := self.answer_on(defect)) is None and not finding.blocking:
             return finding
-        if (answer is None or not answer.ok) and finding.verification in _RULED:
+        if (answer is None or not answer.ok) and _is_settled(defect, finding):
             return finding
         if answer is None or not answer.ok:
             unasked = "a secret is shown to no model" if defect.is_secret else self._why_unasked

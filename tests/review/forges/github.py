@@ -1,5 +1,6 @@
 """A loopback server for one pull request of a repository. It pages, limits and refuses as GitHub does."""
 
+import functools
 import itertools
 import json
 import re
@@ -23,7 +24,7 @@ class GitHub:
     """``git`` runs git in the repository. ``can`` has what the token may write."""
 
     def __init__(self, git):
-        self._git, self._ids, self._faults = git, itertools.count(100), []
+        self._git, self._ids, self._faults = functools.cache(git), itertools.count(100), []
         self.base = self.head = None
         self.can = {"pull-requests", "contents"}
         self.comments, self.inline, self.reviews, self.resolved, self.exchanges = [], [], [], set(), []

@@ -32,8 +32,8 @@ class Pull:
         self._script, self._log = folder / "script.json", folder / "log"
         command = ["sh", "-c", 'env >> "$1"; cat "$0"', str(self._script), str(self._log)]
         project.write_user(
-            f'[executors.script]\nprovider = "command"\ncommand = {json.dumps(command)}\nroles = ["reviewer"]\n'
-            '[review]\nlenses = ["security"]\ncache = false\ncontext = "diff"\n'
+            f'[executors.script]\nprovider = "command"\ncommand = {json.dumps(command)}\n'
+            'roles = ["reviewer"]\n[review]\nlenses = ["security"]\ncache = false\ncontext = "diff"\n'
         )
         github.base = self.push(OLD)
 
