@@ -1,4 +1,4 @@
-"""Calls to a store, which may never answer."""
+"""Blocking calls of roster's own, such as to a store that may never answer."""
 
 from __future__ import annotations
 
@@ -31,6 +31,6 @@ async def in_thread(function: Callable[[], T]) -> T:
             backend.call_soon(ended.set)
 
     await backend.checkpoint_if_cancelled()
-    threading.Thread(target=run, name="roster store", daemon=True).start()
+    threading.Thread(target=run, name="roster", daemon=True).start()
     await ended.wait()
     return outcome.result()

@@ -11,6 +11,7 @@ from __future__ import annotations
 import traceback
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
@@ -18,6 +19,7 @@ from typing import Any, Literal, TypeAlias
 import anyio
 from anyio.abc import TaskGroup
 
+from .._base.threads import in_thread
 from ..actors import Actor, ActorStopped, Supervisor, open_supervisor
 from ..events import EventBus
 from ..models import AuthenticationFailed
@@ -265,11 +267,7 @@ class Runner:
         while True:
             await self._changes.until(is_down)
             await anyio.sleep(self.executor.cooldown["probe"])
-            if (
-                is_down()
-                and await anyio.to_thread.run_sync(_answers, url, abandon_on_cancel=True)
-                and is_down()
-            ):
+            if is_down() and await in_thread(partial(_answers, url)) and is_down():
                 self._store.submit(Resume(self.spec.id, "its health URL answers", "outage"))
                 await self._store.flush()
 

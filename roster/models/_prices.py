@@ -10,6 +10,7 @@ from typing import Any
 import anyio
 import attrs
 
+from .._base.threads import in_thread
 from ._types import Usage
 
 # Models that only their maker serves, under its id in the list.
@@ -59,7 +60,7 @@ class Pricing:
     async def load_in_thread(self, after: float = 0.0) -> None:
         await anyio.sleep(after)
         if not self.ready:
-            await anyio.to_thread.run_sync(self.load, abandon_on_cancel=True)
+            await in_thread(self.load)
 
     def priced(self, usage: Usage, cache_writes: int = 0) -> Usage:
         if usage.cost is not None or not (usage.input_tokens or usage.output_tokens):

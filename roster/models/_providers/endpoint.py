@@ -19,6 +19,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 import anyio
 import attrs
 
+from ..._base.threads import in_thread
 from .._errors import mask
 from .._server_errors import KEY_SHAPE, Broken, ServerError
 from .wire import Json
@@ -103,7 +104,7 @@ class Endpoint:
             if pool.client is None:
                 async with pool.opening:
                     if pool.client is None:
-                        await anyio.to_thread.run_sync(self._open, pool, abandon_on_cancel=True)
+                        await in_thread(lambda: self._open(pool))
         except BaseException:
             await self.leave()
             raise
