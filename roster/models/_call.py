@@ -232,7 +232,7 @@ async def _watched(model: Model, request: Request, emit: Emit, attempt: Attempt)
             )
             if reply.usage.cost is None and info.price and (pricing := pricing_of(info)):
                 reply = attrs.evolve(reply, usage=pricing.priced(reply.usage))
-            attempt.spent = reply.usage
+            attempt.spent, attempt.characters = reply.usage, attempt.characters or len(reply.text)
             return reply
         raise Outage(f"the model sent nothing for {settings.idle_timeout:g} s", usage=attempt.spent)
     except BaseException as error:
@@ -299,14 +299,25 @@ def waiting_for_reader(attempt: Attempt | None = None) -> Iterator[None]:
         attempt.stay_alive()
 
 
+def _is_unreported(attempt: Attempt, outcome: str, *, is_billed: bool) -> bool:
+    """Whether a call has used more than its model said. One that nobody pays for may use no tokens at all."""
+    usage = attempt.spent
+    if attempt.runs_on and outcome == "cancelled":
+        return False
+    is_blank = is_billed and not (usage.input_tokens or usage.output_tokens) and usage.cost is None
+    if outcome in ("ok", "bad_output", "refusal"):
+        return is_blank
+    if attempt.begun or attempt.first_chunk is not None:
+        # Anthropic reports the input and one output token at the start, and others nothing until the end.
+        return usage.output_tokens <= 1
+    return is_blank and outcome == "cancelled"  # its prompt is being read
+
+
 def _record(
     info: ModelInfo, request: Request, attempt: Attempt, scope: Scope, started: float, outcome: str
 ) -> None:
     usage, pricing, leased = attempt.spent, pricing_of(info), attempt.leased
-    # Anthropic reports the input and one output token at the start, and others nothing until the end.
-    is_cut = outcome not in ("ok", "bad_output", "refusal") and usage.output_tokens <= 1
-    is_cut &= not (attempt.runs_on and outcome == "cancelled")
-    if estimated := is_cut and (attempt.begun or attempt.first_chunk is not None):
+    if estimated := _is_unreported(attempt, outcome, is_billed=bool(pricing or scope.tenant)):
         usage = Usage(
             input_tokens=usage.input_tokens or input_tokens_of(request),
             output_tokens=max(usage.output_tokens, -(-attempt.characters // CHARACTERS_A_TOKEN)),

@@ -14,8 +14,8 @@ class CallFinished(Event):
     """One attempt at a call ended. ``seconds`` and ``first_token`` count from its start.
 
     ``outcome`` is ``ok``, ``rate_limit``, ``usage_limit``, ``outage``, ``authentication``, ``bad_request``,
-    ``bad_output``, ``refusal``, ``cancelled`` or ``error``. ``estimated`` says that the call was cut off
-    before its usage was reported, so that its tokens were counted from its text.
+    ``bad_output``, ``refusal``, ``cancelled`` or ``error``. ``estimated`` says that the call was cut off,
+    or its model reported no usage, so that its tokens were counted from its text.
     """
 
     type: ClassVar[str] = "call.finished"

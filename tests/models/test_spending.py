@@ -1,5 +1,6 @@
 """What a call's event says, and what it is charged when its provider does not say."""
 
+import anyio
 import pytest
 
 from roster import Executor, open_roster, scope
@@ -34,6 +35,27 @@ async def test_a_stream_that_does_not_end_is_charged_an_estimate(server, api, th
     [call] = recorder.events
     assert (call.estimated, call.input_tokens, call.output_tokens) == (True, 1000, 50)
     assert budget.spent_tokens == budget.spent_cost == 1050
+
+
+@pytest.mark.parametrize("api", ["openai", "anthropic"])
+async def test_a_reply_with_no_usage_is_charged_an_estimate(server, api, bus, recorder):
+    server.play(Say("abc " * 50, usage=(0, 0, 0)))
+    with scope(bus=bus, budget=(budget := Budget())):
+        await server.model(api, price=(1e6, 1e6)).ask("word" * 1000)
+    [call] = recorder.events
+    assert (call.estimated, call.input_tokens, call.output_tokens) == (True, 1000, 50)
+    assert budget.spent_tokens == budget.spent_cost == 1050
+
+
+async def test_a_providers_first_call_needs_none_of_the_hosts_threads(server):
+    threads = anyio.to_thread.current_default_thread_limiter()
+    threads.total_tokens, before = 1, threads.total_tokens
+    try:
+        async with threads:  # as when each of a host's synchronous handlers waits for an answer
+            with anyio.fail_after(20):
+                assert (await server.model("ollama").ask("hi")).text == "ok"
+    finally:
+        threads.total_tokens = before
 
 
 async def test_a_request_that_was_refused_is_charged_nothing(server, bus, recorder):
