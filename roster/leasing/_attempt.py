@@ -23,6 +23,7 @@ from ._ledger.records import Offer, Want
 from ._ledger.roles import rules_of
 from ._nesting import blocks_of, pass_down
 from ._runner import Runner
+from ._spending import CrowdedOut
 
 #: Told who answers, and the ``independent`` and ``because`` of its reply, just before a call starts.
 OnLease: TypeAlias = Callable[[Executor, bool | None, str | None], object]
@@ -75,8 +76,9 @@ async def attempt(
         raise
     try:
         reply = await call.result()
-    except ModelError:
-        caller.failures.setdefault(runner, runner.successes)
+    except ModelError as error:
+        if not isinstance(error, CrowdedOut):
+            caller.failures.setdefault(runner, runner.successes)
         raise
     return attrs.evolve(reply, executor=ticket.executor, independent=independent, because=because)
 
@@ -123,10 +125,12 @@ async def _work(
         ticket.keep = Keep(lambda work: ticket.runner.start_soon(work))
     # From here on the tokens are the call's, and stay taken if it is cancelled or crashes.
     taken, ticket.tokens = ticket.tokens, 0
+    is_admitted = False
     try:
         # A model that itself leases from this roster must not wait for the slot that it runs in.
         with core.blocks.inside((*within, ticket.claim.block, _call_block(ticket))):
             async with core.meter.call(executor.id, executor.model, request):
+                is_admitted = True
                 if not executor.repeatable:
                     note_effect(_NOT_REPEATABLE)
                 reply = await call_once(
@@ -144,6 +148,10 @@ async def _work(
                     on_rate_spent=None if executor.rpm or executor.tpm else runner.note_rate_spent,
                 )
     except ModelError as error:
+        if not is_admitted:  # The provider saw nothing, so other tenants may have its share of the rates.
+            if (offer := core.offer(executor.id)) and offer.post.rates:
+                core.store.submit(Spend(executor.id, -taken, requests=-1))
+            raise
         is_doubtful = isinstance(error, Outage | RateLimited) and not puts_out_at_once(error)
         if not runner.retired and not (is_doubtful and runner.is_own_fault(call)):
             report(core, executor.id, error, ticket.strikes_seen)

@@ -109,7 +109,9 @@ class Lease(Handle, Askable, Delegating):
     async def __call__(self, request: Request, emit: Emit) -> Reply[Any]:
         """Make one attempt on the executor. Calls on one lease take turns."""
         with reading_ahead():
-            return await attempt(self._core, self._ticket, request, emit, Caller())
+            return await self._core.meter.patiently(
+                lambda: attempt(self._core, self._ticket, request, emit, Caller())
+            )
 
     @property
     def id(self) -> str:

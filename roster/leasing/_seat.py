@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from contextvars import Token
+from functools import partial
 from typing import Any, Self
 
 import attrs
@@ -155,16 +156,16 @@ class _Route:
         self._has_given_up = False
 
     async def attempt(self, request: Request, emit: Emit, *, failures: int) -> Reply[Any]:
-        self._core.meter.check(CURRENT.get().tenant)  # A tenant that has spent all does not wait in line.
-        self._caller.trial = 0
         try:
-            return await self._attempt(request, emit, failures)
+            return await self._core.meter.patiently(partial(self._attempt, request, emit, failures))
         except ModelError as error:
             if self._caller.trial and not isinstance(error, ANSWERS):
                 excuse_failure()
             raise
 
     async def _attempt(self, request: Request, emit: Emit, failures: int) -> Reply[Any]:
+        self._caller.trial = 0
+        self._core.meter.check(CURRENT.get().tenant)  # A tenant that has spent all does not wait in line.
         try:
             ticket = await self._escalated(request) if failures >= ESCALATE_AFTER else None
             if ticket is None and self._tenure:

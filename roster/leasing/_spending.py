@@ -4,15 +4,16 @@ A call is charged here as it ends, and one task posts the charges to the store's
 whose tenant has an allowance waits for the book: it posts an estimate of itself as in flight, learns in the
 same step what is spent and what other processes have in flight, and starts if that leaves anything. So
 however many calls start together, an allowance is overrun only by the last one and by the estimates' error.
+
+A call that is crowded out waits without its slot, so that one tenant's burst does not hold up the others.
 """
 
 from __future__ import annotations
 
-import itertools
 import logging
 import math
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
 from datetime import UTC, date, datetime
@@ -77,7 +78,7 @@ class Spending:
     """What some calls used. Each attempt is a call, and ``input_tokens`` includes the cached ones.
 
     ``cost`` is in US dollars. It leaves out the ``unpriced`` calls, and is ``None`` if they are all there is.
-    The ``estimated`` calls were cut off before their provider said what they had used.
+    The ``estimated`` calls were cut off, or their model did not say what they had used.
     """
 
     calls: int
@@ -106,6 +107,10 @@ class AllowanceReached(Event):
 
     def __str__(self) -> str:
         return printable(f"{self.tenant} has spent {self.percent}% of its allowance for {self.period}")
+
+
+class CrowdedOut(BudgetExceeded):
+    """Calls in flight may take what is left. It goes no further than ``Meter.patiently``."""
 
 
 @attrs.define(eq=False)
@@ -141,7 +146,7 @@ class _Tab:
         tokens, cost, period = self.allowance.tokens, self.allowance.cost, self.allowance.period
         if tokens is not None and amount.tokens * 100 >= tokens * percent:
             return f"{tokens:,} tokens a {period}"
-        if cost is not None and amount.nanodollars * 100 >= round(cost * _NANO) * percent:
+        if cost is not None and amount.nanodollars * 100 >= round(min(cost, _MOST) * _NANO) * percent:
             return f"${cost:g} a {period}"
         return None
 
@@ -189,6 +194,24 @@ class Meter:
             if limit := tab.reached(tab.spent):
                 raise BudgetExceeded(f"{tenant!r} has spent its allowance of {limit} for {tab.period} (UTC)")
 
+    async def patiently(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        """Make an attempt, and again whenever it is crowded out and the calls in flight soon leave room."""
+        while True:
+            try:
+                return await attempt()
+            except CrowdedOut as crowded:
+                if not await self._finds_room():
+                    raise BudgetExceeded(str(crowded)) from None
+
+    async def _finds_room(self) -> bool:
+        tries, give_up_at = 0, anyio.current_time() + _IN_FLIGHT_PATIENCE
+        while anyio.current_time() < give_up_at:
+            await anyio.sleep(backoff(tries := tries + 1, first=0.02, longest=0.25, jitter=True))
+            tab = self._tabs.get(CURRENT.get().tenant or "")
+            if tab is None or not await self._crowded_limit(tab, Amount()):
+                return True
+        return False
+
     @asynccontextmanager
     async def call(self, executor: str, model: Model, request: Request) -> AsyncIterator[None]:
         """Let one attempt start if its tenant's allowance has room, and charge the calls that it makes."""
@@ -226,26 +249,26 @@ class Meter:
     async def _admit(self, tab: _Tab, executor: str, model: Model, request: Request) -> Amount:
         self.check(tab.tenant)
         guess = await _guess(tab, tab.last.get(executor), model, request)
-        give_up_at = anyio.current_time() + _IN_FLIGHT_PATIENCE
-        for tries in itertools.count(1):
-            tab.asking = tab.asking.plus(guess)
-            try:
-                self._report_on(tab)
-                with anyio.move_on_after(0 if self._fault else _BOOK_PATIENCE):
-                    await self._answer()
-                if not tab.is_known:
-                    await self._look_up(tab)
-            finally:
-                tab.asking = tab.asking.plus(guess, -1)
-            if not (limit := tab.reached(tab.spent.plus(tab.in_flight).plus(tab.elsewhere))):
-                break
-            self._report_on(tab)
-            self.check(tab.tenant)
-            if anyio.current_time() >= give_up_at:
-                raise BudgetExceeded(f"calls in flight take what {tab.tenant!r} has left of its {limit}")
-            await anyio.sleep(backoff(tries, first=0.02, longest=0.25, jitter=True))
+        if limit := await self._crowded_limit(tab, guess):
+            raise CrowdedOut(f"calls in flight take what {tab.tenant!r} has left of its {limit}")
         tab.in_flight = tab.in_flight.plus(guess)
         return guess
+
+    async def _crowded_limit(self, tab: _Tab, guess: Amount) -> str | None:
+        """Ask the book for room for ``guess``, and give the limit that calls in flight reach, if any."""
+        tab.asking = tab.asking.plus(guess)
+        try:
+            self._report_on(tab)
+            with anyio.move_on_after(0 if self._fault else _BOOK_PATIENCE):
+                await self._answer()
+            if not tab.is_known:
+                await self._look_up(tab)
+        finally:
+            tab.asking = tab.asking.plus(guess, -1)
+        if limit := tab.reached(tab.spent.plus(tab.in_flight).plus(tab.elsewhere)):
+            self._report_on(tab)
+            self.check(tab.tenant)
+        return limit
 
     async def _look_up(self, tab: _Tab) -> None:
         """Read a book that takes no posting. Else each new process would have a new allowance."""

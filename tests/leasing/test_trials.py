@@ -146,6 +146,47 @@ async def test_max_wait_counts_the_time_for_which_it_has_been_failing(stage):
 
 
 @in_process
+@pytest.mark.parametrize("asker", ["seat", "hold", "latecomer"])
+@pytest.mark.parametrize("limit", [9, 18, 300])
+async def test_a_wait_on_trials_ends_at_max_wait_and_not_at_the_next_trial(stage, asker, limit):
+    async with stage(executor("a", model=Provider())) as s, contextlib.AsyncExitStack() as stack:
+        model = s.roster.seat("reviewer", max_wait=limit)
+        if asker == "hold":
+            model = await stack.enter_async_context(s.roster.hold("reviewer", max_wait=limit))
+        await put_out(s)
+        began = anyio.current_time()
+        if asker == "latecomer":
+            patient = s.start(s.roster.seat("reviewer").ask, "?")
+            await anyio.sleep(limit - 1)
+            patient.cancel()
+        with pytest.raises(RosterExhausted):
+            await model.ask("?")
+        assert anyio.current_time() - began == pytest.approx(limit, abs=0.1)
+
+
+@in_process
+@pytest.mark.parametrize(("seconds", "because"), [(17, None), (21, "out")])
+async def test_a_last_trial_at_borrow_after_decides_whether_to_borrow(stage, seconds, because):
+    team = executor("author", "coder"), executor("a", model=Provider(seconds))
+    async with stage(*team, borrow_after=20) as s, s.roster.hold("coder"):
+        await put_out(s)
+        began = anyio.current_time()
+        assert (await s.roster.seat("reviewer").ask("?")).because == because
+        assert anyio.current_time() - began == pytest.approx(20, abs=0.1)
+
+
+@in_process
+async def test_impatient_callers_do_not_use_up_the_trials_of_a_patient_one(stage):
+    provider = Provider(400)
+    async with stage(executor("a", model=provider)) as s:
+        for limit in range(70, 120):
+            s.start(s.roster.seat("reviewer", max_wait=limit).ask, "?")
+        assert (await s.roster.seat("reviewer").ask("?")).text == "ok"
+        trials = provider.waits(after=len([time for time in provider.times if time < 2]))
+        assert len(trials) > 20 and min(trials) >= 2
+
+
+@in_process
 async def test_a_caller_keeps_to_the_wait_that_an_outage_names(stage):
     provider = Provider(100, lambda message: Outage(message, retry_after=20))
     async with stage(executor("a", model=provider)) as s:

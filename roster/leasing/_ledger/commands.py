@@ -84,14 +84,15 @@ class Resume:
 
 @attrs.frozen
 class Spend:
-    """Takes ``tokens`` from a ``tpm``, or gives some back. A provider may say when a spent rate resets."""
+    """Takes from a ``tpm`` and an ``rpm``, or gives back. A provider may say when a spent rate resets."""
 
     executor: str
     tokens: int = 0
     reset_in: float | None = None
+    requests: int = 0
 
     def apply(self, ledger: Ledger, origin: str, now: float) -> list[Decision]:
-        return ledger.spend(self.executor, self.tokens, self.reset_in, now)
+        return ledger.spend(self.executor, self.requests, self.tokens, self.reset_in, now)
 
 
 Command: TypeAlias = Join | SetStatus | Leave | Note | Exclude | Resume | Spend

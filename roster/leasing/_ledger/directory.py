@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator
 from heapq import heapify, heappop, heappush, heapreplace
 
+from .probation import Probation
 from .records import MAKER, Offer, Post, Spec, Status, Want
 from .standing import Standing, end_of
 
@@ -27,6 +28,8 @@ class Directory:
         self.has_released = False
         #: Whether any executor has a ``tpm``, so that requests need their tokens estimated.
         self.counts_tokens = False
+        #: False only if no executor is on probation, so that most requests need not look.
+        self.has_probation = True
         self._free: dict[tuple[str, str], FreeList] = {}
         self._shunned: dict[tuple[str, ...], frozenset[str]] = {}
 
@@ -84,13 +87,14 @@ class Directory:
 
     def pass_time(self, now: float) -> float:
         """Bring exclusions and trials up to ``now``, and return when the next of them changes."""
-        ends, in_use = [], set()
+        ends, in_use, self.has_probation = [], set(), False
         for offer in self.offers():
             in_use.add(offer.spec.key)
             if offer.probation is None:  # A process that reconnects states only that it is unusable.
                 offer.begin_probation(now, None, is_awaited=False)
             if offer.probation and offer.probation.at(now):
                 ends.append(offer.probation.changes_at)
+            self.has_probation |= bool(offer.probation or offer.standing.probation)
         for key, standing in list(self.standings.items()):
             standing.expire(now)
             if key not in in_use:
@@ -124,6 +128,11 @@ class Directory:
         return [
             offer for offer in self.with_role(want.origin, want.role) if admits(offer, shunned, want.only)
         ]
+
+    def probations_for(self, want: Want) -> list[Probation]:
+        """Those whose end would give a request another executor."""
+        offers = self.independents(want) if want.lease is None else []
+        return [probation for offer in offers for probation in offer.probations]
 
     def pick(self, want: Want, prefer: str | None, failed: tuple[str, ...]) -> Post | None:
         """The free independent executor that a request should have."""

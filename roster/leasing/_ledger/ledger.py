@@ -29,7 +29,7 @@ from collections.abc import Iterable
 
 from .._snapshot import Exclusion, ExclusionKind
 from .borrowing import under_holds
-from .probation import LAST_AWAITED_TRIAL
+from .probation import LAST_AWAITED_TRIAL, Probation
 from .rates import Rates
 from .records import (
     Claim,
@@ -58,6 +58,12 @@ class Ledger(Serving):
         want = claim.want
         if want.within or want.borrow is not None:
             want = claim.want = under_holds(want, self.holds)
+        if self.directory.has_probation and claim.waits:
+            for limit in want.limits:
+                for probation in self.directory.probations_for(want):
+                    probation.hasten(limit, now)
+                    self.due = min(self.due, probation.changes_at)
+            decided += self.tick(now) if now >= self.due else []
         claim.order = self.counter = self.counter + 1
         claim.since = now
         self.claims[claim.id] = claim
@@ -198,10 +204,23 @@ class Ledger(Serving):
                 cooldowns=spec.cooldowns,
                 trials=spec.trials,
             )
+        for probation in offer.probations:
+            if probation.failed_at == now:
+                self._hasten(probation, offer.post, now)
         decided = self.tick(now, resumed="a call succeeded" if signal == "success" else None)
         if offer.failed_trials > max(failed_before, LAST_AWAITED_TRIAL - 1):
             self._give_up_on(offer.post, now, decided)
         return decided
+
+    def _hasten(self, probation: Probation, post: Post, now: float) -> None:
+        """Time its next trial for those who wait on it: in line, or in a hold of the executor."""
+        for line in self._lines_for([post]):
+            if line.want.limits and probation in self.directory.probations_for(line.want):
+                for limit in line.want.limits:
+                    probation.hasten(limit, now)
+        for pin in post.pins.values():
+            if pin.hold and (offer := post.offers.get(pin.want.origin)) and probation in offer.probations:
+                probation.hasten(pin.want.patience, now)
 
     def exclude(self, executor: str, exclusion: Exclusion, now: float) -> list[Decision]:
         """Put an executor out, unless it is out for longer already."""
@@ -236,12 +255,14 @@ class Ledger(Serving):
 
     # Rates and time
 
-    def spend(self, executor: str, tokens: int, reset_in: float | None, now: float) -> list[Decision]:
-        """Take tokens or give them back, and note when a rate that the provider says is spent resets."""
+    def spend(
+        self, executor: str, requests: int, tokens: int, reset_in: float | None, now: float
+    ) -> list[Decision]:
+        """Take from the rates or give back, and note when a rate that the provider says is spent resets."""
         decided = self.tick(now) if now >= self.due else []
         if post := self.directory.posts.get(executor):
             rates = post.rates = post.rates or Rates()
-            rates.take(0, tokens, now)
+            rates.take(requests, tokens, now)
             if reset_in is not None:
                 rates.reset_at = max(rates.reset_at, now + reset_in)
             self._look_at_rates(post, now)

@@ -5,6 +5,9 @@
     waiting ── trial_at ──> due ── a lease takes the trial ──> running ── success ──> back
        ^                     ^──── it ends with no verdict ───────┤
        └──────── it fails, and the wait doubles ──────────────────┘
+
+A trial comes early for a request whose patience would run out before ``trial_at``. So the request neither
+gives up on an executor that is back, nor outstays its limit to learn that it is not.
 """
 
 from __future__ import annotations
@@ -22,6 +25,8 @@ KEY_WAIT = 60.0
 LAST_AWAITED_TRIAL = 8
 #: A trial that has no verdict after this long, such as a hung call, makes way for another.
 _TRIAL_PATIENCE = 30.0
+#: An early trial comes this long after a request's limit, so that its failure is clearly past that.
+_MOMENT = 0.001
 
 
 @attrs.define(eq=False, kw_only=True)
@@ -40,6 +45,7 @@ class Probation:
     #: The lease that makes the running trial, and when it took that on.
     lease: str | None = None
     taken_at: float = 0.0
+    early_at: float | None = None
 
     @property
     def trial_at(self) -> float:
@@ -51,7 +57,9 @@ class Probation:
         """When time alone next changes it. One that nobody has tried for a whole cooldown lapses."""
         if self.state == "due":
             return math.inf if self.kind == "unusable" else self.trial_at + self.longest
-        return self.trial_at if self.state == "waiting" else self.taken_at + _TRIAL_PATIENCE
+        if self.state == "running":
+            return self.taken_at + _TRIAL_PATIENCE
+        return self.trial_at if self.early_at is None else self.early_at
 
     @property
     def exclusion(self) -> Exclusion:
@@ -71,6 +79,13 @@ class Probation:
             self.give_back()
         return self if now < self.changes_at else None
 
+    def hasten(self, limit: float, now: float) -> None:
+        """Have a trial once it has been failing for ``limit`` seconds, if that request would wait for one."""
+        if self.failed_at - self.since <= limit and self.trial_at - now <= limit:
+            at = max(self.since + limit + _MOMENT, self.failed_at + self.first)
+            if at < (self.trial_at if self.early_at is None else self.early_at):
+                self.early_at = at
+
     def take(self, lease: str, now: float) -> None:
         self.state, self.lease, self.taken_at = "running", lease, now
 
@@ -78,5 +93,7 @@ class Probation:
         self.state, self.lease = "due", None
 
     def fail(self, reason: str, now: float) -> None:
-        self.state, self.lease, self.reason, self.failed_at = "waiting", None, reason, now
-        self.failed_trials += 1
+        # An early one is not counted, or impatient requests would use up the trials that others wait on.
+        self.failed_trials += self.early_at is None or now >= self.trial_at
+        self.state, self.lease, self.early_at = "waiting", None, None
+        self.reason, self.failed_at = reason, now

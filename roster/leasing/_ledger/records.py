@@ -83,6 +83,12 @@ class Want(NamedTuple):
         """How long an executor that is out is waited for, before borrowing or moving."""
         return self.borrow_after if self.max_wait is None else min(self.borrow_after, self.max_wait)
 
+    @property
+    def limits(self) -> list[float]:
+        """The times of an executor's failing after which it gives up on that, or borrows."""
+        limits = [] if self.borrow is None else [self.patience]
+        return limits if self.max_wait is None else [*limits, self.max_wait]
+
 
 @attrs.define(eq=False, weakref_slot=False)
 class Claim:

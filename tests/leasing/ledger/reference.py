@@ -31,10 +31,19 @@ class Trial:
     failures: int = 0
     lease: str | None = None
     taken_at: float = 0
+    early_at: float = math.inf
 
     @property
     def next_at(self):
         return self.failed_at + (60 if self.kind == "key" else min(2 * 2**self.failures, 300))
+
+    @property
+    def opens_at(self):
+        return min(self.next_at, self.early_at)
+
+    def hasten(self, limit, now):
+        if self.kind != "key" and max(self.failed_at - self.since, self.next_at - now) <= limit:
+            self.early_at = min(self.early_at, max(self.since + limit + 0.001, self.failed_at + 2))
 
 
 @dataclass(eq=False)
@@ -143,8 +152,25 @@ class Reference:
                 self.outages[listing.id] = trial
             else:
                 listing.trial = trial
-        elif self.now >= trial.next_at:
-            trial.failed_at, trial.failures, trial.lease = self.now, trial.failures + 1, None
+        elif self.now >= trial.opens_at:
+            trial.failures += self.now >= trial.next_at
+            trial.failed_at, trial.lease, trial.early_at = self.now, None, math.inf
+        if trial.failed_at == self.now:
+            for waiter in self.waiters:
+                self.hasten(waiter, trial)
+            for hold in self.on(listing.id):
+                if hold.kind == "hold" and any(
+                    trial in self.trials(own) for own in self.own(hold, listing.id)
+                ):
+                    trial.hasten(self.patience(hold), self.now)
+
+    def hasten(self, ask, only=None):
+        """A request gets a trial when it is about to give up, or to borrow."""
+        limits = [ask.max_wait, self.patience(ask) if ask.lender else None]
+        for trial in (trial for listing in self.independents(ask) for trial in self.trials(listing)):
+            for limit in limits:
+                if limit is not None and only in (None, trial) and ask.kind not in ("try", "pass"):
+                    trial.hasten(limit, self.now)
 
     def succeed(self, listing):
         listing.trial = None
@@ -163,6 +189,8 @@ class Reference:
         ask.shunned, ask.lender = set(ask.avoid), ask.named_lender
         self.look_around(ask)
         self.waiters.append(ask)
+        ask.shunned.update(*(self.families.get(name, ()) for name in list(ask.shunned)))
+        self.hasten(ask)
 
     def end(self, ask):
         (self.leases if ask.executor else self.waiters).remove(ask)
@@ -249,7 +277,7 @@ class Reference:
         return [trial for trial in (listing.trial, self.outages.get(listing.id)) if trial]
 
     def is_free(self, trial):
-        return self.now >= trial.next_at and (trial.lease is None or self.now >= trial.taken_at + 30)
+        return self.now >= trial.opens_at and (trial.lease is None or self.now >= trial.taken_at + 30)
 
     def is_ready(self, listing):
         return self.is_in(listing) and not self.is_spent(listing.id)
@@ -299,10 +327,12 @@ class Reference:
             return True
         return any(self.is_due(each, ask.max_wait) for each in self.independents(ask) + self.lenders(ask))
 
+    def patience(self, ask):
+        return min(self.BORROW_AFTER, math.inf if ask.max_wait is None else ask.max_wait)
+
     def because(self, ask):
         others = [each for each in self.independents(ask) if self.is_due(each, None)]
-        patience = min(self.BORROW_AFTER, math.inf if ask.max_wait is None else ask.max_wait)
-        near = [each for each in others if self.is_due(each, patience)]
+        near = [each for each in others if self.is_due(each, self.patience(ask))]
         if any(self.has_room(each.id, ask.role, counting=lambda lease: lease.pins) for each in near):
             return None
         return "held" if near else "out" if others else "nobody"

@@ -14,6 +14,7 @@ from roster import (
     AllowanceReached,
     ConfigError,
     Executor,
+    ExecutorReleased,
     RosterError,
     Spending,
     open_roster,
@@ -161,6 +162,63 @@ async def test_a_burst_waits_for_calls_in_flight_that_leave_room(store):
             tasks.start_soon(calls_until_refused, roster)
         await calls_until_refused(roster)
     assert model.calls == 10
+
+
+async def test_a_tenants_crowded_burst_takes_neither_slots_nor_requests_from_others(store, monkeypatch):
+    monkeypatch.setattr(_spending, "_IN_FLIGHT_PATIENCE", 3600)
+    gate = Gate()
+    team = [Executor("a", ScriptedModel([gate, "ok"], "ok", usage=USAGE), roles="chat", slots=2, rpm=3)]
+    async with open_roster(team, store=store, allowances={"acme": Allowance(tokens=500)}) as roster:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(ask, roster)
+            await gate.reached()
+            with EventRecorder(roster.bus) as seen, anyio.fail_after(15):
+                for _ in range(5):
+                    tasks.start_soon(ask, roster)
+                await seen.wait_for(ExecutorReleased, count=5)
+                await ask(roster, "another")
+            tasks.cancel_scope.cancel()
+
+
+@in_memory
+async def test_a_call_under_a_lease_waits_for_calls_in_flight_that_leave_room(store):
+    gate = Gate()
+    model = ScriptedModel([gate, 0.05, "ok"], "ok", usage=USAGE)
+    async with opened(store, model, acme=Allowance(tokens=500)) as roster, anyio.create_task_group() as tasks:
+        tasks.start_soon(ask, roster)
+        await gate.reached()
+        async with roster.lease("chat") as lease:
+            gate.open()
+            with scope(tenant="acme"):
+                assert (await lease.ask("hi")).text == "ok"
+
+
+@in_memory
+async def test_an_allowance_too_large_to_count_limits_nothing(store):
+    async with opened(store, acme=Allowance(cost=1e308)) as roster:
+        assert await calls_until_refused(roster) is None
+
+
+@in_memory
+async def test_a_function_that_reports_no_usage_spends_its_tenants_allowance(store):
+    async def silent(request, emit):
+        return Reply("word" * 49)
+
+    async with opened(store, silent, acme=Allowance(tokens=100)) as roster:
+        assert await calls_until_refused(roster) == 2
+        spent = (await roster.spending())["acme"]
+    assert (spent.tokens, spent.estimated, spent.cost) == (100, 2, None)
+
+
+@in_memory
+async def test_a_call_that_is_abandoned_before_its_first_chunk_is_charged_its_prompt(store):
+    gate = Gate()
+    async with opened(store, ScriptedModel([gate, "ok"])) as roster:
+        with scope(tenant="acme"):
+            async with roster.seat("chat").stream("text" * 800):
+                await gate.reached()
+        spent = (await roster.spending())["acme"]
+    assert (spent.tokens, spent.estimated, spent.cost) == (800, 1, None)
 
 
 @in_memory

@@ -55,7 +55,7 @@ def as_read(value):
             {"executor": "a", "kind": "pause", "reason": "why", "seconds": 60},
         ),
         (Resume("a", "why", "outage"), "Resume", {"executor": "a", "reason": "why", "kind": "outage"}),
-        (Spend("a", -5, 1.5), "Spend", {"executor": "a", "tokens": -5, "reset_in": 1.5}),
+        (Spend("a", -5, 1.5, -1), "Spend", {"executor": "a", "tokens": -5, "reset_in": 1.5, "requests": -1}),
     ],
 )
 def test_a_command_keeps_its_name_and_keys(command, name, fields):

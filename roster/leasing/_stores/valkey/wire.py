@@ -18,31 +18,16 @@ from ..._ledger.standing import Standing
 from ..._snapshot import Exclusion
 
 # Each of these records is an object. Its attributes have the same names, so a rename must be mapped here.
-_SPEC: tuple[str, ...] = (
-    "id",
-    "key",
-    "priority",
-    "slots",
-    "caps",
-    "families",
-    "model",
-    "context_window",
-    "cooldowns",
+_SPEC = (
+    *("id", "key", "priority", "slots", "caps", "families", "model", "context_window", "cooldowns"),
+    *("makers", "rpm", "tpm", "account", "trials"),
 )
-_SPEC += ("makers", "rpm", "tpm", "account", "trials")
 _EXCLUSION = ("kind", "reason", "until", "since")
 _STRIKES = ("strikes", "last_strike", "outages", "rate_limits", "is_guess", "account")
-_PROBATION: tuple[str, ...] = (
-    "kind",
-    "reason",
-    "since",
-    "failed_at",
-    "first",
-    "longest",
-    "is_awaited",
-    "failed_trials",
+_PROBATION = (
+    *("kind", "reason", "since", "failed_at", "first", "longest", "is_awaited", "failed_trials"),
+    *("state", "lease", "taken_at", "early_at"),
 )
-_PROBATION += ("state", "lease", "taken_at")
 _BUCKET = ("size", "level", "at")
 _COMMANDS: dict[str, tuple[type[Command], tuple[str, ...]]] = {
     "SetStatus": (SetStatus, ("executor", "status")),
@@ -50,7 +35,7 @@ _COMMANDS: dict[str, tuple[type[Command], tuple[str, ...]]] = {
     "Note": (Note, ("executor", "signal", "reason", "retry_after", "strikes_seen")),
     "Exclude": (Exclude, ("executor", "kind", "reason", "seconds")),
     "Resume": (Resume, ("executor", "reason", "kind")),
-    "Spend": (Spend, ("executor", "tokens", "reset_in")),
+    "Spend": (Spend, ("executor", "tokens", "reset_in", "requests")),
 }
 _NAMES = {kind: (name, keys) for name, (kind, keys) in _COMMANDS.items()}
 
