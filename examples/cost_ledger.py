@@ -39,7 +39,12 @@ def book(db, delivery):
 async def follow(url, ledger):
     with closing(sqlite3.connect(ledger)) as db:
         db.executescript(SCHEMA)
-        async with open_feed(url) as feed, feed.follow("cost ledger", CallFinished) as deliveries:
+        # If the feed was wiped while nothing ran, only the ledger knows that it has followed before.
+        resuming = db.execute("SELECT 1 FROM calls").fetchone() is not None
+        async with (
+            open_feed(url) as feed,
+            feed.follow("cost ledger", CallFinished, resuming=resuming) as deliveries,
+        ):
             async for delivery in deliveries:
                 with db:
                     line = book(db, delivery)

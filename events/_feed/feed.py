@@ -115,16 +115,19 @@ class Feed:
         return f"{recorder.lost} of its events could not be written to {self._shown}: {recorder.cause}"
 
     @overload
-    def follow(self, name: str, /) -> Following[Event]: ...
+    def follow(self, name: str, /, *, resuming: bool = False) -> Following[Event]: ...
     @overload
-    def follow(self, name: str, /, *types: type[E]) -> Following[E | Lagged]: ...
-    def follow(self, name: str, /, *types: Any) -> Following[Any]:
+    def follow(self, name: str, /, *types: type[E], resuming: bool = False) -> Following[E | Lagged]: ...
+    def follow(self, name: str, /, *types: Any, resuming: bool = False) -> Following[Any]:
         """For an ``async with`` block, the events of ``types`` (none given: all) that ``name`` has not had.
 
         A new name starts at the oldest event kept. Each event comes until it is acknowledged, to one of the
         processes that follow under that name. Each gap comes as a ``Lagged``.
+
+        ``resuming`` says that the name has followed before. A store that does not know it has then been
+        emptied, which nobody else can tell if it happened while no process had the feed open.
         """
-        return following(self, name, types)
+        return following(self, name, types, resuming=resuming)
 
     def _check_open(self) -> None:
         if self._closed:
@@ -132,12 +135,13 @@ class Feed:
 
 
 def following(
-    feed: Feed, name: str, types: tuple[type[Event], ...] = (), *, waits: bool = True
+    feed: Feed, name: str, types: tuple[type[Event], ...] = (), *, waits: bool = True, resuming: bool = False
 ) -> AbstractAsyncContextManager[Follower]:
     """``Feed.follow``. Unless it ``waits``, the loop ends once the name has had all there is."""
     if not (isinstance(name, str) and 0 < len(name) <= 200 and name.isprintable()):
         raise ConfigError(f"a follower's name is 1 to 200 printable characters, not {name!r:.220}")
-    return _reading(feed, partial(Follower, types=checked_types(types), waits=waits, name=name))
+    types = checked_types(types)
+    return _reading(feed, partial(Follower, types=types, waits=waits, name=name, resuming=bool(resuming)))
 
 
 def history(

@@ -79,7 +79,7 @@ class Follower(Reader[Delivery[Any]]):
         *,
         waits: bool,
         name: str,
-        resuming: bool = False,
+        resuming: bool,
     ) -> None:
         super().__init__(store, ttl, types, waits=waits)
         self._member = Member(name, secrets.token_hex(8), 0, resuming=resuming)

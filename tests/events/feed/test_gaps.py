@@ -83,6 +83,24 @@ async def test_a_follower_that_was_away_learns_of_an_emptied_store_from_the_prod
     assert (set(gaps), last) == ({("emptied", 0)}, 1)
 
 
+async def test_a_name_that_resumes_is_told_of_a_store_that_was_emptied_with_no_witness(url):
+    async def resume(count, *, ack=True):
+        async with open_feed(url) as feed, feed.follow("billing", Paid, resuming=True) as deliveries:
+            return await take(deliveries, count, ack=ack)
+
+    await rest(url, "billing")
+    await write(url, [0, 1])
+    assert numbers(await resume(1)) == [0]
+    empty(url)
+    await write(url, [2])
+    await resume(0)
+    [told] = await resume(1, ack=False)
+    again = await resume(2)
+    assert (numbers(again), again[0].id) == ([("emptied", 0), 2], told.id)
+    assert await rest(url, "billing") == []
+    assert numbers(await rest(url, "new")) == [2]
+
+
 async def test_an_event_with_no_json_form_is_a_gap_and_an_error(url):
     circle = []
     circle.append(circle)
