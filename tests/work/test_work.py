@@ -153,8 +153,10 @@ async def test_a_coder_never_passes_its_own_work_for_want_of_a_reviewer_unless_t
 
     result = await worked(shop, "Write a.py", alone())
     assert (result.exit_code, result.tasks[0].independent, result.tasks[0].reviewers) == (3, None, ())
-    out = await worked(shop, "Write b.py", alone(), reviewer("critic", UsageLimited("spent")))
+    limited = reviewer("critic", UsageLimited("spent"), roles=["coder", "reviewer"], priority=9)
+    out = await worked(shop, "Write b.py", alone(), limited)
     assert (out.exit_code, out.tasks[0].finished) == (3, False)
+    assert "reviewed its own work" in out.tasks[0].report.gaps[0]
     (allowed,) = (await worked(shop, "Write c.py", alone(), allow_self_review=True)).tasks
     assert (allowed.verdict, allowed.because) == ("pass", "nobody")
 

@@ -88,15 +88,18 @@ class Procedure:
         roles = ("reviewer", "verifier", "judge", *lenders)
         return any(each.is_program for role in roles for each in self.cast(role))
 
+    def reviewers_may_be_coding(self, change: Change) -> bool:
+        with scope(author=self.authors):
+            reviewers = {each.id for each in self.reviewers(change)}
+        return any(each.id in reviewers for each in self.cast("coder"))
+
     async def review(self, change: Change, folder: Path | None, *, may_borrow: bool = False) -> Report:
         """With ``may_borrow`` the coder stands in for reviewers who are all coding, and for no others."""
-        options = self.options
+        options = attrs.evolve(self.options, allow_self_review=self.options.allow_self_review or may_borrow)
         with scope(author=self.authors, folder=folder):
-            borrows = may_borrow and not options.allow_self_review and bool(self.reviewers(change))
-            options = attrs.evolve(options, allow_self_review=options.allow_self_review or borrows)
             report = await review(change, self.roster, **attrs.asdict(options, recurse=False))
         own = [call for call in report.calls if call.independent is False and call.because != "held"]
-        if not (borrows and own):
+        if self.options.allow_self_review or not own:
             return report
         gap = f"{own[0].executor} reviewed its own work, because the other reviewers were out"
         return attrs.evolve(report, gaps=(*report.gaps, gap))
@@ -106,10 +109,10 @@ class Procedure:
         await read_subject(change, self.options)
         self.reviewers(change)
 
-    def reviewers(self, change: Change) -> set[str]:
-        """The families that could review the change in the present scope."""
+    def reviewers(self, change: Change) -> tuple[Candidate, ...]:
+        """Those who could review the change in the present scope."""
         with scope(author=authors_of(change, self.options.author, self.roster)):
-            return {each.family for each in cast_for(self.roster, "reviewer").independent}
+            return cast_for(self.roster, "reviewer").independent
 
 
 @contextmanager
@@ -173,7 +176,7 @@ class Rounds:
         """The enclosing hold's coder, or else a new hold, on one that leaves a reviewer if there is any."""
         roster, max_wait = self._roster, self._procedure.options.max_wait
         with scope(author=self._earlier):
-            others = self._procedure.reviewers(self._change)
+            others = {each.family for each in self._procedure.reviewers(self._change)}
         with avoiding_nobody():
             if holder_of(roster, "coder"):
                 yield roster.seat("coder", max_wait=max_wait)
@@ -215,7 +218,8 @@ class Rounds:
         if now.tree == now.judged:
             self._advance(stage="done", rounds=rounds, notes=(*now.notes, f"Round {rounds} changed nothing."))
         else:
-            self._advance(stage="checking" if self._procedure.check else "reviewing", rounds=rounds)
+            stage = "checking" if self._procedure.check else "reviewing"
+            self._advance(stage=stage, rounds=rounds, check_failure=None)
 
     def _brief(self) -> Brief:
         worktree, progress, ignore = self._worktree, self.progress, self._procedure.options.ignore
@@ -242,10 +246,10 @@ class Rounds:
         else:
             description = f"{given.description}, fixed"
             change = attrs.evolve(change, message=given.message, description=description, original=given)
-        may_borrow, copy = bool(self._task), None
-        if procedure.needs_copy(may_borrow=may_borrow):
-            copy = await anyio.to_thread.run_sync(self._worktree.lend)
         with scope(author=self._earlier):
+            may_borrow, copy = bool(self._task) and procedure.reviewers_may_be_coding(change), None
+            if procedure.needs_copy(may_borrow=may_borrow):
+                copy = await anyio.to_thread.run_sync(self._worktree.lend)
             report = await procedure.review(change, copy, may_borrow=may_borrow)
         again = (report.blocking or now.check_failure) and now.rounds < procedure.rounds
         stage = "waiting" if again else "done"
