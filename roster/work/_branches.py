@@ -38,7 +38,7 @@ class Branches:
         self._creating = threading.Lock()
 
     def exists(self, name: str) -> bool:
-        return self._git.answer("show-ref", "--verify", "--quiet", f"refs/heads/{name}") is not None
+        return self._git.answer("show-ref", "--verify", "--quiet", _ref(name)) is not None
 
     def create(self, task: Task, families: Mapping[str, str | None], base: str, tree: str) -> str:
         """The name of a branch with one commit on ``base``: a new one, unless one has that commit."""
@@ -46,7 +46,8 @@ class Branches:
         made = git.run("commit-tree", "--no-gpg-sign", "-p", base, tree, input=message, env=self._identity)
         commit = made.decode().strip()
         with self._creating:
-            names = git.text("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads").split("\n")
+            listed = git.run("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads")
+            names = listed.decode(errors="replace").split("\n")
             # A branch is a file or a folder, on a disk that may not tell capitals apart.
             taken = {each.casefold() for name in names for each in (name, *_folders_of(name))}
             prefix = "roster-" if "roster" in map(str.casefold, names) else "roster/"
@@ -54,10 +55,10 @@ class Branches:
                 name
                 for name in numbered(prefix + task.name)
                 if name.casefold() not in taken
-                or self._content(f"refs/heads/{name}") == self._content(commit)
+                or self._content(_ref(name)) == self._content(commit)
             )
             if name.casefold() not in taken:
-                git.run("update-ref", "-m", "roster work", f"refs/heads/{name}", commit, "")
+                git.run("update-ref", "-m", "roster work", _ref(name), commit, "")
         return name
 
     def _content(self, commit: str) -> str | None:
@@ -71,6 +72,11 @@ class Branches:
             name: os.environ.get(name) or known[name.rpartition("_")[2]] or fallback
             for name, fallback in IDENTITY.items()
         }
+
+
+def _ref(name: str) -> str:
+    """In UTF-8, whatever the locale."""
+    return os.fsdecode(f"refs/heads/{name}".encode())
 
 
 def _folders_of(name: str) -> list[str]:
