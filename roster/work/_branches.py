@@ -54,8 +54,7 @@ class Branches:
             name = next(
                 name
                 for name in numbered(prefix + task.name)
-                if name.casefold() not in taken
-                or self._content(_ref(name)) == self._content(commit)
+                if name.casefold() not in taken or self._content(_ref(name)) == self._content(commit)
             )
             if name.casefold() not in taken:
                 git.run("update-ref", "-m", "roster work", _ref(name), commit, "")

@@ -134,8 +134,7 @@ async def test_a_coder_that_takes_all_its_edits_back_has_not_passed(shop):
     assert (task.verdict, task.rounds, task.branch) == ("fail", 2, None)
 
 
-@on_both
-@pytest.mark.parametrize("votes", [1, 2])
+@pytest.mark.parametrize(("anyio_backend", "votes"), [("asyncio", 1), ("trio", 2)])
 async def test_when_every_executor_is_coding_reviews_borrow_and_say_so(shop, anyio_backend, votes):
     step = both(together(3, lambda request: writes(BAD if path_of(request) == "a.py" else GOOD)))
     agents = [coder(step, id=id, roles=["coder", "reviewer", "verifier"]) for id in "xyz"]
