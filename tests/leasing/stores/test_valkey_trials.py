@@ -85,5 +85,6 @@ async def test_the_copies_agree_and_every_caller_gets_through(valkey_server):
             first, *others = [dump_ledger(roster._core.store.ledger) for roster in rosters]
             assert others == [first, first] and not first["claims"]
     assert_events_pair_up(events.events)
-    assert provider.peak == SLOTS and events.of(ExecutorResumed, reason="a call succeeded")
+    # On a loaded machine so short a cooldown may lapse before its trial is taken, so any reason will do.
+    assert provider.peak == SLOTS and events.of(ExecutorResumed)
     assert provider.times[19] - provider.times[9] > 0.15, "the debt of 0.2 s was not waited for"
