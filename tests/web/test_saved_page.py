@@ -234,6 +234,23 @@ def test_the_keys_go_on_when_the_bar_that_had_the_focus_has_left_the_view(page, 
         expect(page.locator(".bar")).to_have_text(bars)
 
 
+def test_a_drag_moves_the_bars_with_the_pointer_and_brings_in_those_beyond_the_edge(page, tmp_path):
+    show(page, tmp_path, [e for n in range(10) for e in lease(str(n), n, n + 1, label=f"n{n}")])
+    page.locator("#timeline").press("+")
+    expect(page.locator(".bar", has_text="n1")).to_have_count(0)
+    box = page.locator(".bar", has_text="n4").bounding_box()
+    page.mouse.move(box["x"] + 10, box["y"] + 5)
+    page.mouse.down()
+    for moved in (100, 200, 300):
+        page.mouse.move(box["x"] + 10 + moved, box["y"] + 5)
+        page.evaluate("new Promise(requestAnimationFrame)")
+        assert page.locator(".bar", has_text="n4").bounding_box()["x"] == pytest.approx(
+            box["x"] + moved, abs=2
+        )
+    expect(page.locator(".bar", has_text="n1")).to_be_in_viewport()
+    expect(page.locator(".bar", has_text="n8")).to_have_count(0)
+
+
 def test_a_search_counts_its_matches_and_jumps_to_each(page, tmp_path):
     events = in_order(
         ExecutorJoined(time=1000, executor="idle"),

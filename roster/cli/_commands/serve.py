@@ -14,6 +14,7 @@ import anyio
 from ..._base.text import decode
 from ...config import load_config
 from ...config._internal import store_url
+from ...events import FeedError
 from ...web import create_app
 from ...web._internal import is_loopback, require
 from .._usage import UsageError, add_config_argument
@@ -48,8 +49,11 @@ def run(args: argparse.Namespace) -> int:
     if token is None and (not local or args.allow_host):
         raise UsageError("serving beyond loopback needs a token: set ROSTER_TOKEN, or give --token-file")
     # Stopping a server is its ordinary end.
-    with suppress(KeyboardInterrupt):
-        anyio.run(_serve, args, token, local)
+    try:
+        with suppress(KeyboardInterrupt):
+            anyio.run(_serve, args, token, local)
+    except FeedError as error:
+        raise UsageError(str(error)) from None
     return 0
 
 

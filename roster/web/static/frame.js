@@ -23,15 +23,21 @@ function packed(items, startOf, endOf, mostRows = Infinity) {
   return rows;
 }
 
+// The time from `from` to `to`, laid over `width` pixels.
 class Frame {
   // `found` is the set of what a search has found, or null. `chosen` is always drawn, and by itself.
-  constructor(source, { from, to, width, found, chosen }) {
-    Object.assign(this, { source, from, to, width, found, chosen, record: source.record, now: source.now() });
-    this.leases = this.visible(this.record.leases);
-    this.calls = this.visible(this.record.calls);
+  // `margin` pixels are drawn beyond each edge, so that a pan can slide the drawing and need not make another.
+  constructor(source, { from, to, width, found, chosen, margin }) {
+    Object.assign(this, { source, from, to, width, found, chosen, margin, record: source.record, now: source.now() });
+    const beyond = (margin / this.width) * (this.to - this.from);
+    [this.earliest, this.latest] = [this.from - beyond, this.to + beyond];
+    [this.leases, this.calls] = [this.visible(this.record.leases), this.visible(this.record.calls)];
+    const inView = [...this.leases, ...this.calls].filter((s) => s.start <= this.to && this.endOf(s) >= this.from);
     const lanes = total(Object.values(source.status.executors), (executor) => Math.min(executor.slots, 64)) || 1;
-    const isCrowded = this.leases.length + this.calls.length > MOST_BARS;
-    this.thinnest = Math.max(THINNEST_BAR, isCrowded ? Math.min((lanes * width) / MOST_BARS, width / 12) : 0);
+    const crowded = Math.max(THINNEST_BAR, Math.min((lanes * this.width) / MOST_BARS, this.width / 12));
+    this.thinnest = inView.length > MOST_BARS ? crowded : THINNEST_BAR;
+    // What is wrong keeps its true place for as long as it can.
+    this.nearestOdd = total(inView, (s) => Boolean(trouble(s) || isSelfReview(s))) > 3 * MOST_BARS ? crowded : THINNEST_BAR;
   }
 
   x(time) {
@@ -43,11 +49,11 @@ class Frame {
   }
 
   visible(stretches) {
-    return stretches.all.filter((s) => s.start <= this.to && this.endOf(s) >= this.from).sort((a, b) => a.start - b.start);
+    return stretches.all.filter((s) => s.start <= this.latest && this.endOf(s) >= this.earliest).sort((a, b) => a.start - b.start);
   }
 
   place(start, end) {
-    return { left: Math.max(this.x(start), -4), right: Math.min(this.x(end), this.width + 4) };
+    return { left: Math.max(this.x(start), -this.margin - 4), right: Math.min(this.x(end), this.width + this.margin + 4) };
   }
 
   isThin(stretch) {
@@ -61,13 +67,15 @@ class Frame {
   ticks() {
     const least = ((this.to - this.from) / this.width) * TICK_PIXELS;
     const step = TICK_STEPS.find((s) => s >= least) ?? Math.ceil(least / 86400) * 86400;
-    const zero = this.source.zero(this.from, this.to);
-    const first = Math.max(Math.ceil((this.from - zero) / step), 0);
-    const ticks = Array.from({ length: this.width / TICK_PIXELS + 1 }, (_, n) => {
+    const zero = this.source.zero(this.from);
+    const first = Math.max(Math.ceil((this.earliest - zero) / step), 0);
+    const ticks = Array.from({ length: (this.width + 2 * this.margin) / TICK_PIXELS + 1 }, (_, n) => {
       const since = (first + n) * step;
       return { key: first + n, left: this.x(zero + since), text: this.source.tick(since, step) };
     });
-    return { ticks, pixels: this.x(this.from + step) };
+    const isWhole = (tick) => Math.min(tick.left, this.width - tick.left) + this.margin > tick.text.length * 3.4;
+    const grid = { key: "grid", look: "grid", left: ticks[0].left, right: this.width + this.margin, step: this.x(this.from + step) };
+    return { ticks: ticks.filter(isWhole), grid };
   }
 
   // Thin bars merge only with their like, so a failure stays in sight among thousands of calls.
@@ -79,7 +87,7 @@ class Frame {
       const [isThin, dim] = [this.isThin(stretch), this.isDim(stretch)];
       const look = trouble(stretch) + (dim ? " dim" : "") + (isSelfReview(stretch) ? " marked" : "");
       const last = isThin && lastThin.get(look);
-      if (last && left - last.right < this.thinnest) {
+      if (last && left - last.right < (trouble(stretch) || isSelfReview(stretch) ? this.nearestOdd : this.thinnest)) {
         last.right = Math.max(last.right, right);
         last.count++;
       } else {
@@ -124,13 +132,13 @@ class Frame {
 
   // Bands that every group has: the present, and the times of which the page knows too little.
   commonBands() {
-    const unknown = this.source.unknownTimes().filter((gap) => gap.end > this.from && gap.start < this.to);
+    const unknown = this.source.unknownTimes().filter((gap) => gap.end > this.earliest && gap.start < this.latest);
     const bands = unknown.map((gap, n) => ({ key: `gap ${n}`, look: "gap", why: gap.why, ...this.place(gap.start, gap.end) }));
     return this.source.isLive ? [...bands, { key: "now", look: "now", ...this.place(this.now, this.now) }] : bands;
   }
 
   outBand(out) {
-    const end = out.end ?? (out.trial === "waiting" ? out.trial_at : out.until) ?? this.to;
+    const end = out.end ?? (out.trial === "waiting" ? out.trial_at : out.until) ?? this.latest;
     const place = this.place(out.start, out.end === null ? Math.max(end, this.now) : end);
     return { key: out.key, look: "out", stretch: out, chosen: out === this.chosen, ...place };
   }
@@ -174,8 +182,8 @@ class Frame {
     return this.sideGroup(name, "question", answers, rows, (row) => row.map(tag), bands);
   }
 
-  groups() {
-    const bands = this.commonBands();
+  groups(grid) {
+    const bands = [grid, ...this.commonBands()];
     const [waits, answers] = [this.visible(this.record.waits), this.visible(this.record.answers)];
     return [
       ...this.executorGroups(bands),

@@ -1,5 +1,7 @@
 // The controls, and the redrawing.
 
+const PAN_ENDS_AFTER = 400; // milliseconds
+
 const journal = JSON.parse(byId("journal").textContent);
 const source = journal ? new Journal(journal) : new Server();
 const view = new View(source);
@@ -10,28 +12,41 @@ let pointer = null;
 let dragged = null;
 let scheduled = false;
 let panelsAreDue = true;
+let frame = null;
+let settling = null; // the timer that ends a pan
 
 for (const card of document.querySelectorAll(".table")) card.append(byId("table").content.cloneNode(true));
 
 // What the tooltip is about, and where it goes.
 function pointedAt() {
   if (dragged) return [];
-  if (pointer) return [document.elementsFromPoint(pointer.x, pointer.y).find((node) => node.item)?.item, pointer];
+  if (pointer) return [document.elementsFromPoint(pointer.x, pointer.y).find((node) => node.item?.stretch || node.item?.why)?.item, pointer];
   const isSearching = byId("finder").matches(":focus-within");
   const node = timeline.querySelector(isSearching ? ".chosen" : ":focus");
   const box = node?.getBoundingClientRect();
   return box && box.bottom > 0 && box.top < innerHeight ? [node.item, { x: box.left, y: box.bottom - 10 }] : [];
 }
 
+// Whether the last drawing reaches far enough to be slid into place.
+function slide() {
+  const shift = frame.width - frame.x(view.to());
+  const fits = Math.abs(shift) <= frame.margin && Math.abs(frame.x(frame.from + view.span) - frame.width) < 1;
+  if (fits) slideTimeline(frame, shift);
+  return fits;
+}
+
 function draw() {
   scheduled = false;
+  if (settling && !panelsAreDue && slide()) return;
   drawState(source);
   byId("main").hidden = !source.status;
   if (!source.status) return;
   search.update(byId("find").value.trim().toLowerCase(), source);
   const [to, width] = [view.to(), Math.max(byId("axis").clientWidth, 1)];
   const hadFocus = timeline.contains(document.activeElement);
-  drawTimeline(new Frame(source, { from: to - view.span, to, width, found: search.found, chosen: view.chosen }));
+  const margin = settling ? width / 2 : 0;
+  frame = new Frame(source, { from: to - view.span, to, width, margin, found: search.found, chosen: view.chosen });
+  drawTimeline(frame);
   // The bar that had the focus may have left the view, and the keys must go on working.
   if (hadFocus && !timeline.contains(document.activeElement)) timeline.focus({ preventScroll: true });
   if (panelsAreDue) drawPanels(source);
@@ -54,9 +69,19 @@ function redraw() {
   redrawTimeline();
 }
 
+function panSmoothly(share) {
+  view.pan(share);
+  clearTimeout(settling);
+  settling = setTimeout(() => {
+    settling = null;
+    redrawTimeline();
+  }, PAN_ENDS_AFTER);
+  redrawTimeline();
+}
+
 function jumpTo(stretch, { focus }) {
   view.show(stretch);
-  pointer = null;
+  pointer = settling = null;
   draw();
   const node = timeline.querySelector(".chosen");
   node?.scrollIntoView({ block: focus ? "center" : "nearest" });
@@ -84,9 +109,8 @@ timeline.onkeydown = (event) => {
 timeline.onpointermove = (event) => {
   const moved = event.clientX - (dragged ?? pointer?.x ?? event.clientX);
   if (event.buttons === 1 && (dragged || Math.abs(moved) > 2)) {
-    view.pan(-moved / byId("axis").clientWidth);
+    panSmoothly(-moved / frame.width);
     dragged = event.clientX;
-    redrawTimeline();
   } else if (event.buttons !== 1) {
     [pointer, dragged] = [{ x: event.clientX, y: event.clientY }, null];
   }
@@ -99,7 +123,7 @@ timeline.onpointerleave = () => {
 timeline.addEventListener("wheel", (event) => {
   const box = byId("axis").getBoundingClientRect();
   if (event.ctrlKey || event.metaKey) view.zoom(Math.exp(event.deltaY / 300), (event.clientX - box.left) / box.width);
-  else if (Math.abs(event.deltaX) > Math.abs(event.deltaY)) view.pan(event.deltaX / box.width);
+  else if (Math.abs(event.deltaX) > Math.abs(event.deltaY)) panSmoothly(event.deltaX / box.width);
   else return;
   event.preventDefault();
   redrawTimeline();

@@ -48,7 +48,7 @@ function timeOfDay(time) {
 }
 
 // With its date, unless that is the date of `now`.
-function dated(time, now = 0) {
+function dated(time, now = NaN) {
   const [day, today] = [time, now].map((each) => new Date(each * 1000));
   if (day.toDateString() === today.toDateString()) return timeOfDay(time);
   return `${day.toLocaleDateString("en", { dateStyle: "medium" })}, ${timeOfDay(time)}`;

@@ -47,6 +47,7 @@ function drawBar(node, bar) {
     bar.dim && "dim", bar.chosen && "chosen");
   paint(node, s.role);
   position(node, bar, 2);
+  node.style.textIndent = bar.left < -4 && bar.right > 0 ? `${4 - Math.round(bar.left)}px` : ""; // so that the name stays in sight
   node.tabIndex = narrow ? -1 : 0;
   const [first, second] = task(s).filter(Boolean);
   setText(node, bar.count > 1 ? "" : [first, ...(s.mark === "answer" ? [] : [second]), ...remarks(s)]);
@@ -60,7 +61,7 @@ function drawStrip(node, strip) {
 }
 
 function drawLane(node, lane) {
-  const [title, { children: [bars, strips] }] = node.children;
+  const [title, [bars, strips]] = [node.firstChild, node.querySelector(".layer").children];
   setClass(node, "lane", lane.borrowers && "borrowers");
   setText(title, lane.title);
   showAll(bars, lane.bars, () => element("div"), drawBar);
@@ -70,22 +71,23 @@ function drawLane(node, lane) {
 function drawBand(node, band) {
   setClass(node, "band", band.look, band.chosen && "chosen");
   position(node, band, 0);
+  if (band.step) node.style.backgroundSize = `${band.step}px 100%`;
 }
 
 function makeGroup() {
   return element("div", "group",
     element("div", "who", element("div", "name"), element("div", "about")),
-    element("div", "lanes", element("div", "backdrop"), element("div")));
+    element("div", "lanes", element("div", "backdrop", element("div", "layer")), element("div")));
 }
 
 function drawGroup(node, group) {
   const [[name, about], [backdrop, lanes]] = [...node.children].map((half) => half.children);
-  const makeLane = () => element("div", "", element("span", "slot"), element("div", "track", element("div"), element("div")));
+  const makeLane = () => element("div", "", element("span", "slot"), element("div", "track", element("div", "layer", element("div"), element("div"))));
   setText(name, group.name);
   setClass(name, "name", group.chosen && "chosen");
   setText(about, group.about);
   setClass(about, "about", group.bad && "bad");
-  showAll(backdrop, group.bands, () => element("div"), drawBand);
+  showAll(backdrop.firstChild, group.bands, () => element("div"), drawBand);
   showAll(lanes, group.lanes, makeLane, drawLane);
 }
 
@@ -106,17 +108,20 @@ function drawTimeline(frame) {
   const roles = [...new Set([...offered, ...frame.leases.map((lease) => lease.role)])].sort();
   assignColours(roles);
   drawLegend(roles);
-  const { ticks, pixels } = frame.ticks();
-  const inside = ticks.filter((tick) => Math.min(tick.left, frame.width - tick.left) > tick.text.length * 3.4);
-  showAll(byId("axis"), inside, () => element("span", "tick"), (node, tick) => {
+  const { ticks, grid } = frame.ticks();
+  showAll(byId("axis").firstChild, ticks, () => element("span", "tick"), (node, tick) => {
     node.style.left = `${tick.left.toFixed(1)}px`;
     setText(node, tick.text);
   });
-  showAll(byId("groups"), frame.groups(), makeGroup, drawGroup);
-  // On each backdrop, since a variable on their parent would have every bar styled anew.
-  for (const { style } of byId("groups").querySelectorAll(".backdrop")) {
-    style.backgroundSize = `${pixels}px 100%`;
-    style.backgroundPositionX = `${ticks[0]?.left ?? 0}px`;
+  showAll(byId("groups"), frame.groups(grid), makeGroup, drawGroup);
+  slideTimeline(frame, 0);
+}
+
+// Move what is drawn by `shift` pixels. The browser paints nothing anew for that, however many bars there are.
+function slideTimeline(frame, shift) {
+  for (const { style } of document.querySelectorAll(".layer")) {
+    style.willChange = frame.margin ? "transform" : "";
+    style.transform = frame.margin ? `translateX(${Math.round(shift)}px)` : "";
   }
 }
 
