@@ -15,13 +15,15 @@ import attrs
 from .._base.spelling import hint
 from ..leasing import Executor, Roster, RosterExhausted
 from ..leasing._internal import lineup, observed_seat
-from ..models import BadOutput, Chunk, Emit, Refused, Reply
+from ..models import BadOutput, Chunk, Emit, Model, Refused, Reply
 from ..models._internal import (
+    UNSENT,
     Frame,
     Verbatim,
     VerbatimReply,
     discard,
     info_of,
+    is_program,
     new_caller,
     speaks,
     standing_for,
@@ -62,6 +64,7 @@ class Exchange:
         )
         self.is_streamed = body.get("stream") is True
         self._went_whole = False
+        self._unsent: set[str] = set()
 
     async def whole(self) -> bytes:
         """The body of an answer that is not streamed."""
@@ -117,9 +120,9 @@ class Exchange:
         return bool(is_answer and chunk.text) and not self._translation.is_checked
 
     async def _call(self, emit: Emit) -> Reply[Any]:
+        token = UNSENT.set(self._unsent)
         try:
-            only = None if self._task.translated else self._able()
-            if only == []:
+            if (only := self._able()) == []:
                 raise self._nobody_can() or self._untranslatable()
             seat = observed_seat(self._roster, self._role, only=only, on_lease=self._note_lease)
             return await seat(attrs.evolve(self._request, task=self._task), emit)
@@ -131,14 +134,23 @@ class Exchange:
             raise self._nobody_can() or failure_of(error) from None
         except Exception as error:
             raise failure_of(error) from None
+        finally:
+            UNSENT.reset(token)
 
     def _note_lease(self, executor: Executor, independent: bool | None, because: str | None) -> None:
         self._executor, self._independent, self._because = executor, independent, because
+        self._unsent.clear()
 
-    def _able(self) -> list[str]:
-        """The executors that can take the request whole. One of another role may be borrowed."""
+    def _able(self) -> list[str] | None:
+        """The executors that can take the request, unless all can. One of another role may be borrowed."""
+        if self._task.translated and not self._request.tools:
+            return None
         ids = [each.id for each in lineup(self._roster, self._role).executors]
-        return [id for id in ids if speaks(self._roster.executor(id).model, self._api.name)]
+        able = [id for id in ids if self._can_take(self._roster.executor(id).model)]
+        return None if self._task.translated and able == ids else able
+
+    def _can_take(self, model: Model) -> bool:
+        return not is_program(model) if self._task.translated else speaks(model, self._api.name)
 
     def _nobody_can(self) -> Failure | None:
         """The failure of a request that no executor of its role could ever take."""
@@ -150,17 +162,20 @@ class Exchange:
             known = hint(role, sorted({name for each in everyone for name in each.roles}))
             message = f"no executor has the role {role!r}, which is what model= names {known}"
             return Failure(404, message, code="model_not_found")
-        return None if self._task.translated or ids.intersection(self._able()) else self._untranslatable()
+        able = self._able()
+        return None if able is None or ids.intersection(able) else self._untranslatable()
 
     def _untranslatable(self) -> Failure:
-        obstacles = self._translation.obstacles
+        obstacles = self._translation.obstacles or ["tools"]
         named = ", ".join(obstacles[:_NAMED_FIELDS]) + (", …" if obstacles[_NAMED_FIELDS:] else "")
         who = f"no executor of the role {self._role!r} speaks the {self._api.name} API"
         return Failure(400, f"{who}, and these cannot be translated: {named}")
 
     def _omitted(self) -> list[str]:
-        takes_sampling = info_of(self._executor.model).provider != "anthropic"
-        lost = () if takes_sampling else self._translation.sampling
+        takes_none = is_program(self._executor.model)
+        lost = [
+            field for name, field in self._translation.named.items() if takes_none or name in self._unsent
+        ]
         return sorted({*self._translation.omitted, *self._task.headers, *lost})
 
     @cached_property

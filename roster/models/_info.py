@@ -97,6 +97,7 @@ class ModelInfo:
     caches_prefix: bool = attrs.field(default=False, kw_only=True, repr=False)
     #: The APIs in which it can be sent a request whole.
     _apis: frozenset[str] = attrs.field(default=frozenset(), kw_only=True, repr=False, eq=False)
+    _is_program: bool = attrs.field(default=False, kw_only=True, repr=False, eq=False)
     _pricing: Pricing | None = attrs.field(default=None, kw_only=True, repr=False, eq=False)
     _wrapped: Model | None = attrs.field(default=None, kw_only=True, repr=False, eq=False)
 
@@ -161,6 +162,7 @@ def combined(wire_name: str, inner: tuple[Model, ...]) -> ModelInfo:
         identity=" + ".join(map(identity, inner)),
         account="+".join(info.account for info in infos if info.account) or None,
         inner=inner,
+        is_program=all(info._is_program for info in infos),
         files=tuple(glob for info in infos for glob in info.files) if all(i.files for i in infos) else (),
     )
 
@@ -173,6 +175,11 @@ def info_of(model: Model) -> ModelInfo:
 def speaks(model: Model, api: str) -> bool:
     """Whether the model can be sent a ``Verbatim`` request of that API whole."""
     return api in info_of(model)._apis
+
+
+def is_program(model: Model) -> bool:
+    """Whether it is a command or a coding agent, which takes neither tools nor a model's settings."""
+    return info_of(model)._is_program
 
 
 def apis_of_all(models: tuple[Model, ...]) -> frozenset[str]:

@@ -8,7 +8,17 @@ from ._combinators.combinator import resolved
 from ._emit import discard, may_wait, new_caller, standing_for
 from ._errand import ERRAND, errand
 from ._errors import KINDS, CutShort, NoModel, outcome_of
-from ._info import estimate, from_attributes, identity, info_of, lifetime_of, made_of, plain_name, speaks
+from ._info import (
+    estimate,
+    from_attributes,
+    identity,
+    info_of,
+    is_program,
+    lifetime_of,
+    made_of,
+    plain_name,
+    speaks,
+)
 from ._keep import Keep
 from ._programs.command import CommandTask
 from ._programs.failures import SECRET_NAME
@@ -22,4 +32,4 @@ from ._tools.steps import ReadyCall, describe_error, prepare, run_in_parallel, r
 from ._tools.tool import by_name
 from ._typed import Unreadable, read_value
 from ._types import arguments_of
-from ._verbatim import Api, Frame, Verbatim, VerbatimReply, schema_of
+from ._verbatim import UNSENT, Api, Frame, Verbatim, VerbatimReply, schema_of

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import json
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import attrs
@@ -15,6 +16,10 @@ if TYPE_CHECKING:
     from pydantic import BaseModel
 
 Api: TypeAlias = Literal["chat", "responses", "messages", "embeddings"]
+
+#: A provider adds the names of the settings that its request went without. This is no field of ``Verbatim``,
+#: which does not get past a model that does not speak its API.
+UNSENT: ContextVar[set[str] | None] = ContextVar("roster.unsent", default=None)
 
 
 @attrs.frozen(kw_only=True)

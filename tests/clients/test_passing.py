@@ -5,7 +5,7 @@ import openai
 import pytest
 
 from roster import ExecutorHandedOver
-from roster.models import CallFinished, Message, tool_loop, wraps
+from roster.models import CallFinished, Message, ToolCall, tool_loop, wraps
 from roster.testing import ScriptedModel
 from tests.clients.sdks import CALLERS_KEY, Chat, Messages, Responses, user
 from tests.support.provider import Fault, Say
@@ -118,3 +118,29 @@ async def test_embeddings_go_only_to_an_executor_that_makes_them(serving, server
         await roster.remove("b")
         with pytest.raises(openai.BadRequestError, match="speaks the embeddings API"):
             await client.embeddings.create(model="chat", input="one")
+
+
+@pytest.mark.parametrize(
+    ("api", "name", "state"),
+    [
+        (Chat, "gemini-3-pro", []),
+        (Chat, "deepseek-v4", []),
+        (Messages, "claude-opus-5-5", [{"type": "thinking", "thinking": "Hmm.", "signature": "another's"}]),
+        (Responses, "gpt-6.1", [{"type": "reasoning", "id": "rs_1", "encrypted_content": "another's"}]),
+    ],
+)
+async def test_a_tool_turn_whose_state_the_provider_refuses_is_translated(
+    api, name, state, streamed, serving, server
+):
+    async with serving(first=ScriptedModel(ToolCall("call_1", "weather", "{}"))) as roster:
+        turn = (await api(roster).ask("Weather?", tools=api.tools)).turn
+    (turn[0]["content"] if api is Messages else turn)[:0] = state
+    server.play("Cold.")
+    async with serving(second=server.model(api.provider, name)) as roster:
+        caller = api(roster, streamed)
+        turns = "Weather?", *turn, caller.result("call_1", "cold")
+        assert (await caller.ask(*turns, tools=api.tools)).text == "Cold."
+        assert "cold" in server.requests[0].text and len(roster.seen.of(CallFinished)) == 1
+        assert bool(caller.headers.get("Roster-Omitted")) == bool(state)
+        with pytest.raises(api.sdk.BadRequestError, match=name):
+            await caller.ask(*turns, user([api.image]), tools=api.tools)

@@ -10,10 +10,10 @@ from pydantic import BaseModel
 from roster import scope
 from roster.clients._apis import APIS
 from roster.clients._apis.translation import Translation
-from roster.models import BadRequest, Reply, ToolCall, Usage, fallback, goal, retry
+from roster.models import BadRequest, CommandModel, Reply, ToolCall, Usage, fallback, goal, retry
 from roster.testing import ScriptedModel
 from tests.clients.sdks import CITY, Chat, Messages, Responses, user
-from tests.support.provider import Say
+from tests.support.provider import Fault, Say
 
 pytestmark = pytest.mark.anyio
 
@@ -126,16 +126,59 @@ async def test_a_reply_that_the_callers_limit_cuts_is_an_answer_and_so_is_a_refu
     assert model.requests[0].settings.max_tokens == 20
 
 
-async def test_settings_carry_over_and_what_does_not_is_named(serving, server):
+async def test_settings_carry_over_and_what_does_not_is_named(serving):
     options = {"temperature": 0.5, "seed": 7, "reasoning_effort": "high", "user": "u1", "n": 1, "stop": None}
     async with serving(a=(model := ScriptedModel())) as roster:
         await (caller := Chat(roster)).ask(**options)
     settings = model.requests[0].settings
     assert (settings.temperature, settings.seed, settings.reasoning) == (0.5, 7, "high")
     assert caller.headers["Roster-Omitted"] == "user"
-    async with serving(claude=server.model("anthropic")) as roster:
-        await (caller := Chat(roster)).ask(**options)
-    assert caller.headers["Roster-Omitted"] == "seed, temperature, user"
+
+
+@pytest.mark.parametrize(
+    ("provider", "name", "options", "steps", "omitted"),
+    [
+        ("anthropic", "claude-opus-5", {}, [], "seed, temperature"),
+        ("anthropic", "claude-haiku-4-5", {}, [], "reasoning_effort, seed, temperature"),
+        ("responses", "gpt-6.1", {}, [], "seed, temperature"),
+        ("responses", "gpt-4o", {}, [], "reasoning_effort, seed"),
+        ("responses", "local", {}, [Fault(400, "temperature is not supported")], "seed, temperature"),
+        ("responses", "local", {"extra_body": {"temperature": 1}}, [], "seed, temperature"),
+        ("ollama", "plain", {}, [], "reasoning_effort"),
+        ("ollama", "thinker", {}, [], None),
+    ],
+)
+async def test_a_setting_that_a_provider_is_not_sent_is_named(
+    provider, name, options, steps, omitted, streamed, serving, server
+):
+    server.play(*steps, "ok")
+    async with serving(a=retry(server.model(provider, name, **options))) as roster:
+        await (caller := Chat(roster, streamed)).ask(temperature=0, seed=7, reasoning_effort="high")
+    assert caller.headers.get("Roster-Omitted") == omitted
+
+
+async def test_thinking_that_cannot_be_turned_off_is_named(serving, server):
+    for name, omitted in (("gpt-6.1", None), ("gpt-4o", None), ("gpt-6.2-sol", "thinking")):
+        async with serving(a=server.model("responses", name)) as roster:
+            await (caller := Messages(roster)).ask(thinking={"type": "disabled"})
+        assert caller.headers.get("Roster-Omitted") == omitted
+
+
+async def test_what_an_executor_that_failed_left_out_is_not_named(serving, server):
+    server.play(Say(then=Fault(402)))
+    async with serving(a=server.model("anthropic"), b=ScriptedModel()) as roster:
+        await (caller := Chat(roster)).ask(temperature=0)
+    assert caller.headers["Roster-Executor"] == "b" and "Roster-Omitted" not in caller.headers
+
+
+async def test_a_program_is_sent_no_tools_and_its_caller_learns_that_it_takes_no_settings(serving):
+    async with serving(program=retry(CommandModel(["cat"])), model=ScriptedModel(OSLO)) as roster:
+        await (caller := Chat(roster)).ask(temperature=0, max_tokens=5)
+        assert caller.headers["Roster-Omitted"] == "max_tokens, temperature"
+        assert (await caller.ask(tools=Chat.tools)).calls
+        await roster.remove("model")
+        with pytest.raises(Chat.sdk.BadRequestError, match="cannot be translated: tools"):
+            await caller.ask(tools=Chat.tools)
 
 
 @pytest.mark.parametrize(

@@ -27,9 +27,9 @@ def read(body: Fields, to: Translation) -> None:
         if form.has("type", "json_schema"):
             to.ask_for(form.take("schema", dict))
     if thinking.has("type", "disabled"):
-        to.adjust(thinking=False)
+        to.adjust("thinking", thinking=False)
     elif thinking.has("type", "enabled", "adaptive"):
-        to.adjust(thinking=True)
+        to.adjust("thinking", thinking=True)
         thinking.omit("budget_tokens", "display")
     to.settle(output, reasoning="effort")
     to.settle(body, "max_tokens", "temperature", "top_p")

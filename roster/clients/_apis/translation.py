@@ -30,7 +30,6 @@ ROLES: dict[object, Role] = {
     "assistant": "assistant",
 }
 _EFFORTS = {"minimal": "low", "xhigh": "max"}
-_SAMPLING = ("temperature", "top_p", "seed")
 _MUST_CALL = "You must answer by calling a tool."
 _ONE_CALL = "Call at most one tool at a time."
 _LONGEST_FAULT = 300
@@ -98,6 +97,8 @@ class Translation:
     def __init__(self, body: Json, read: Callable[[Fields, Translation], None]) -> None:
         self.messages: list[Message] = []
         self.omitted: set[str] = set()
+        #: From each setting that was given to the caller's name for it.
+        self.named: dict[str, str] = {}
         self.objects: list[Fields] = []
         self.must_call = False
         self.one_call = False
@@ -147,18 +148,14 @@ class Translation:
                 # The caller's limit is final: a reply that it cuts is not asked for again with more room.
                 given = {setting: value} | ({"max_tokens_cap": value} if setting == "max_tokens" else {})
             try:
-                self.adjust(**given)
+                self.adjust(name, **given)
             except (TypeError, ValueError):
                 continue
             fields.skip(name)
 
-    def adjust(self, **settings: Any) -> None:
+    def adjust(self, field: str, **settings: Any) -> None:
         self._settings = attrs.evolve(self._settings, **settings)
-
-    @property
-    def sampling(self) -> list[str]:
-        """The sampling settings that were given, which not every model takes."""
-        return [name for name in _SAMPLING if getattr(self._settings, name) is not None]
+        self.named |= dict.fromkeys(settings, field)
 
     @property
     def is_checked(self) -> bool:

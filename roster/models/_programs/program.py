@@ -55,7 +55,7 @@ class Program:
 
         env = sorted(item for item in self._env.items() if not SECRET_NAME.search(item[0]))
         cache_key = digest(env, str(self._cwd), self._inherit_env)
-        return ModelInfo(model, settings=settings, identity=digest(), cache_key=cache_key)
+        return ModelInfo(model, settings=settings, identity=digest(), cache_key=cache_key, is_program=True)
 
     def refuse_tools(self, request: Request) -> None:
         if request.tools:

@@ -22,10 +22,11 @@ if TYPE_CHECKING:
 _BREAKPOINTS = 4
 _LEAST_THINKING = 1024
 _THOUGHTS = ("thinking", "redacted_thinking")
+# Newer models take only the second, and the newest neither.
+_NO_THINKING: list[Json] = [{"type": "disabled"}, {"type": "between_tools"}]
 _STOP_REASONS: dict[str, StopReason] = {"max_tokens": "length", "refusal": "refusal"}
 # Stops that leave the answer unfinished, with the status whose error says the right thing to do.
 _UNFINISHED = {"model_context_window_exceeded": 400, "pause_turn": 500, "schema_enforcement_failed": 500}
-_ABOUT_PAST_THINKING = re.compile(r"signature|different conversation|messages\.\d+.*thinking")
 
 
 class _Answer(Answer):
@@ -124,6 +125,7 @@ class _Answer(Answer):
 class _Messages(Format):
     PATH = "/v1/messages"
     ANSWER = _Answer
+    ABOUT_PAST_STATE = re.compile(r"signature|different conversation|messages\.\d+.*thinking")
 
     def __init__(self, model_name: str) -> None:
         super().__init__(model_name)
@@ -171,8 +173,8 @@ class _Messages(Format):
 
     def _thinking(self, plan: Plan, declined: Set[str]) -> Json | None:
         choices: list[Json] = []
-        if plan.settings.thinking is False:  # newer models take only the second, and the newest neither
-            choices = [{"type": "disabled"}, {"type": "between_tools"}]
+        if plan.settings.thinking is False:
+            choices = _NO_THINKING
         elif plan.settings.thinking and plan.mode != "tool":  # a forced tool allows no thinking
             if self._is_adaptive:
                 choices = [{"type": "adaptive"}]
@@ -181,7 +183,7 @@ class _Messages(Format):
         return next((each for each in choices if f"thinking {each['type']}" not in declined), None)
 
     def option_named(self, complaint: str, body: Json) -> str | None:
-        if _ABOUT_PAST_THINKING.search(complaint):
+        if self.ABOUT_PAST_STATE.search(complaint):
             return STALE_STATE
         if "thinking" in body and "thinking" in complaint.lower():
             return f"thinking {body['thinking']['type']}"
@@ -189,6 +191,10 @@ class _Messages(Format):
         if effort and re.search("effort|output_config", complaint):
             return f"effort {effort}"
         return "cache_control" if "cache_control" in complaint else None
+
+    def effort_in(self, body: Json) -> object:
+        is_off = body.get("thinking") in _NO_THINKING
+        return "none" if is_off else body.get("output_config", {}).get("effort")
 
     def _blocks(self, message: Message, declined: Set[str]) -> list[Json]:
         if message.role == "tool":

@@ -15,7 +15,6 @@ from .wire import ANSWER_TOOL, STALE_STATE, Format, Json, Plan, function, result
 _NOT_TAKEN = re.compile(
     r"unsupported|not supported|unknown|unrecognized|extra|not permitted|both|same time", re.I
 )
-_ABOUT_PAST_REASONING = re.compile(r"reasoning_(content|details)|signature|messages.*reasoning\b", re.I)
 _WANTED_BACK = re.compile(r"missing|lacks|required|\bback\b", re.I)
 # What a server may decline, beside the options that it names.
 _EFFORT_WITH_TOOLS = "effort with tools"
@@ -35,6 +34,7 @@ class Embeddings(Format):
 class Chat(GptFormat):
     PATH = "/chat/completions"
     ANSWER = ChatAnswer
+    ABOUT_PAST_STATE = re.compile(r"reasoning_(content|details)|signature|messages.*reasoning\b", re.I)
 
     def body(self, plan: Plan, declined: Set[str]) -> Json:
         body = {"model": self.model_name, "messages": self._messages(plan, declined), "stream": True}
@@ -71,7 +71,7 @@ class Chat(GptFormat):
         }
 
     def option_named(self, complaint: str, body: Json) -> str | None:
-        if _ABOUT_PAST_REASONING.search(complaint):
+        if self.ABOUT_PAST_STATE.search(complaint):
             if not _WANTED_BACK.search(complaint):
                 return STALE_STATE
             return _UNSIGNED_CALLS if "signature" in complaint else _TURNS_WITHOUT_REASONING
@@ -85,6 +85,9 @@ class Chat(GptFormat):
             if "max_completion_tokens" in complaint and "max_completion_tokens" in body:
                 return "max_completion_tokens"
         return super().option_named(complaint, body)
+
+    def effort_in(self, body: Json) -> object:
+        return body.get("reasoning_effort")
 
     def _messages(self, plan: Plan, declined: Set[str]) -> list[Json]:
         """Many chat templates take one system message, and then only turns that alternate."""

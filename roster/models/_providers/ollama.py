@@ -116,6 +116,12 @@ class _Chat(Format):
     def option_named(self, complaint: str, body: Json) -> str | None:
         return "levels" if isinstance(body.get("think"), str) and "think" in complaint else None
 
+    def sampling_in(self, body: Json) -> Json:
+        return dict(body["options"])
+
+    def effort_in(self, body: Json) -> object:
+        return "none" if body.get("think") is False else body.get("think")
+
     def _size_for(self, plan: Plan) -> int:
         needed = prompt_tokens([*texts_of(plan.request), *filter(None, [plan.instruction])]) + plan.limit
         if needed > self.size:

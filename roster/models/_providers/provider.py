@@ -22,7 +22,7 @@ from .._prices import Pricing
 from .._server_errors import Broken, ServerError, spent_until
 from .._spending import texts_of
 from .._types import Emit, Reply, Request, Usage
-from .._verbatim import Api, Verbatim, VerbatimReply
+from .._verbatim import UNSENT, Api, Verbatim, VerbatimReply
 from .endpoint import Endpoint, Unusable
 from .known import known
 from .limits import Limit, Limits, tokens_cut_from
@@ -41,6 +41,7 @@ _REJECTS_MODE = {
     "tool": re.compile(r"\A(?!.*(reasoning|between_tools|signature)).*(tool|function|schema)", re.I | re.S),
 }
 _UNKNOWN_MODEL = re.compile(r"model_not_found|\bmodel\b.{0,200}(not found|not exist)|\bmodel: ", re.I)
+_SAMPLING = ("temperature", "top_p", "seed")
 _LONGEST_MESSAGE = 600
 # Long enough for a burst of first calls to be sent before the price list competes with them for the CPU.
 _PRICE_LIST_DELAY = 0.4
@@ -146,13 +147,14 @@ class Provider(Askable, Delegating):
 
     async def _exchange(self, request: Request, emit: Emit) -> Reply[Any]:
         attempt = ATTEMPT.get()
-        answer = relay = limit = None
+        answer = relay = limit = response = None
         failure: ModelError
         try:
             if task := self._relayable(request):
                 answer = self._relayed[task.api].ANSWER(Plan(request), self.model_name)
                 response = await self._send_whole(task, relay := Relay(task, answer))
-            else:
+            if answer is None or response is None:
+                relay = None
                 answer, limit, response = await self._begin(request)
             from .reading import read_response  # its libraries are too slow for `import roster`
 
@@ -215,13 +217,17 @@ class Provider(Askable, Delegating):
         reason = "this model does not speak it" if is_unchanged else "a wrapper has changed the prompt"
         raise BadRequest(self._worded(f"only the {task.api} API can hold this request, and {reason}"))
 
-    async def _send_whole(self, task: Verbatim, relay: Relay) -> httpx2.Response:
+    async def _send_whole(self, task: Verbatim, relay: Relay) -> httpx2.Response | None:
+        """``None`` if the server refuses the state of earlier turns, which a translation can mend."""
         spoken = self._relayed[task.api]
         extra = self._extra_body if spoken is self._format else {}
         body = relay.request(self._declined)
         try:
             return await self._post(spoken.PATH, body | extra, task.headers)
         except ServerError as error:
+            complaint = error.text if error.status in (400, 404, 422) else ""
+            if task.translated and spoken.ABOUT_PAST_STATE and spoken.ABOUT_PAST_STATE.search(complaint):
+                return None
             # What a caller's own body names, or asks of the model, is no reason to put the executor out.
             is_unknown = error.status == 404 and not _UNKNOWN_MODEL.search(error.text)
             cannot_embed = task.api == "embeddings" and error.status in (403, 404, 405, 501)
@@ -261,7 +267,19 @@ class Provider(Askable, Delegating):
             self._declined |= declined - {STALE_STATE}
             if request.schema and mode:
                 self._modes[request.schema] = mode
+            if (unsent := UNSENT.get()) is not None:
+                unsent.update(self._unsent(request.settings, body, extra))
             return plan, limit, response
+
+    def _unsent(self, wanted: Settings, body: Json, extra: Json) -> list[str]:
+        """The settings that the request does not hold as they were ``wanted``."""
+        sent, effort = self._format.sampling_in(body) | extra, self._format.effort_in(body)
+        lost = {name: getattr(wanted, name) not in (None, sent.get(name)) for name in _SAMPLING}
+        lost["reasoning"] = wanted.reasoning is not None and effort in (None, "none")
+        if wanted.thinking is not None:
+            thinks = self._thinks if effort is None else effort != "none"
+            lost["thinking"] = thinks not in (None, wanted.thinking)
+        return [name for name, is_lost in lost.items() if is_lost]
 
     def _first_limit(self, request: Request, settings: Settings) -> Limit:
         assert settings.max_tokens and settings.max_tokens_cap

@@ -12,7 +12,6 @@ from .wire import ANSWER_TOOL, STALE_STATE, Answer, Json, PartialCall, Plan, res
 
 _LEAST_LIMIT = 16
 _INCOMPLETE: dict[str, StopReason] = {"max_output_tokens": "length", "content_filter": "refusal"}
-_ABOUT_PAST_ITEMS = re.compile(r"invalid_encrypted|encrypted content (for|could)|item (with id )?'\w+'", re.I)
 
 
 class ResponsesAnswer(Answer):
@@ -108,6 +107,9 @@ def _text_of(item: Json) -> str:
 class Responses(GptFormat):
     PATH = "/responses"
     ANSWER = ResponsesAnswer
+    ABOUT_PAST_STATE = re.compile(
+        r"invalid_encrypted|encrypted content (for|could)|item (with id )?'\w+'", re.I
+    )
 
     def body(self, plan: Plan, declined: Set[str]) -> Json:
         breakpoints = self._breakpoints(plan, declined)
@@ -149,7 +151,7 @@ class Responses(GptFormat):
 
     def option_named(self, complaint: str, body: Json) -> str | None:
         reasoning = body.get("reasoning", {})
-        if _ABOUT_PAST_ITEMS.search(complaint):
+        if self.ABOUT_PAST_STATE.search(complaint):
             return STALE_STATE
         if "include" in body and re.search(r"\binclude\b|encrypted.content", complaint, re.I):
             return "include"
@@ -158,6 +160,9 @@ class Responses(GptFormat):
         if "effort" in reasoning and re.search("reasoning|effort", complaint):
             return f"effort {reasoning['effort']}"
         return super().option_named(complaint, body)
+
+    def effort_in(self, body: Json) -> object:
+        return body.get("reasoning", {}).get("effort")
 
     def _items(self, message: Message, breakpoints: list[int], declined: Set[str]) -> list[Json]:
         if message.role == "tool":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import secrets
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias
@@ -188,6 +189,8 @@ class Format:
 
     PATH: ClassVar[str]
     ANSWER: ClassVar[type[Answer]]
+    #: How its servers complain of the state of earlier turns, which is another model's or is missing.
+    ABOUT_PAST_STATE: ClassVar[re.Pattern[str] | None] = None
     #: Makes the form of a schema that the API enforces. ``None`` if it takes any as it is.
     strict_schema: Callable[[type[BaseModel]], Json] | None = None
 
@@ -200,6 +203,14 @@ class Format:
 
     def option_named(self, complaint: str, body: Json) -> str | None:
         """The optional part of ``body`` that the server complains of, as ``body`` knows it."""
+        raise NotImplementedError
+
+    def sampling_in(self, body: Json) -> Json:
+        """The part of ``body`` that holds the sampling settings, under their own names."""
+        return body
+
+    def effort_in(self, body: Json) -> object:
+        """The effort that ``body`` names, if any. It is ``"none"`` if thinking is turned off."""
         raise NotImplementedError
 
     def state_of(self, message: Message, declined: Set[str]) -> Mapping[str, Any]:
