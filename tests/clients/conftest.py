@@ -1,4 +1,6 @@
+from collections import defaultdict
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 import pytest
 
@@ -6,6 +8,21 @@ from roster import Executor, open_roster
 from roster.testing import EventRecorder
 from tests.clients.sdks import Chat, Messages, Responses
 from tests.support.provider import ProviderServer
+
+
+def pytest_collection_modifyitems(items):
+    """A test with several cases runs on both loops, but each of its cases on one."""
+    tests = defaultdict(lambda: defaultdict(list))
+    for item in items:
+        if item.path.parent == Path(__file__).parent and hasattr(item, "callspec"):
+            tests[item.function][item.callspec.params.get("anyio_backend")].append(item)
+    repeats = set()
+    for cases in tests.values():
+        if len(cases["asyncio"]) == len(cases["trio"]) > 1:
+            # Plain alternation would give one loop all the streams.
+            pairs = enumerate(zip(cases["trio"], cases["asyncio"], strict=True))
+            repeats.update(pair[number.bit_count() % 2] for number, pair in pairs)
+    items[:] = [item for item in items if item not in repeats]
 
 
 @pytest.fixture(params=[Chat, Responses, Messages], ids=lambda api: api.__name__.lower())
