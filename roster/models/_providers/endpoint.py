@@ -150,10 +150,11 @@ class Endpoint:
     def _new_client(self) -> Any:
         import httpx2
 
+        key = {"Authorization": f"Bearer {self._key}"} if self._key else {}
         return httpx2.AsyncClient(
             base_url=self._parts._replace(query="", fragment="").geturl(),
             params=parse_qsl(self._parts.query),  # type: ignore[arg-type,unused-ignore]
-            headers=({"Authorization": f"Bearer {self._key}"} if self._key else {}) | self._headers,
+            headers={"Content-Type": "application/json"} | key | self._headers,
             **self._transport(),
         )
 
@@ -168,12 +169,11 @@ class Endpoint:
         }
 
     async def _send(self, client: Any, call: _Call) -> httpx2.Response:
-        response: httpx2.Response = await client.send(
-            client.build_request(
-                call.method, call.path, json=call.body, params=call.query, headers=call.headers
-            ),
-            stream=True,
+        content = None if call.body is None else _JSON.encode(call.body).encode()
+        request = client.build_request(
+            call.method, call.path, content=content, params=call.query, headers=call.headers
         )
+        response: httpx2.Response = await client.send(request, stream=True)
         if response.is_success:
             return response
         try:
@@ -260,6 +260,30 @@ class _SdkEndpoint(Endpoint):
         await client.close()
 
 
+class _OpenAIEndpoint(_SdkEndpoint):
+    """Its headers never change, so the SDK works them out once, and each request goes in plain HTTP.
+
+    That spares a short call a seventh of its CPU. Anthropic's credentials may be renewed, so need the SDK.
+    """
+
+    _send = Endpoint._send
+    _close = Endpoint._close
+
+    def _new_client(self) -> Any:
+        import openai
+
+        client = super()._new_client()
+        plain = openai.DefaultAsyncHttpxClient(
+            base_url=str(client.base_url), params=client.default_query, **self._transport()
+        )
+        for name, value in (*client.auth_headers.items(), *client.default_headers.items()):
+            if isinstance(value, str):
+                plain.headers[name] = value
+            else:
+                plain.headers.pop(name, None)
+        return plain
+
+
 class _UsersEndpoint(_SdkEndpoint):
     """The user's own client, which signs and routes each request as it likes, and is theirs to close."""
 
@@ -310,10 +334,21 @@ def sdk_endpoint(
     headers: Mapping[str, str] | None,
 ) -> Endpoint:
     if client is None:
-        return _SdkEndpoint(sdk, official_url, api_key, base_url, headers)
+        kind = _OpenAIEndpoint if sdk == "openai" else _SdkEndpoint
+        return kind(sdk, official_url, api_key, base_url, headers)
     if api_key or base_url:
         raise ValueError("with a client, give api_key and base_url to the client")
     return _UsersEndpoint(sdk, official_url, client, headers)
+
+
+def _as_json(value: object) -> object:
+    """As the SDKs do, take a date or a pydantic model in ``extra_body``."""
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(type(value)).dump_python(value, mode="json", by_alias=True, exclude_unset=True)
+
+
+_JSON = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False, default=_as_json)
 
 
 def _unreachable(error: Exception) -> Broken:

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import traceback
+from datetime import datetime
 
 import anyio
 import pytest
@@ -281,6 +282,26 @@ async def test_the_environments_credentials_go_only_to_the_environments_server(s
     with pytest.raises(AuthenticationFailed, match=r"not \[hidden\]"):
         await CLASSES[provider]("m").ask("hi")
     assert server.requests[0].headers["authorization"] == f"Bearer {KEY}"
+
+
+async def test_openai_is_sent_the_headers_that_its_sdk_takes_from_the_environment(server, monkeypatch):
+    given = {"BASE_URL": server.url, "ORG_ID": "org-1", "PROJECT_ID": "p-1", "CUSTOM_HEADERS": "X-Team: blue"}
+    for name, value in given.items():
+        monkeypatch.setenv(f"OPENAI_{name}", value)
+    await OpenAIModel("m", api_key="unused", headers={"authorization": "Basic abc"}).ask("hi")
+    names = ("openai-organization", "openai-project", "x-team", "authorization", "content-type")
+    sent = [server.requests[0].headers[name] for name in names]
+    assert sent == ["org-1", "p-1", "blue", "Basic abc", "application/json"]
+
+
+async def test_extra_body_may_hold_a_date_or_a_pydantic_model(server, provider):
+    class Route(BaseModel):
+        order: str
+        unset: int = 0
+
+    await server.model(provider, extra_body={"at": datetime(2026, 1, 2), "route": Route(order="a")}).ask("hi")
+    body = server.requests[0].body
+    assert (body["at"], body["route"]) == ("2026-01-02T00:00:00", {"order": "a"})
 
 
 async def test_a_missing_key_fails_the_call_and_names_the_variable(server, provider):
