@@ -15,6 +15,7 @@ from tests.test_public_surface import surface
 #: Differences that are meant, as ``surface_breaks`` words them, each with the reason that no program breaks.
 HARMLESS = {
     "roster.Executor: the default of context_window was 128000, and is None": "it stands for the model's own",
+    "roster.models.goal: the default of refine was ..., and is None": "it stands for the built-in one",
 }
 
 
