@@ -161,6 +161,7 @@ def test_a_cost_that_is_unknown_or_tiny_is_never_zero(page, tmp_path):
     show(page, tmp_path, events)
     expect(column(page, "executors", "Cost")).to_have_text(["unknown", "unknown", "$0.00004", "$0.00"])
     expect(figure(page, "Cost")).to_have_text("≥ $0.00004")
+    expect(figure(page, "Tokens")).to_have_text("unknown")
 
 
 def test_each_lease_that_was_not_independent_can_be_reached_with_its_task_and_reason(page, tmp_path):

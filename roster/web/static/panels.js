@@ -8,6 +8,7 @@ function usageFigures(status) {
   const sum = (field) => total(usages, (usage) => usage[field]);
   const [input, output, failed, cutOff] = ["input_tokens", "output_tokens", "failed_calls", "cancelled_calls"].map(sum);
   const [unpriced, selfReviews] = ["unpriced_calls", "not_independent"].map(sum);
+  const least = usages.some(hasUncountedTokens) ? "≥ " : "";
   const figures = [
     {
       key: "Failed calls", value: whole(failed + cutOff), tone: failed + cutOff && "bad", card: "calls",
@@ -17,7 +18,10 @@ function usageFigures(status) {
       key: "Not independent", value: whole(selfReviews), note: `of ${counted(sum("leases"), "lease")}`,
       tone: selfReviews && "warn", card: "self-reviews",
     },
-    { key: "Tokens", value: COMPACT.format(input + output), note: [`${COMPACT.format(input)} in`, `${COMPACT.format(output)} out`] },
+    input + output === 0 && least ? { key: "Tokens", value: "unknown", note: "none were reported" } : {
+      key: "Tokens", value: least + COMPACT.format(input + output),
+      note: [`${COMPACT.format(input)} in`, `${COMPACT.format(output)} out`],
+    },
     { key: "Cost", value: cost(usages), note: [counted(sum("calls"), "call"), unpriced && `${whole(unpriced)} unpriced`] },
   ];
   return status.sees === "nothing" ? figures.map(({ key }) => ({ key, ...UNSEEN })) : figures;
@@ -125,8 +129,9 @@ function drawRuns({ runs = [] }) {
   const items = runs.length > 1 ? runs.map((run, key) => ({ key, run })) : [];
   byId("runs").hidden = !items.length;
   showAll(byId("runs"), items, () => element("button"), (node, { key, run }) => {
-    setText(node, [`Run ${key + 1}`, dated(run.start), duration(run.end - run.start), !run.finished && "did not finish"]);
-    setClass(node, !run.finished && "bad");
+    const ending = !run.finished ? "did not finish" : run.wasCutOff && "cut off";
+    setText(node, [`Run ${key + 1}`, dated(run.start), duration(run.end - run.start), ending]);
+    setClass(node, ending && "bad");
     node.run = run;
   });
 }

@@ -20,6 +20,7 @@ class Journal {
     for (const run of runs) {
       run.events.forEach((event) => this.record.take(event));
       this.record.endRun(run.end);
+      run.wasCutOff = run.events.some((event) => event.type === "lens.finished" && Object.hasOwn(NO_ANSWER, event.outcome));
     }
     this.missing = this.record.answers.all.filter((answer) => !answer.cached);
   }
@@ -36,8 +37,7 @@ class Journal {
     const unfinished = this.runs.filter((run) => !run.finished).length;
     if (this.runs.length > 1) return { text: [`${this.runs.length} runs`, unfinished && `${unfinished} did not finish`], tone: unfinished && "down" };
     if (unfinished) return { text: "Did not finish", tone: "down" };
-    const wasCutOff = this.missing.some((answer) => Object.hasOwn(NO_ANSWER, answer.outcome));
-    return wasCutOff ? { text: "Cut off", tone: "down" } : { text: "Finished run" };
+    return this.runs[0]?.wasCutOff ? { text: "Cut off", tone: "down" } : { text: "Finished run" };
   }
 
   subtitle() {

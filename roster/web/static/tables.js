@@ -53,6 +53,11 @@ function cost(usages) {
   return dollarsAtLeast(sum("cost"), sum("unpriced_calls") > 0 || (noneEnded && !sum("cost")));
 }
 
+// A program answers without saying how many tokens it used.
+function hasUncountedTokens(usage) {
+  return usage.calls > usage.failed_calls + usage.cancelled_calls && !usage.input_tokens && !usage.output_tokens;
+}
+
 function drawExecutors(source) {
   const { status } = source;
   const [executors, usages] = [status.executors, status.usage].map((byName) => new Map(Object.entries(byName)));
@@ -61,7 +66,8 @@ function drawExecutors(source) {
   const usageCells = (usage) => [
     whole(usage?.calls ?? 0),
     ...["failed_calls", "cancelled_calls"].map((field) => ({ text: whole(usage?.[field] ?? 0), tone: usage?.[field] && "bad" })),
-    ...["input_tokens", "cached_tokens", "output_tokens"].map((field) => whole(usage?.[field] ?? 0)),
+    ...["input_tokens", "cached_tokens", "output_tokens"]
+      .map((field) => (usage && hasUncountedTokens(usage) ? "unknown" : whole(usage?.[field] ?? 0))),
     cost(usage ? [usage] : []),
   ];
   drawTable("executors", {

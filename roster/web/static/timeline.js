@@ -3,6 +3,7 @@
 const USUAL_ROLES = ["coder", "reviewer", "verifier", "analyzer", "planner", "judge"];
 const HUES = [264, 180, 305, 135, 345, 222]; // none is amber or red, which say that something is wrong
 const NAMED_BAR = 34; // pixels
+const FADING_BAR = 20; // at least, since a process may die just as a lease begins
 
 // Each role keeps the colour that it was first given, and no two have the same.
 const roleNumbers = new Map();
@@ -46,7 +47,7 @@ function drawBar(node, bar) {
     s.unsure && "unsure", s.abandoned && "abandoned", bar.count > 1 && "dense", narrow && "narrow",
     bar.dim && "dim", bar.chosen && "chosen");
   paint(node, s.role);
-  position(node, bar, 2);
+  position(node, bar, s.unsure ? FADING_BAR : 2);
   node.style.textIndent = bar.left < -4 && bar.right > 0 ? `${4 - Math.round(bar.left)}px` : ""; // so that the name stays in sight
   node.tabIndex = narrow ? -1 : 0;
   const [first, second] = task(s).filter(Boolean);
