@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from weakref import WeakKeyDictionary, WeakSet
 
 import anyio
@@ -74,9 +75,16 @@ def _api_of(request: httpx2.Request) -> Api:
     raise Failure(404, f"a roster does not serve {request.method} {path}, but only POST to {served}")
 
 
+def _finite(text: str) -> float:
+    """Python reads numbers that it will not write. Sending one on would crash an executor."""
+    if not math.isfinite(number := float(text)):
+        raise ValueError(text)
+    return number
+
+
 def _parsed(content: bytes) -> Json:
     try:
-        body = json.loads(content)
+        body = json.loads(content, parse_float=_finite, parse_constant=_finite)
     except (ValueError, RecursionError):
         body = None
     if not isinstance(body, dict) or not isinstance(role := body.get("model"), str) or not role.strip():

@@ -254,8 +254,10 @@ async def test_a_request_inside_a_lease_of_the_only_slot_fails_and_does_not_hang
         ("POST", "/v1/messages", b'{"model": " "}', 400),
         ("POST", "/v1/chat/completions", b'{"model": "chat", "messages": 3}', 400),
         ("POST", "/v1/responses", b'{"model": "chat", "input": "Hi", "background": true}', 400),
+        ("POST", "/v1/responses", b'{"model": "chat", "input": "Hi", "metadata": NaN}', 400),
+        ("POST", "/v1/responses", b'{"model": "chat", "input": "Hi", "metadata": 1e999}', 400),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 async def test_a_request_of_no_api_gets_a_clear_error(method, path, content, status, serving):
     async with serving(a=ScriptedModel()) as roster, http_client(roster) as client:

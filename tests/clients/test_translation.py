@@ -34,6 +34,12 @@ async def test_text_and_usage(api, streamed, serving):
     assert "Roster-Omitted" not in caller.headers
 
 
+async def test_a_system_prompt_alone_is_a_question_for_claude_too(serving, server):
+    async with serving(claude=server.model("anthropic")) as roster:
+        await Chat(roster).ask({"role": "developer", "content": "Write a haiku"})
+    assert server.requests[0].text == "Be brief\nWrite a haiku"
+
+
 async def test_a_turn_of_parallel_tools_goes_out_and_comes_back(api, streamed, serving):
     model = ScriptedModel(["Looking.", OSLO, ROME], "Cold and warm.")
     async with serving(a=model) as roster:

@@ -117,6 +117,8 @@ def _gpt(body, name, effort):
 def _messages(server, request, body, name):
     if "max_tokens" not in body:
         yield "max_tokens: Field required"
+    if not body.get("messages"):
+        yield "messages: at least one message is required"
     if json.dumps(body).count('"cache_control":') > 4:
         yield "A maximum of 4 blocks with cache_control may be provided."
     if not _BINDS_THINKING.match(name):

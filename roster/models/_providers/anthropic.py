@@ -143,6 +143,8 @@ class _Messages(Format):
         body: Json = {"model": self.model_name, "max_tokens": plan.limit, "stream": True}
         system = [(message, _text(message.text)) for message in plan.system()]
         turns = [(message, self._blocks(message, declined)) for message in plan.turns()]
+        if not any(blocks for _, blocks in turns):  # other APIs take a system prompt alone, and this does not
+            system, turns = [], system
         if plan.settings.cache and "cache_control" not in declined:
             _mark_breakpoints(system, turns, growing=bool(plan.request.tools))
         if blocks := [block for _, blocks in system for block in blocks]:
