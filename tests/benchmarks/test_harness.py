@@ -215,6 +215,6 @@ def test_the_peers_stay_out_of_our_lock_file():
     def locked(folder):
         return {each["name"] for each in tomllib.loads((folder / "uv.lock").read_text())["package"]}
 
-    peers = set(results.PEER_PACKAGES) - {"openai"}
+    peers = set(results.PEER_PACKAGES) - {"openai", "pydantic-ai-slim"}  # the tests use these two
     assert peers <= locked(PEERS)
     assert not peers & locked(ROOT)
