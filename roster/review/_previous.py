@@ -53,8 +53,10 @@ def is_of(report: Report, change: Change) -> bool:
             return False
         if _holds(change, change.head, report.head):
             return True
+    names = {path for file in change.files for path in (file.path, file.old_path) if path}
     then, now = {file.path for file in report.files}, {file.path for file in change.files}
-    return not then or 2 * len(then & now) > min(len(then), len(now))
+    shared = {file.path for file in report.files if file.path in names or file.old_path in names}
+    return not then or 2 * len(shared) > min(len(then), len(now))
 
 
 def _holds(change: Change, commit: str, ancestor: str) -> bool:

@@ -130,9 +130,10 @@ async def test_a_verification_that_failed_is_tried_again(push):
         (SHIFTED, 72),
         (NEW.replace(QUERY, f"if name:\n    {QUERY}  # noqa"), 43),
         (NEW.replace(QUERY, QUERY.replace("(f", "(\n    f")), 42),
+        (NEW.replace(QUERY, QUERY.replace("(f", "(\n    f")[:-1] + ",\n)"), 42),
         (NEW.replace("step_40 = 40", f"{QUERY}\n" + "pad()\n" * 5 + "step_40 = 40"), 48),
     ],
-    ids=["moved", "indented and commented", "wrapped", "with a twin on its old line"],
+    ids=["moved", "indented and commented", "wrapped", "with a last comma", "with a twin on its old line"],
 )
 async def test_an_open_finding_follows_its_code_and_blocks_though_no_lens_repeats_it(push, new, line):
     [first] = (await push(DIFF, finding())).findings
@@ -145,6 +146,34 @@ async def test_a_finding_follows_its_file_to_a_new_name(push):
     await push(diff_of("", NEW) + OTHER + diff_of("", "b\n", "b.py"), finding())
     report = await push(diff_of("", NEW, "lib/app.py") + OTHER + diff_of("", "b\n", "b.py"))
     assert [(each.path, each.status) for each in report.blocking] == [("lib/app.py", "open")]
+
+
+@pytest.mark.parametrize(
+    "said", [finding(), finding(CHECK, line=80), finding("step_43 = 43", line=43)], ids=["+", "-", "beside"]
+)
+@pytest.mark.parametrize("rest", ["", OTHER + diff_of("", "b\n", "b.py")], ids=["alone", "among others"])
+async def test_a_finding_outlasts_a_rebase_onto_a_base_that_renamed_its_file(push, said, rest):
+    await push(DIFF + rest, said)
+    report = await push(diff_of(OLD, NEW, "lib/app.py") + rest)
+    assert ([(each.path, each.status) for each in report.blocking], report.fixed) == (
+        [("lib/app.py", "open")],
+        (),
+    )
+
+
+async def test_a_change_that_renames_its_only_file_is_the_same_change(push):
+    await push(DIFF, finding())
+    rename = "diff --git a/src/app.py b/lib/app.py\nrename from src/app.py\nrename to lib/app.py\n"
+    fixed = diff_of(OLD, NEW.replace(QUERY, "rows = []"))
+    report = await push(f"{rename}--- a/src/app.py\n+++ b/lib/app.py\n{fixed[fixed.index('@@') :]}")
+    assert (len(report.fixed), "another change" in render(report)) == (1, False)
+
+
+async def test_ignoring_a_file_does_not_fix_its_finding(push):
+    await push(DIFF, finding())
+    assert standing(await push(DIFF, ignore=["src/"])) == [("open", 42, False)]
+    assert standing(await push(DIFF)) == [("open", 42, True)]
+    assert len((await push(diff_of(OLD, NEW.replace(QUERY, "rows = []")), ignore=["src/"])).fixed) == 1
 
 
 @pytest.mark.parametrize(

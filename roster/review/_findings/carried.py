@@ -20,7 +20,7 @@ from .._git.stopping import checkpoint
 from .._panel.questions import Answer
 from .._report import SEVERITY_RANK, Call, Finding, Place, Report, Spot
 from .._subject import Subject
-from .anchors import Anchor, Anchors
+from .anchors import Anchor, Anchors, squeezed
 from .claims import LONGEST_QUOTE, SECRETS, Claim
 from .merge import MOST_COMPARED, Defect, places_of, similarity
 from .spots import Spots
@@ -138,10 +138,14 @@ class Carrier:
 
     def _in_other_files(self, finding: Finding, place: Finding | Place) -> Iterator[Anchor]:
         spot, first_line = self._recorded.get(place.fingerprint), place.quote.partition("\n")[0]
-        if spot and not spot.removed and self._subject.continues_previous:
-            for sheet, text in self._changed_texts.items():
-                if sheet.file.path != place.path and first_line in text:
-                    yield from self._spots.moved_to(sheet, place.quote, spot)
+        if spot is None:
+            return
+        # Either side may have renamed the file. Otherwise only code that the change adds has moved.
+        has_left = not self._anchors.named(place.path, ())
+        for sheet, text in self._changed_texts.items():
+            if sheet.file.path != place.path and first_line in text:
+                moved = self._spots.moved_to(sheet, place.quote, spot)
+                yield from (each for each in moved if each.row.kind == "+" or (has_left and each.in_diff))
 
     @cached_property
     def _changed_texts(self) -> dict[Sheet, str]:
@@ -162,6 +166,8 @@ class Carrier:
             return False
         if finding.path in self._unseen:
             return True
+        if finding.path in self._skipped:
+            return squeezed(finding.quote.partition("\n")[0]) in self._skipped[finding.path]
         sheets = self._anchors.named(finding.path, ())
         if finding.in_diff or any(sheet.source or sheet.file.status == "deleted" for sheet in sheets):
             return False
@@ -171,6 +177,15 @@ class Carrier:
     def _unseen(self) -> set[str]:
         subject = self._subject
         return {sheet.file.path for sheet in set(subject.sheets).difference(subject.wanted, subject.skipped)}
+
+    @cached_property
+    def _skipped(self) -> dict[str, set[str]]:
+        """The lines in the hunks of each skipped file that has findings. Those wait, and do not block."""
+        paths = {finding.path for finding in self._previous.findings}
+        files = (sheet.file for sheet in self._subject.skipped if sheet.file.path in paths)
+        return {
+            file.path: {squeezed(line[1:]) for hunk in file.hunks for line in hunk.lines} for file in files
+        }
 
     def _moved(self, earlier: Finding, places: Sequence[_Located]) -> tuple[Defect, Finding]:
         """If the code at its first place is gone, the next one leads."""
@@ -197,7 +212,7 @@ class Carrier:
             detail=lead.detail,
             in_diff=in_diff,
             deleted=lead.anchor.row.kind == "-" if lead.anchor else earlier.deleted,
-            blocking=is_serious and reaches,
+            blocking=is_serious and reaches and (lead.anchor is not None or lead.path not in self._skipped),
             known=None,
             status="open",
             suggestion=earlier.suggestion if lead.quote == earlier.quote else None,

@@ -61,12 +61,12 @@ class Spots:
         return [self._anchors.over(sheet, twin) for score, _, twin in ranked if -score >= least]
 
     def moved_to(self, sheet: Sheet, quote: str, spot: Spot) -> list[Anchor]:
-        """Where the change adds the code to another file, with some of the lines around it."""
+        """Where another file has the code, with some of the lines around it."""
         page = self._page(sheet)
         return [
             self._anchors.over(sheet, twin)
-            for twin in page.matches(quote, removed=False)[:_MOST_TWINS]
-            if page.rows[twin[0]].kind == "+" and _agreement(spot.near, page.near(twin[0])) >= _MOVED
+            for twin in page.matches(quote, removed=spot.removed)[:_MOST_TWINS]
+            if _agreement(spot.near, page.near(twin[0])) >= _MOVED
         ]
 
     def _page(self, sheet: Sheet) -> _Page:
@@ -82,6 +82,11 @@ def _around(twins: Sequence[list[int]], nth: int) -> Iterator[tuple[int, list[in
 
 def _agreement(near: str, other: str) -> int:
     return sum(ours == theirs for ours, theirs in zip(near.split(), other.split(), strict=False))
+
+
+def _has_gained_a_last_comma(reading: str, rest: str) -> bool:
+    """A formatter that wraps a line puts one before the closing bracket."""
+    return reading.endswith(",") and rest.startswith(tuple(reading[:-1] + bracket for bracket in ")]}"))
 
 
 class _Page:
@@ -122,7 +127,7 @@ class _Page:
             readings = self._readings[index]
             fitting = [
                 each for each in readings if rest.startswith(each) or (is_cut and each.startswith(rest))
-            ]
+            ] or [each[:-1] for each in readings if _has_gained_a_last_comma(each, rest)]
             if fitting or self.rows[index].kind != other_side:
                 taken.append(index)
             inserted += not fitting and self.rows[index].kind != other_side
