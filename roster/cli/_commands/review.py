@@ -56,9 +56,10 @@ def run(args: argparse.Namespace) -> int:
     with as_usage_errors(), _pull_request(args) as pull:
         change = attrs.evolve(_change(args, pull), reads_toml=args.config is None)
         setup = Setup.read(args, change, dry=args.dry_run)
-        if pull and pull.previous and args.previous is None:
-            setup.keywords["previous"] = pull.previous
-        setup.notes.extend(pull.notes if pull else ())
+        previous = setup.keywords["previous"]
+        if pull:
+            setup.keywords["previous"] = pull.previous(change, previous)
+            setup.notes.extend(pull.notes)
         format = given(args.format, setup.config.review.format)
         if args.dry_run:
             planned = setup.run(EventBus(), lambda roster: estimate(change, roster, **setup.keywords))
@@ -74,7 +75,7 @@ def run(args: argparse.Namespace) -> int:
                     report = attrs.evolve(report, gaps=(*report.gaps, *pull.gaps))
                     report = _posted(report, pull, format)
                 for kind, file in setup.outputs:
-                    if report._memory is None and file == setup.keywords["previous"]:
+                    if report._memory is None and file == previous:
                         continue  # it was interrupted before it had read the open findings from there
                     _write(file, render(report, kind).encode(errors="backslashreplace"))
             finally:

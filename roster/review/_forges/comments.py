@@ -12,9 +12,10 @@ import attrs
 from .._diff.reader import parse_diff
 from .._diff.values import DiffError, Line
 from .._findings.anchors import squeezed
-from .._findings.fingerprints import stem
+from .._findings.fingerprints import place_in, stem
+from .._formats import words
 from .._formats.markdown import fenced, finding_as_comment
-from .._report import Finding
+from .._report import Finding, Report
 
 #: The first line of the answer to a thread that the token may not resolve.
 CLOSED = "<!-- roster:closed -->"
@@ -43,9 +44,23 @@ def threads_among(own_comments: list[dict[str, Any]]) -> list[Thread]:
     ]
 
 
-def stems_of(finding: Finding) -> set[str]:
-    """A thread about any of its reports is a thread about the finding."""
-    return set(map(stem, finding._fingerprints))
+def threads_of(report: Report, threads: list[Thread]) -> dict[Finding, list[Thread]]:
+    """The threads about any of each finding's reports, for fixed findings too.
+
+    Once a summary is lost, a finding may come in other words. It takes over a stray thread on its line.
+    """
+    found = {}
+    for finding in (*words.shown_findings(report), *report.findings, *report.fixed):
+        stems = set(map(stem, finding._fingerprints))
+        found[finding] = [thread for thread in threads if thread.stem in stems]
+    taken = {thread for own in found.values() for thread in own}
+    strays = [thread for thread in reversed(threads) if thread not in taken]
+    for finding, own in found.items():
+        places = () if own else set(map(place_in, finding._fingerprints))
+        if stray := next((each for each in strays if place_in(each.stem) in places), None):
+            strays.remove(stray)
+            own.append(stray)
+    return found
 
 
 def comment_on(finding: Finding, patches: Mapping[str, str], head: str) -> dict[str, Any] | None:

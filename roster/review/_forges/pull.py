@@ -6,6 +6,7 @@ completed by the next. The summary goes first, since it holds the memory of the 
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -13,16 +14,16 @@ from typing import Any, NamedTuple
 
 import attrs
 
-from .._findings.fingerprints import place_in
 from .._formats import words
 from .._formats.markdown import prose
 from .._git.change import Change
+from .._previous import is_of, read_previous
 from .._prose import clip, count, listed
 from .._report import Finding, Report
 from .address import address_of, take_token
 from .api import Api, Forbidden, ForgeError
-from .comments import CLOSED, Thread, comment_on, stems_of, threads_among
-from .summary import MARKER, Kept, kept_in, summary_of
+from .comments import CLOSED, Thread, comment_on, threads_among, threads_of
+from .summary import MARKER, Kept, joined, kept_in, summary_of
 
 #: GitHub times out on a review with many more.
 _MOST_INLINE = 50
@@ -65,7 +66,8 @@ class PullRequest:
         self._api = Api(address, take_token(address))
         self._pull, self._issue = f"pulls/{address.number}", f"issues/{address.number}"
         self._is_recalled = False
-        self.previous: Report | None = None
+        self._start: str | None = None
+        self._kept: Report | None = None
         self.gaps: list[str] = []
         self.notes: list[str] = []
 
@@ -83,10 +85,11 @@ class PullRequest:
             ) from None
 
     def recall(self, change: Change) -> Change:
-        """Read the earlier report into ``previous``, and give the change as this pull request's."""
+        """Read the earlier report for ``previous``, and give the change as this pull request's."""
         try:
             with _answers_understood():
                 change = _without_trial_merge(change, self._state["head"]["sha"])
+                self._start = _start_within(change, self._state["base"]["sha"])
                 summary = self._summary()
         except ForgeError as error:
             # Without its open findings, a review that should fail could pass.
@@ -94,10 +97,19 @@ class PullRequest:
             return change
         self._is_recalled = True
         if summary and (kept := kept_in(summary["body"])):
-            self.previous = kept.report
+            self._kept = kept.report
         elif summary:
             self.notes.append("The report kept in the summary comment is damaged, or from a later roster.")
-        return attrs.evolve(change, pull=self._address.url)
+        return change if self._start else attrs.evolve(change, pull=self._address.url)
+
+    def previous(
+        self, change: Change, given: Report | bytes | str | os.PathLike[str] | None
+    ) -> Report | None:
+        """The report to go on from. One that the user gives cannot hide what is open on the pull request."""
+        report = read_previous(given)
+        if self._kept and report and is_of(report, change):
+            return joined(self._kept, report)
+        return self._kept or report
 
     def post(self, report: Report) -> Posted:
         if not self._is_recalled:
@@ -118,13 +130,16 @@ class PullRequest:
         head = report.head or ""
         self._check_head(head)
         patches, threads, summary = self._patches(report), self._threads(), self._summary()
+        if self._start:
+            raise _Withheld(f"it is of only a part of the pull request, after {self._start[:7]}")
+        about = threads_of(report, threads)
         shown = [each for each in words.for_people(report)[0] if not each.known][:_MOST_INLINE]
-        discussed = self._discussed(shown, threads, head)
+        discussed = {each for each in shown if self._is_discussed(each, about[each], head)}
         placed = ((each, comment_on(each, patches, head)) for each in shown if each not in discussed)
         comments = {finding.fingerprint: comment for finding, comment in placed if comment}
         inline = {finding.fingerprint for finding in discussed}
         earlier = summary and kept_in(summary["body"])
-        to_close = _to_close(report, threads, earlier.to_close if earlier else frozenset())
+        to_close = _to_close(about, threads, earlier.to_close if earlier else frozenset())
 
         self._check_head(head)
         kept = Kept(report, frozenset(thread.stem for thread in to_close))
@@ -141,6 +156,7 @@ class PullRequest:
         except ForgeError as error:
             yield f"The threads of fixed findings are left for the next run to close: {error}."
         if (last := summary_of(kept, inline)) != first:
+            self._check_head(head)
             self._keep(self._summary(), last, head)
 
     @cached_property
@@ -181,18 +197,14 @@ class PullRequest:
             raise _Withheld(f"it is of only a part of the pull request, without {clip(listed(lacking), 300)}")
         return {each["filename"]: each["patch"] for each in files if each.get("patch")}
 
-    def _discussed(self, findings: list[Finding], threads: list[Thread], head: str) -> set[Finding]:
-        """Those that have a thread. A defect that was fixed and has come back needs another."""
+    def _is_discussed(self, finding: Finding, threads: list[Thread], head: str) -> bool:
+        """A defect that was fixed and has come back needs another thread."""
 
-        def is_about(thread: Thread, finding: Finding) -> bool:
-            if finding.status is None:  # with no memory of its wording, the line has to decide
-                return place_in(thread.stem) == place_in(finding.fingerprint)
-            if thread.stem not in stems_of(finding):
-                return False
+        def is_of_the_past(thread: Thread) -> bool:
             has_come_back = finding.status == "new" and thread.head != head
-            return not (has_come_back and (thread.is_answered or self._resolution(thread)[1]))
+            return thread.is_answered or (has_come_back and self._resolution(thread)[1])
 
-        return {finding for finding in findings if any(is_about(thread, finding) for thread in threads)}
+        return not all(map(is_of_the_past, threads))
 
     def _keep(self, summary: dict[str, Any] | None, body: str, head: str) -> None:
         def exists() -> bool:
@@ -222,6 +234,7 @@ class PullRequest:
         id, is_resolved = self._resolution(thread)
         if is_resolved:
             return
+        self._check_head(head)
         if id:
             with suppress(Forbidden):  # it takes `contents: write`
                 self._api.query(_RESOLVE, id=id)
@@ -253,17 +266,28 @@ class PullRequest:
         return found
 
 
-def _to_close(report: Report, threads: list[Thread], left_over: frozenset[str]) -> dict[Thread, str]:
+def _to_close(
+    about: dict[Finding, list[Thread]], threads: list[Thread], left_over: frozenset[str]
+) -> dict[Thread, str]:
     """The threads of findings that have closed, each with the reason."""
-    refuted = (each for each in report.findings if each.verification == "refuted")
-    reasons = dict.fromkeys(left_over, "it was fixed") | {
-        stem: finding.verification_reason or "it was fixed"
-        for finding in (*report.fixed, *refuted)
-        for stem in stems_of(finding)
-    }
-    standing = {stem for finding in words.shown_findings(report) for stem in stems_of(finding)}
-    closing = (each for each in threads if each.stem in reasons and each.stem not in standing)
-    return {thread: reasons[thread.stem] for thread in closing if not thread.is_answered}
+    reasons = {thread: "it was fixed" for thread in threads if thread.stem in left_over}
+    standing: set[Thread] = set()
+    for finding, own in about.items():
+        if finding.status == "fixed" or finding.verification == "refuted":
+            reasons |= dict.fromkeys(own, finding.verification_reason or "it was fixed")
+        else:
+            standing.update(own)
+    return {thread: why for thread, why in reasons.items() if not (thread.is_answered or thread in standing)}
+
+
+def _start_within(change: Change, base: str) -> str | None:
+    """The commit at which the change starts, if that is one of the pull request's own."""
+    if not (change._before and change.base and change.head):
+        return None
+    git = change._before.git
+    start = git.answer("merge-base", change.base, change.head)
+    shared = start and git.answer("merge-base", "--end-of-options", base, start)
+    return start if shared and shared != start else None
 
 
 def _without_trial_merge(change: Change, head: str) -> Change:

@@ -13,6 +13,7 @@ from collections.abc import Collection, Iterator
 
 import attrs
 
+from .._findings.fingerprints import stem
 from .._formats.markdown import LONGEST_COMMENT, render_markdown
 from .._previous import report_from
 from .._project import MAX_BASELINE_BYTES
@@ -59,6 +60,22 @@ def kept_in(summary: str) -> Kept | None:
         return Kept(report_from(stored["report"]), frozenset(stored["to_close"]))
     except (ValueError, LookupError, TypeError, RecursionError, ExceptionGroup, zlib.error):
         return None
+
+
+def joined(kept: Report, given: Report) -> Report:
+    """Two reports of one change as one, with the findings of both. Either may have missed a push."""
+    if not _unknown_to(given, kept):
+        return given
+    if not ((more := _unknown_to(kept, given)) and kept._memory and given._memory):
+        return kept
+    # With no coverage, every finding is in doubt, and one that the other report saw fixed can close again.
+    memory = attrs.evolve(kept._memory, files={}, spots=given._memory.spots | kept._memory.spots)
+    return attrs.evolve(kept, findings=(*kept.findings, *more), memory=memory)
+
+
+def _unknown_to(report: Report, other: Report) -> list[Finding]:
+    known = {stem(each) for finding in report.findings for each in finding._fingerprints}
+    return [each for each in other.findings if not known.issuperset(map(stem, each._fingerprints))]
 
 
 def _encoded(report: Report, to_close: frozenset[str]) -> str:

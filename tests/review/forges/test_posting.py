@@ -194,7 +194,22 @@ def test_a_deleted_summary_costs_a_full_review_and_no_second_comment(pull, githu
     pull.review(finding())
     github.comments.clear()
     pull.review(finding(title="Unescaped input"))
+    pull.review()
     assert (len(github.comments), len(github.inline)) == (1, 1)
+    pull.push(FIXED)
+    pull.review()
+    assert github.resolved == {github.threads[0]["id"]}
+
+
+def test_a_given_report_and_the_summary_each_keep_what_the_other_missed(pull, github, tmp_path):
+    last = tmp_path / "last.json"
+    github.fail(SUMMARY, Answer(403, {"message": "No"}))
+    pull.review(REMOVAL, flags=["--pr", github.url, "--output", f"json={last}"])
+    pull.review(finding())
+    pull.push("import os\n" + NEW)
+    pull.review(flags=["--pr", github.url, "--previous", last])
+    assert "0 new, 2 still open" in github.summary
+    assert places(github) == [("RIGHT", 42), ("LEFT", 80)]
 
 
 def test_a_refused_review_puts_its_findings_in_the_summary(pull, github):
@@ -243,6 +258,20 @@ def test_nothing_is_posted_for_a_head_that_has_moved(pull, github, when):
 def test_a_review_of_one_commit_does_not_speak_for_the_pull_request(pull, github):
     result = pull.review(flags=["--pr", github.url, pull.push(NEW, **{"b.py": "b = 1\n"})])
     assert (github.writes, "without src/app.py" in result.err) == ([], True)
+
+
+def test_nor_does_a_review_of_the_last_commit_that_has_all_the_files(pull, github):
+    pull.review(finding())
+    result = pull.review(flags=["--pr", github.url, pull.push("import os\n" + NEW)])
+    assert (github.writes, "only a part of the pull request" in result.err) == ([], True)
+
+
+def test_a_head_that_moves_while_posting_stops_the_rest(pull, github):
+    pull.review(finding())
+    pull.push(FIXED)
+    github.fail("reviewThreads", lambda: pull.push(NEW) and None)
+    pull.review()
+    assert (github.resolved, len(github.writes)) == (set(), 1)
 
 
 def test_only_the_tokens_own_comments_are_believed(pull, github):
