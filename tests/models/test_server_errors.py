@@ -104,7 +104,7 @@ async def test_an_sdks_error_in_a_users_model_is_classed_as_a_providers_is(serve
         sdk = openai.AsyncOpenAI if provider == "openai" else anthropic.AsyncAnthropic
         async with sdk(base_url=server.url, api_key="k", max_retries=0) as client:
             api = client.chat.completions if provider == "openai" else client.messages
-            await api.create(model="m", messages=[], max_tokens=1)
+            await api.create(model="m", messages=[{"role": "user", "content": "hi"}], max_tokens=1)
 
     server.play(Fault(status, "not sk-0123456789", headers={"retry-after": "7"}))
     with pytest.raises(kind, match=r"not \[hidden\]") as caught:
