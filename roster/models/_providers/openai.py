@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Literal
 from urllib.parse import quote
+
+import anyio
 
 from ..._base.scope import Settings
 from .._bookmark import BOOKMARK, Place, turn_of
 from .._call import ATTEMPT
-from .._server_errors import ServerError
-from .._types import Request
+from .._errors import ModelError
+from .._server_errors import Broken, ServerError
+from .._types import Emit, Reply, Request
 from .background import IN_BACKGROUND, BackgroundAnswer
 from .chat import Chat, Embeddings
 from .endpoint import sdk_endpoint
@@ -24,6 +28,7 @@ if TYPE_CHECKING:
     import httpx2
 
 _FORMATS = {"responses": Responses, "chat": Chat}
+_CANCEL_PATIENCE = 2.0
 _GONE = (400, 404, 405, 410)
 _ONLY_IN_CHAT = re.compile(r"-search-|-audio")
 
@@ -72,6 +77,23 @@ class OpenAIModel(Provider):
         for each in ("responses", "chat") if endpoint.is_official else (api,):
             self._relayed[each] = _FORMATS[each](name, is_official=endpoint.is_official)
         self._format = self._relayed[api]
+
+    async def _exchange(self, request: Request, emit: Emit) -> Reply[Any]:
+        try:
+            return await super()._exchange(request, emit)
+        except BaseException as error:
+            attempt, bookmark = ATTEMPT.get(), BOOKMARK.get()
+            has_failed = isinstance(error, ModelError) or (attempt.idle and attempt.idle.cancel_called)
+            mark = bookmark.marked if bookmark and has_failed else None
+            if mark and mark.attempt is attempt and (place := mark.place()):
+                await self._cancel(place)
+            raise
+
+    async def _cancel(self, place: Place) -> None:
+        """Stop a background response that nobody will read on, since it is billed to its end."""
+        path = f"{Responses.PATH}/{quote(place['id'], safe='')}/cancel"
+        with anyio.move_on_after(_CANCEL_PATIENCE, shield=True), suppress(ServerError, Broken):
+            await (await self._endpoint.post(path, {}, {})).aclose()
 
     async def _begin(self, request: Request) -> tuple[Answer, Limit | None, httpx2.Response]:
         if not self._background or (bookmark := BOOKMARK.get()) is None:
