@@ -105,6 +105,8 @@ class Attempt:
     room: int | None = None
     #: An agent's tools have done the work, so it need say nothing.
     may_be_silent: bool = False
+    #: Whether a program has changed files, which another attempt would start from.
+    has_edited: Callable[[], Awaitable[bool]] | None = None
     #: Its server works on if it is cut off, and the call that reads the rest is told the whole usage.
     runs_on: bool = False
     #: Told its outcome.
@@ -234,7 +236,10 @@ async def _watched(model: Model, request: Request, emit: Emit, attempt: Attempt)
                 reply = attrs.evolve(reply, usage=pricing.priced(reply.usage))
             attempt.spent, attempt.characters = reply.usage, attempt.characters or len(reply.text)
             return reply
-        raise Outage(f"the model sent nothing for {settings.idle_timeout:g} s", usage=attempt.spent)
+        silence = f"the model sent nothing for {settings.idle_timeout:g} s"
+        if attempt.has_edited and await attempt.has_edited():
+            raise ModelError(f"{silence} after it had edited files", usage=attempt.spent)
+        raise Outage(silence, usage=attempt.spent)
     except BaseException as error:
         outcome = outcome_of(error)
         if isinstance(error, ModelError):

@@ -22,6 +22,7 @@ from ._info import (
 from ._keep import Keep
 from ._programs.command import CommandTask
 from ._programs.failures import SECRET_NAME
+from ._programs.folder import Contents, showing
 from ._programs.permissions import ALLOWED, Allowed
 from ._programs.process import FOLDER_VARIABLE, clean_environment, find_program, run_process
 from ._providers.ollama_host import ollama_url
@@ -31,5 +32,5 @@ from ._tools import transcript
 from ._tools.steps import ReadyCall, describe_error, prepare, run_in_parallel, run_turns
 from ._tools.tool import by_name
 from ._typed import Unreadable, read_value
-from ._types import arguments_of
+from ._types import OwnTool, arguments_of
 from ._verbatim import UNSENT, Api, Frame, Verbatim, VerbatimReply, schema_of

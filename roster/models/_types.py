@@ -108,6 +108,13 @@ class Chunk:
 
 
 @attrs.frozen
+class OwnTool(Chunk):
+    """A tool that an agent runs itself: first its whole input, and later, with no text, its ``outcome``."""
+
+    outcome: Literal["completed", "failed", "refused"] | None = attrs.field(default=None, kw_only=True)
+
+
+@attrs.frozen
 class Reply(Generic[T]):
     """A model's whole answer. A roster fills in ``executor``, ``independent`` and ``because``."""
 

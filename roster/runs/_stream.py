@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeAlias
 from pydantic import BaseModel, ConfigDict
 
 from ..models import Chunk, Message, ToolCall
+from ..models._internal import OwnTool
 from ._format import Attempt, Head, PartKind
 
 EventType: TypeAlias = Literal[
@@ -38,6 +39,11 @@ EventType: TypeAlias = Literal[
 _PART_EVENTS: dict[PartKind, tuple[EventType, EventType, EventType]] = {
     "text": ("text_start", "text_delta", "text_end"),
     "reasoning": ("reasoning_start", "reasoning_delta", "reasoning_end"),
+}
+_TOOL_ENDS: dict[str, EventType] = {
+    "completed": "tool_result",
+    "failed": "tool_error",
+    "refused": "tool_denied",
 }
 
 
@@ -71,6 +77,8 @@ class Stream:
         self._head = head
         self._sink = sink
         self._inputs_shown: set[str] = set()
+        #: The input of each tool that an agent is running itself.
+        self._own_tools: dict[str, str] = {}
 
     def put(self, type: EventType, **fields: Any) -> None:
         event = RunEvent(seq=self._head.seq + 1, type=type, **fields)
@@ -89,12 +97,14 @@ class Stream:
         self._head.streaming = False
 
     def begin_attempt(self) -> Attempt:
-        self._head.attempt = Attempt()
+        self._head.attempt, self._own_tools = Attempt(), {}
         self.put("step_start")
         return self._head.attempt
 
     def add(self, attempt: Attempt, chunk: Chunk) -> None:
-        if chunk.kind == "tool_input":
+        if isinstance(chunk, OwnTool) and chunk.outcome:
+            self._end_own_tool(attempt, chunk.tool_call_id or "", chunk.outcome)
+        elif chunk.kind == "tool_input":
             self._add_tool_input(attempt, chunk)
         elif chunk.text:
             start, delta, _ = _PART_EVENTS[chunk.kind]
@@ -107,6 +117,8 @@ class Stream:
 
     def end_attempt(self, attempt: Attempt, message: Message) -> None:
         self._close_part(attempt)
+        for call_id in list(self._own_tools):  # the agent has finished, and has reported no failure
+            self._end_own_tool(attempt, call_id, "completed")
         self._inputs_shown = {call.id for call in message.tool_calls}
         self._drop_inputs(
             attempt, attempt.inputs.keys() - self._inputs_shown, "the model did not make this call"
@@ -151,6 +163,17 @@ class Stream:
             self.put("tool_input_start", id=call_id, name=attempt.inputs[call_id])
         if chunk.text:
             self.put("tool_input_delta", id=call_id, text=chunk.text)
+        if isinstance(chunk, OwnTool):
+            self._own_tools[call_id] = chunk.text
+
+    def _end_own_tool(self, attempt: Attempt, call_id: str, outcome: str) -> None:
+        if (text := self._own_tools.pop(call_id, None)) is None:
+            return
+        self._close_part(attempt)
+        name = attempt.inputs.pop(call_id)
+        attempt.parts.append(call_id)  # it is void with the rest, if the step is abandoned
+        self.put("tool_input", id=call_id, name=name, text=text)
+        self.put(_TOOL_ENDS[outcome], id=call_id, name=name, text=outcome)
 
     def _close_part(self, attempt: Attempt) -> None:
         if attempt.open:

@@ -12,12 +12,12 @@ import anyio
 import pytest
 
 from roster import Executor, open_roster, scope
-from roster.models import Budget, Chunk, OpenAIModel, tool, two_pass
+from roster.models import Budget, Chunk, OpenAIModel, Settings, tool, two_pass
 from roster.runs import Retry, RunState, advance, open_runs
 from roster.runs._slice.slice import Slice
 from roster.testing import ScriptedModel
 from tests.runs.script import check_parts, kept_text, through_json
-from tests.support.agent import AWAIT_CANCEL, Agent, crash, fail, stop, update
+from tests.support.agent import AWAIT_CANCEL, Agent, crash, fail, stop, update, use
 from tests.support.dialects import Responses
 from tests.support.provider import Say
 
@@ -89,6 +89,27 @@ async def test_an_agent_goes_on_in_its_session_with_no_prompt_or_output_repeated
     assert state.text == run.streamed == run.kept == "one late two three four end"
     assert (state.status, state.turns, state.usage.cost, state.to_json()["version"]) == ("finished", 1, 3, 1)
     assert (sum("Write it" in each for each in agent.prompts), len(agent.sent("session/new"))) == (1, 1)
+
+
+@on_asyncio
+async def test_an_agents_own_tools_end_as_they_went_and_only_a_cut_one_is_abandoned(run, tmp_path):
+    def tool(id, status):
+        return update("tool_call", toolCallId=id, title=id, status=status)
+
+    first = [tool("a", "pending"), "so ", tool("a", "completed"), tool("b", "failed"), tool("c", "pending")]
+    agent = Agent(tmp_path, [*first, "cut", *CUT], [use("execute"), tool("d", "pending"), "end"])
+    await run.slice(agent.model(), until="cut")
+    await run.slice(agent.model())
+    ends = ("tool_result", "tool_error", "tool_denied", "tool_input_abandoned")
+    assert [(each.id, each.type) for each in run.events if each.type in ends] == [
+        ("a", "tool_result"),
+        ("b", "tool_error"),
+        ("c", "tool_input_abandoned"),
+        ("call-0", "tool_denied"),
+        ("d", "tool_result"),
+    ]
+    inputs = [json.loads(each.text)["title"] for each in run.events if each.type == "tool_input"]
+    assert inputs == ["a", "b", "execute it", "d"]
 
 
 @on_asyncio
@@ -203,6 +224,10 @@ class Background(BaseHTTPRequestHandler):
         pass
 
     def do_POST(self):
+        if (path := urlsplit(self.path).path).endswith("/cancel"):
+            self.server.cancelled.append(path)
+            self.server.upto = math.inf
+            return self.send_error(400)
         self.server.posts.append(body := json.loads(self.rfile.read(int(self.headers["content-length"]))))
         dialect = Responses(self.server.says[min(len(self.server.posts), len(self.server.says)) - 1], body)
         sent = [json.loads(each.partition(b"data: ")[2]) for each in (*dialect.content(), *dialect.ending())]
@@ -231,7 +256,7 @@ class Background(BaseHTTPRequestHandler):
 @contextmanager
 def openai(*says, upto, background=True):
     with ThreadingHTTPServer(("127.0.0.1", 0), Background) as server:
-        vars(server).update(says=says, upto=upto, posts=[], gets=[], status=200)
+        vars(server).update(says=says, upto=upto, posts=[], gets=[], cancelled=[], status=200)
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         url = f"http://127.0.0.1:{server.server_port}/v1?api-version=1"
         try:
@@ -252,6 +277,15 @@ async def test_a_background_response_is_read_on_from_its_cursor_and_billed_once(
     assert [(each["background"], each["store"]) for each in server.posts] == [(True, True)]
     assert [(each["starting_after"], each["api-version"]) for each in server.gets] == [("3", "1"), ("5", "1")]
     assert (state.usage.input_tokens, state.usage.output_tokens, budget.spent_tokens) == (10, 5, 15)
+    assert server.cancelled == []
+
+
+async def test_a_background_response_that_is_given_up_is_cancelled(run):
+    with openai(Say("one two"), Say("anew"), upto=3) as (server, model):
+        await run.slice(model, until="one")
+        model.settings = Settings(idle_timeout=0.5)
+        state = await run.slice(model, model_retry=Retry(9, backoff=0.01))
+    assert (state.text, run.kept, server.cancelled[0]) == ("anew", "anew", "/v1/responses/resp_1/cancel")
 
 
 @on_asyncio

@@ -6,20 +6,27 @@ import os
 import shutil
 import stat
 import subprocess
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from itertools import islice
 from pathlib import Path
+from typing import TypeAlias
 
 import anyio.from_thread
 import anyio.to_thread
+import attrs
 
+from .._call import ATTEMPT
 from .._errors import BadRequest
 from .process import clean_environment
 
 MOST_FILES = 200_000
 MOST_BYTES = 2 * 2**30
 _LIST = ("-c", "core.fsmonitor=false", "ls-files", "-z", "--cached", "--others", "--exclude-standard")
+
+#: Gives the path and the bytes of each file. It may block.
+Contents: TypeAlias = Callable[[], Iterable[tuple[str, bytes]]]
 
 
 class Edits:
@@ -33,7 +40,10 @@ class Edits:
     async def watch(cls, folder: Path | None, *, expected: bool) -> Edits:
         """Look at the folder, unless no edits are ``expected``."""
         folder = folder or Path.cwd()
-        return cls(folder, await anyio.to_thread.run_sync(_stamps, folder) if expected else None)
+        edits = cls(folder, await anyio.to_thread.run_sync(_stamps, folder) if expected else None)
+        if (attempt := ATTEMPT.get()).idle is not None:
+            attempt.has_edited = edits.any
+        return edits
 
     async def any(self) -> bool:
         return self._before is not None and self._before != await anyio.to_thread.run_sync(
@@ -46,21 +56,62 @@ def _stamps(folder: Path) -> dict[str, tuple[int, int]]:
     return {name: (facts.st_mtime_ns, facts.st_size) for name, facts in files}
 
 
-async def copy_files(folder: Path | None, copy: Path) -> None:
-    """Make ``copy`` hold the folder's files. With none, it gets ours, if we run in a repository."""
+@attrs.frozen
+class _Shown:
+    allows: Callable[[str], bool]
+    files: Contents | None
+
+
+_SHOWN: ContextVar[_Shown | None] = ContextVar("roster.shown", default=None)
+
+
+@contextmanager
+def showing(allows: Callable[[str], bool], files: Contents | None = None) -> Iterator[None]:
+    """In the block, a copy holds ``files``, or else those paths of its folder that ``allows`` accepts."""
+    token = _SHOWN.set(_Shown(allows, files))
     try:
-        await anyio.to_thread.run_sync(_copy, folder or Path.cwd(), copy, folder is not None)
+        yield
+    finally:
+        _SHOWN.reset(token)
+
+
+async def copy_files(folder: Path | None, copy: Path) -> None:
+    """Make ``copy`` hold what is being shown, or else the folder's files, or else our repository's."""
+    try:
+        await anyio.to_thread.run_sync(_fill, folder, copy, _SHOWN.get())
     except OSError as error:
         raise BadRequest(f"cannot copy {folder or Path.cwd()} for an agent to read: {error}") from None
 
 
-def _copy(folder: Path, copy: Path, walk: bool) -> None:
-    files = list(islice(_files(folder, walk=walk), MOST_FILES + 1))
-    if len(files) > MOST_FILES or sum(facts.st_size for _, facts in files) > MOST_BYTES:
-        limits = f"{MOST_FILES:,} files or {MOST_BYTES // 2**30} GiB"
-        raise OSError(f"it has more than {limits}; name a smaller folder")
+def _fill(folder: Path | None, copy: Path, shown: _Shown | None) -> None:
     for stale in list(copy.iterdir()):
         shutil.rmtree(stale) if stale.is_dir() and not stale.is_symlink() else stale.unlink()
+    if shown is None:
+        _copy(folder or Path.cwd(), _files(folder or Path.cwd(), walk=folder is not None), copy)
+    elif shown.files:
+        _write(shown.files(), copy)
+    elif folder:
+        _copy(folder, (each for each in _files(folder, walk=True) if shown.allows(each[0])), copy)
+
+
+def _check_size(count: int, size: int) -> None:
+    if count > MOST_FILES or size > MOST_BYTES:
+        limits = f"{MOST_FILES:,} files or {MOST_BYTES // 2**30} GiB"
+        raise OSError(f"it has more than {limits}; name a smaller folder, or have a review `ignore` some")
+
+
+def _write(files: Iterable[tuple[str, bytes]], copy: Path) -> None:
+    size = 0
+    for count, (name, data) in enumerate(files, 1):
+        anyio.from_thread.check_cancelled()
+        _check_size(count, size := size + len(data))
+        (copy / name).parent.mkdir(parents=True, exist_ok=True)
+        (copy / name).write_bytes(data)
+
+
+def _copy(folder: Path, found: Iterable[tuple[str, os.stat_result]], copy: Path) -> None:
+    files = list(islice(found, MOST_FILES + 1))
+    _check_size(len(files), sum(facts.st_size for _, facts in files))
     root = Path(os.path.realpath(folder))
     for name, facts in files:
         anyio.from_thread.check_cancelled()

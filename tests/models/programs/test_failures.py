@@ -7,7 +7,7 @@ from datetime import datetime
 import pytest
 
 from roster import Executor, open_roster, scope
-from roster.models import CommandModel, ModelError, Outage, RateLimited, UsageLimited, ask
+from roster.models import CommandModel, ModelError, Outage, RateLimited, Settings, UsageLimited, ask
 
 pytestmark = [pytest.mark.anyio, pytest.mark.parametrize("anyio_backend", ["asyncio"])]
 NOW = datetime.fromisoformat(
@@ -102,6 +102,14 @@ async def test_a_coder_that_exits_1_after_editing_fails_once_and_stays_in(tmp_pa
 async def test_without_edits_or_with_a_sure_sign_a_coders_failure_is_its_executors(tmp_path, script, kind):
     with scope(folder=tmp_path), pytest.raises(kind):
         await ask(shell(script, errors={"outage": 75}), "go")
+
+
+async def test_a_coder_that_hangs_after_editing_is_not_run_over_its_edits(tmp_path):
+    model = shell("echo run >> runs; sleep 60", settings=Settings(idle_timeout=0.7))
+    async with open_roster([Executor("a", model, roles={"coder"})]) as roster:
+        with scope(folder=tmp_path), pytest.raises(ModelError, match="after it had edited files") as caught:
+            await roster.seat("coder").ask("go")
+    assert (type(caught.value), (tmp_path / "runs").read_text()) == (ModelError, "run\n")
 
 
 async def test_git_in_a_scopes_folder_is_not_sent_to_the_users_checkout(tmp_path, monkeypatch):

@@ -11,7 +11,7 @@ from ...._base.text import printable
 from ..._bookmark import Place
 from ..._call import ATTEMPT
 from ..._errors import BadOutput
-from ..._types import Chunk, Emit, Usage
+from ..._types import Chunk, Emit, OwnTool, Usage
 from ..permissions import Permissions
 from ..process import MAX_OUTPUT
 from .connection import Connection, Json, fields
@@ -29,6 +29,8 @@ class Turn:
         self._emit = emit
         self._attempt = ATTEMPT.get()
         self._calls: dict[str, Json] = {}
+        #: The first chunk of each tool that has no outcome yet.
+        self._running: dict[str, OwnTool] = {}
         self._parts: list[str] = []
         self._length = 0
         #: Where in ``_parts`` the text after the latest tool call begins.
@@ -89,9 +91,9 @@ class Turn:
             await self._update(fields(params.get("update")))
         elif method == "session/request_permission":
             call, is_new = self._note_call(fields(params.get("toolCall")))
-            self._connection.answer(message, {"outcome": self._decide(call, params.get("options"))})
-            if is_new:
-                await self._emit(_as_chunk(call))
+            outcome, is_allowed = self._decide(call, params.get("options"))
+            self._connection.answer(message, {"outcome": outcome})
+            await self._report(call, is_new, None if is_allowed else "refused")
         else:
             self._connection.decline(message)
 
@@ -104,8 +106,7 @@ class Turn:
                 await self._emit(Chunk(text, kind="reasoning"))
             case "tool_call" | "tool_call_update":
                 call, is_new = self._note_call(update)
-                if is_new:
-                    await self._emit(_as_chunk(call))
+                await self._report(call, is_new, call.get("status"))
             case "usage_update":
                 self._note_totals(update)
 
@@ -131,18 +132,28 @@ class Turn:
         self._calls[id] = {} if call.get("status") in ("completed", "failed") else call
         return call, is_new
 
-    def _decide(self, call: Json, options: object) -> Json:
+    async def _report(self, call: Json, is_new: bool, status: Any) -> None:
+        id = str(call.get("toolCallId"))
+        if is_new:
+            self._running[id] = _as_chunk(call)
+            await self._emit(self._running[id])
+        if status in ("completed", "failed", "refused") and (start := self._running.pop(id, None)):
+            await self._emit(attrs.evolve(start, text="", outcome=status))
+
+    def _decide(self, call: Json, options: object) -> tuple[Json, bool]:
+        """The answer to a question, and whether it allows the tool."""
         offered = options if isinstance(options, list) else []
         ids = {str(each.get("kind")): each.get("optionId") for each in map(fields, reversed(offered))}
         # Never `allow_always`, after which the agent would not ask about the next path.
         choice = ids.get("allow_once") if self._permissions.permit(call) else None
-        if choice is None:
+        if not (is_allowed := choice is not None):
             self.was_refused = True
             logging.getLogger("roster.models").info(
                 "an agent was refused a tool of the kind %s", printable(str(call.get("kind", "other")))
             )
             choice = ids.get("reject_once", ids.get("reject_always"))
-        return {"outcome": "cancelled"} if choice is None else {"outcome": "selected", "optionId": choice}
+        outcome = {"outcome": "cancelled"} if choice is None else {"outcome": "selected", "optionId": choice}
+        return outcome, is_allowed
 
     # Usage
 
@@ -165,11 +176,11 @@ def text_of(update: Json) -> str:
     return text.encode(errors="replace").decode() if isinstance(text, str) else ""
 
 
-def _as_chunk(call: Json) -> Chunk:
+def _as_chunk(call: Json) -> OwnTool:
     title = str(call.get("title", ""))
     activity = {"title": title, "kind": call.get("kind", "other"), "input": call.get("rawInput")}
     name, id = str(call.get("name", title)), str(call.get("toolCallId"))
-    return Chunk(json.dumps(activity), kind="tool_input", tool_call_id=id, tool_name=printable(name))
+    return OwnTool(json.dumps(activity), kind="tool_input", tool_call_id=id, tool_name=printable(name))
 
 
 def _is_amount(value: object) -> bool:
