@@ -21,3 +21,4 @@ from ._project import committed_setting, lens_names, read_setting
 from ._prose import clip, count, safe_lines, without_commands
 from ._report import EXIT_CODES, Verdict
 from ._secrets import mask
+from ._subject import withholding

@@ -75,7 +75,7 @@ async def review(
     )
     draft = Draft(subject := await read_subject(diff, options))
     with _reporting_if_cancelled(draft, on_interrupt), convened(subject, roster) as panel:
-        with panel.within(timeout) as limit:
+        with subject.shown_to_agents(), panel.within(timeout) as limit:
             planner = await plan(draft, roster)
             await _find(draft, planner, panel)
             claims = await draft.placer.place(draft.lenses, draft.analyzers, panel)

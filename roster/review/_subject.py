@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 
+from ..models._internal import Contents, showing
 from ._context.context import Context
 from ._diff.notebooks import is_notebook
 from ._diff.rebuild import as_new
@@ -16,6 +18,7 @@ from ._lens import choose_lenses, matcher
 from ._options import Options
 from ._previous import is_of, read_previous
 from ._project import baseline_fingerprints, notes_on_settings, read_project
+from ._secrets import holds_credentials
 
 #: In characters of diff. The code around the hunks can make the prompts several times as large.
 MOST_WITH_CONTEXT = 10_000_000
@@ -54,6 +57,18 @@ class Subject:
             sheet for sheet in self.sheets if sheet not in self.skipped and not why_unseen(sheet.file)
         ]
         self.context = None if options.context == "diff" else Context(change, self.wanted, ignored)
+
+    def shown_to_agents(self) -> AbstractContextManager[None]:
+        """An agent's copy has what the tools of other reviewers read, whatever is checked out."""
+        if self.context is None:
+            return showing(lambda _: False, tuple)
+        return withholding(self.options.ignore, None if self.context.absent else self.context.files)
+
+
+def withholding(ignore: Iterable[str], files: Contents | None = None) -> AbstractContextManager[None]:
+    """Keep ignored files and those for secrets out of agents' copies."""
+    ignored = matcher(ignore)
+    return showing(lambda path: not ignored(path) and not holds_credentials(path), files)
 
 
 def _files_of(change: Change, ignored: Callable[[str], bool], generated: frozenset[str]) -> list[FileDiff]:

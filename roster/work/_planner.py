@@ -13,7 +13,7 @@ from .._base.scope import scope
 from .._base.tokens import tokens_in
 from ..leasing import Roster
 from ..models import Message, ModelError, Reply, Usage, ask
-from ..review._internal import FENCES, Options, Survey, avoiding_nobody, cast_for, mask
+from ..review._internal import FENCES, Options, Survey, avoiding_nobody, cast_for, mask, withholding
 from ._desk import Repository
 from ._lists import checked, tasks_in
 from ._records import Plan, load, save
@@ -50,7 +50,7 @@ async def planned(roster: Roster, repository: Repository, goal: str, options: Op
             if any(each.is_program for each in planners):
                 copy = await anyio.to_thread.run_sync(desk.check_out)
                 stack.callback(copy.remove)
-                with scope(folder=copy.root):
+                with scope(folder=copy.root), withholding(options.ignore):
                     reply = await asked(seat)
             else:
                 reply = await survey.ask(seat, asked, room - tokens_in(_PLANNER + question))

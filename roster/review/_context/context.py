@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 
 import attrs
@@ -14,7 +14,7 @@ from .._git.change import Change
 from .._git.files import FolderFiles, is_plain_path
 from .edits import Edit, Harm
 from .excerpts import Excerpts, fill
-from .guidance import guidance_for
+from .guidance import guidance_for, steers_agents
 from .index import Index
 from .related import Related
 from .revision import Revision
@@ -120,6 +120,11 @@ class Context:
     def toolbox(self, tokens: int) -> Toolbox:
         """The tools for one conversation."""
         return Toolbox(lambda: self._revision, tokens, self._paths_read)
+
+    def files(self) -> Iterator[tuple[str, bytes]]:
+        """What an agent's copy holds. A change does not get to instruct its reviewer, or to give it hooks."""
+        yield from self._revision.contents(lambda path: not steers_agents(path))
+        yield from self._base.contents(steers_agents)
 
     async def holds(self, trail: Iterable[str]) -> bool:
         """Whether the tools would still say what they said in the conversation that left this trail."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
@@ -18,6 +19,13 @@ _NAMES = (
     _NESTED_RULES,
 )
 _PIECE_CHARACTERS = 400
+_FOR_AGENTS = re.compile(
+    r"""(?:^|/) (?:
+        \.(?:agents|claude|codex|cursor|gemini|opencode|github/(?:agents|hooks|instructions)) (?:/|$)
+      | (?: (?:agents|claude|gemini)(?:\.local|\.override)?\.md | copilot-instructions\.md
+          | \.cursorrules | \.mcp\.json | opencode\.jsonc? ) $ )""",
+    re.VERBOSE | re.IGNORECASE,
+)
 
 
 def guidance_for(paths: Iterable[str], base: Revision) -> Iterator[Piece]:
@@ -44,3 +52,8 @@ def _growing(source: Source) -> Iterator[Piece]:
         if size >= _PIECE_CHARACTERS:
             size = 0
             yield Piece(source, range(1, number + 1), GUIDANCE)
+
+
+def steers_agents(path: str) -> bool:
+    """Whether a coding agent takes instructions, hooks or servers from this file when it starts."""
+    return bool(_FOR_AGENTS.search(path))

@@ -16,13 +16,13 @@ from itertools import groupby, islice, zip_longest
 import attrs
 
 from .._diff.notebooks import is_notebook, source_lines
-from .._diff.paths import path_text
+from .._diff.paths import os_path, path_text
 from .._diff.sheet import shown
 from .._diff.skips import LOCK_FILES, MEDIA, PROSE
 from .._diff.text import SNIFF_BYTES, decode_file, is_text, is_wide_text, split_lines
 from .._diff.values import SUBMODULE_MODE, SYMLINK_MODE
 from .._git.command import Git, GitFailed
-from .._git.files import Files, StoredFiles, is_plain_path
+from .._git.files import MAX_FILE_BYTES, Files, StoredFiles, is_plain_path
 from .._git.grep import grep
 from .._git.stopping import checkpoint
 from .._secrets import holds_credentials
@@ -31,7 +31,7 @@ from .outline import WORD, Outline, outline
 MAX_SHOWN_BYTES = 2 * 2**20
 
 _KEPT_CHARACTERS = 6_000_000
-_FILES_PER_READ = 32
+_FILES_PER_READ, _FILES_PER_COPY = 32, 128
 #: Characters of words in one search. With many more, the pattern would be too large for git.
 _SEARCH_CHARACTERS = 11_000
 _MOST_SEARCHES = 3
@@ -141,6 +141,19 @@ class Revision:
                 )
                 found[path] = self._keep(path, data)
         return {path: source for path, source in found.items() if source}
+
+    def contents(self, wanted: Callable[[str], bool]) -> Iterator[tuple[str, bytes]]:
+        """The files as they are, unmasked, with the paths that they would have on disk."""
+        paths = (path for path in sorted(self._listed) if wanted(path) and self.has(path))
+        paths = (path for path in paths if is_plain_path(path))
+        while batch := list(islice(paths, _FILES_PER_COPY)):
+            found = self._files.read([path for path in batch if path not in self._edits], MAX_FILE_BYTES + 1)
+            found |= {
+                path: text.encode(errors="replace")
+                for path in batch
+                if (text := self._edits.get(path)) is not None
+            }
+            yield from ((os_path(path), data) for path, data in found.items() if len(data) <= MAX_FILE_BYTES)
 
     def having(
         self,
