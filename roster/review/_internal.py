@@ -5,6 +5,7 @@ from ._authors import means_trailers
 from ._diff.reader import read_diff
 from ._draft import INTERRUPTED
 from ._fix.check import Check
+from ._fix.leftovers import end_programs_in, try_lock
 from ._fix.rounds import Procedure, Progress, Rounds, Stage, avoiding_nobody
 from ._fix.survey import Survey
 from ._fix.worktree import IDENTITY, Worktree, commit_of

@@ -15,19 +15,15 @@ from __future__ import annotations
 
 import hashlib
 import json
-import os
 import sqlite3
-from contextlib import suppress
 from pathlib import Path
 
 import attrs
 
 from .._base.errors import ConfigError, RosterError
 from .._base.folders import state_dir
-from .._base.sqlite import connect
-from ..models._internal import FOLDER_VARIABLE
 from ..review import Change, DiffError
-from ..review._internal import Git, Progress, Worktree, commit_id, commit_of
+from ..review._internal import Git, Progress, Worktree, commit_id, commit_of, end_programs_in, try_lock
 from ._branches import Branches
 from ._records import Record, load, save
 from ._result import Task
@@ -105,20 +101,14 @@ class Desk:
 
     def claim(self) -> None:
         """Take the task for this run, and put aside what a killed one has left of it."""
-        # SQLite's is the one file lock of the standard library that works on every system.
-        self._lock = connect(self.file.with_suffix(".lock"), patience=0)
-        try:
-            self._lock.execute("PRAGMA journal_mode = OFF")
-            self._lock.execute("BEGIN EXCLUSIVE")
-        except sqlite3.OperationalError as error:
-            if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
-                raise Taken("another `roster work` is doing it") from None
-            raise
+        if (lock := try_lock(self.file.with_suffix(".lock"))) is None:
+            raise Taken("another `roster work` is doing it")
+        self._lock = lock
         self._may_have_ref = self.file.exists()
         record = self.record()
         if self._folder.exists() or (record and record.progress.stage == "coding"):
             worktree = self._worktree(record)
-            _end_programs_in(worktree.root)
+            end_programs_in(worktree.root)
             if record:
                 self.put_aside(self.rescued(record, worktree))
             worktree.remove()
@@ -192,20 +182,3 @@ class Desk:
         return Worktree(
             self._git, self._folder, start=record.base, first=record.base, tree=record.progress.tree
         )
-
-
-def _end_programs_in(root: Path) -> None:
-    """A coder has a session of its own, so it outlives a killed run, and may still be editing."""
-    import psutil
-
-    def works_there(process: psutil.Process) -> bool:
-        with suppress(psutil.Error):
-            return process.pid != os.getpid() and process.environ().get(FOLDER_VARIABLE) == str(root)
-        return False
-
-    ended: set[psutil.Process] = set()
-    while found := set(filter(works_there, psutil.process_iter())) - ended:
-        for process in found:
-            with suppress(psutil.Error):
-                process.kill()
-        ended |= found

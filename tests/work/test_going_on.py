@@ -146,7 +146,8 @@ async def test_a_task_that_another_run_has_is_left_to_it(shop):
 
 
 async def test_edits_that_git_cannot_save_stay_where_they_are(shop):
-    agent = Executor("agent", CommandModel(["sh", "-c", "git init -q in; echo 1 > in/a.py"]), roles={"coder"})
+    script = "mkdir in; echo 1 > in/a.py; touch in/git~1"  # git refuses that name
+    agent = Executor("agent", CommandModel(["sh", "-c", script]), roles={"coder"})
     for _ in range(2):
         result = await worked(shop, TASKS[0], agent, critic())
         (edit,) = leftovers(shop)[-1].glob("shop/in/a.py")

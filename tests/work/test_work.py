@@ -178,6 +178,17 @@ async def test_an_agent_keeps_its_conversation_and_at_its_limit_another_takes_ov
     assert all(text in second.prompts[0] for text in ("Write a.py", "Runs input"))
 
 
+@pytest.mark.parametrize("then", ["true", "git add . && $COMMIT", "git add . && $COMMIT && git -C .. add ."])
+async def test_the_files_of_a_repository_that_a_coder_begins_reach_the_branch(shop, then):
+    script = f"git init -q app && cd app && echo 1 > a.py && {then} && git init -q lib && echo 2 > lib/b.py"
+    model = CommandModel(
+        ["sh", "-c", script], env={"COMMIT": "git -c user.name=a -c user.email=a@b commit -m a"}
+    )
+    (task,) = (await worked(shop, "Begin an app", Executor("sh", model, roles={"coder"}), critic())).tasks
+    assert shop.git("diff", "--name-only", "main", task.branch) == b"app/a.py\napp/lib/b.py\n"
+    assert (task.verdict, leftovers(shop)) == ("pass", [])
+
+
 async def test_whatever_programs_do_with_git_or_files_only_the_coders_edits_reach_the_branch(
     shop, monkeypatch
 ):

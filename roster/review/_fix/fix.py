@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import tempfile
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import Unpack
@@ -24,8 +24,12 @@ from .._git.revisions import head_or_empty, resolve
 from .._options import MAX_ROUNDS, Keywords, Options
 from .._report import Report, Verdict
 from .check import Check
+from .leftovers import end_programs_in, try_lock
 from .rounds import Procedure, Progress, Rounds
-from .worktree import Worktree, commit_of
+from .worktree import Worktree, commit_of, remove_worktree
+
+_PREFIX, _LOCK = "roster-fix-", ".roster-lock"
+_UNFINISHED = "The patch has edits of a turn that did not end. They were not checked, reviewed or applied."
 
 
 @attrs.frozen(kw_only=True)
@@ -78,9 +82,13 @@ async def fix(
     procedure = Procedure(roster, settings, Check(check, check_timeout, home.root) if check else None, rounds)
     budget = None if settings.max_cost is None else Budget(cost=settings.max_cost)
 
+    await anyio.to_thread.run_sync(_clear_up, home)
+
     async def checked_out() -> Worktree:
         worktree = await anyio.to_thread.run_sync(_worktree_for, home, change, revision, staged)
         stack.callback(worktree.remove)  # not in a thread, so that no cancellation can leave it behind
+        if lock := try_lock(worktree.root.parent / _LOCK):
+            stack.callback(lock.close)
         await anyio.to_thread.run_sync(worktree.create)
         return worktree
 
@@ -95,11 +103,24 @@ async def fix(
         try:
             failure = await loop.run()
             result = await anyio.to_thread.run_sync(_result, worktree, loop.progress, failure)
+            if worktree.tree != loop.progress.tree:
+                return attrs.evolve(result, notes=(*result.notes, _UNFINISHED))
             return await anyio.to_thread.run_sync(_applied, home, result) if apply else result
         except anyio.get_cancelled_exc_class():
             if on_interrupt:
                 on_interrupt(_result(worktree, loop.progress, None))
             raise
+
+
+def _clear_up(home: Git) -> None:
+    """Remove the worktrees of runs that were killed, and end the programs in them."""
+    for line in (home.answer("worktree", "list", "--porcelain") or "").split("\n"):
+        root = Path(line.removeprefix("worktree "))
+        file = root.parent / _LOCK
+        if root.parent.name.startswith(_PREFIX) and os.access(file, os.W_OK) and (lock := try_lock(file)):
+            with closing(lock):
+                end_programs_in(root)
+            remove_worktree(home, root)
 
 
 def _worktree_for(home: Git, change: Change, revision: str | None, staged: bool) -> Worktree:
@@ -115,12 +136,15 @@ def _worktree_for(home: Git, change: Change, revision: str | None, staged: bool)
             home.text("rev-parse", f"{change.head}^{{tree}}"),
         )
     start, first = commit_of(home, f"{start}^{{tree}}"), commit_of(home, tree)
-    folder = Path(tempfile.mkdtemp(prefix="roster-fix-")).resolve()
+    folder = Path(tempfile.mkdtemp(prefix=_PREFIX)).resolve()
     return Worktree(home, folder, start=start, first=first, tree=tree)
 
 
 def _result(worktree: Worktree, progress: Progress, failure: str | None) -> Fix:
     assert progress.report is not None
+    if progress.stage == "coding":  # the turn failed or was cut
+        with suppress(DiffError):
+            worktree.rescue_edits()
     return Fix(
         patch=worktree.patch(),
         report=progress.report,

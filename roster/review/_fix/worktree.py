@@ -11,7 +11,7 @@ from pathlib import Path
 import attrs
 
 from .._diff.paths import path_text
-from .._diff.values import DiffError
+from .._diff.values import SUBMODULE_MODE, DiffError
 from .._git.change import Change
 from .._git.command import Git
 from .._git.diff import PLAIN_PATCH, diff_commits
@@ -32,6 +32,14 @@ _ENTRIES = threading.Lock()
 def commit_of(git: Git, tree: str) -> str:
     """A commit that is on no branch, and has no parent."""
     return git.run("commit-tree", "--no-gpg-sign", "-m", "roster", tree, env=IDENTITY).decode().strip()
+
+
+def remove_worktree(home: Git, root: Path) -> None:
+    """Remove what there is of it and its folder, even if it is half made, or a program has broken it."""
+    _remove_folder(root)
+    with _ENTRIES, suppress(DiffError):
+        home.run("worktree", "remove", "--force", "--force", str(root))
+    _remove_folder(root.parent)
 
 
 class Worktree:
@@ -60,11 +68,7 @@ class Worktree:
         self._git.run("read-tree", "-u", "--reset", self.tree)
 
     def remove(self) -> None:
-        """Remove what there is of it, even if it is half made, or a program has broken it."""
-        _remove_folder(self.root)
-        with _ENTRIES, suppress(DiffError):
-            self.home.run("worktree", "remove", "--force", "--force", str(self.root))
-        _remove_folder(self.root.parent)
+        remove_worktree(self.home, self.root)
 
     def lend(self) -> Path:
         """The folder, with exactly the files of ``tree``."""
@@ -126,6 +130,8 @@ class Worktree:
         (self._git_dir / "index.lock").unlink(missing_ok=True)
 
     def _keep(self, git: Git) -> list[str]:
+        while self._dissolve_repositories(git):
+            pass
         git.run("add", "--all")
         edited = git.records("diff-index", "--cached", "--name-only", "--no-renames", "-z", self.tree)
         refused = [path for path in edited if steers_reviews(path_text(path))]
@@ -133,6 +139,19 @@ class Worktree:
             git.run("reset", "--quiet", self.tree, "--", f":(literal){os.fsdecode(path)}")
         self.tree = git.text("write-tree")
         return [path_text(path) for path in refused]
+
+    def _dissolve_repositories(self, git: Git) -> bool:
+        """Make plain folders of those that a coder cloned or began, or git would keep no file of them."""
+        found = False
+        for record in git.records("ls-files", "-z", "--stage", "--others", "--exclude-standard"):
+            if record.endswith(b"/") or record.startswith(f"{SUBMODULE_MODE} ".encode()):
+                path = os.fsdecode(record[:-1] if record.endswith(b"/") else record.partition(b"\t")[2])
+                inner = self.root.resolve() / path / ".git"  # a submodule's is a file
+                if inner.is_dir() and inner.resolve() == inner:
+                    _remove_folder(inner)
+                    git.run("update-index", "--force-remove", "--", path)
+                    found |= not inner.exists()
+        return found
 
 
 def _remove_folder(folder: Path) -> None:

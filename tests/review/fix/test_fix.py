@@ -1,4 +1,6 @@
 import json
+import os
+import subprocess
 import sys
 
 import anyio
@@ -170,6 +172,13 @@ async def test_a_coder_that_fails_leaves_the_finding_and_says_why(changed):
     assert "quota spent" in result.notes[0]
 
 
+async def test_the_edits_of_a_turn_that_fails_are_in_the_patch_and_are_not_applied(changed):
+    before, model = state(changed), CommandModel(["sh", "-c", "echo half > half.py; exit 1"])
+    result = await fixed(changed, Executor("sh", model, roles={"coder"}), apply=True)
+    assert (result.verdict, result.applied, state(changed)) == ("fail", False, before)
+    assert b"+half" in result.patch and "did not end" in result.notes[-1]
+
+
 async def test_edits_outside_the_repository_or_to_its_settings_are_refused(changed, tmp_path):
     (changed.root / "link").symlink_to(tmp_path)
     paths = [
@@ -210,6 +219,31 @@ async def test_cancelling_removes_the_worktree(changed):
     with anyio.CancelScope() as limit:
         await fixed(changed, coder(cancel))
     assert (limit.cancelled_caught, state(changed)) == (True, before)
+
+
+async def test_cancelling_keeps_the_edits_of_a_turn_and_another_fix_leaves_a_live_worktree(changed, tmp_path):
+    model = CommandModel(["sh", "-c", 'echo half > half.py; touch "$0"; sleep 60', tmp_path / "begun"])
+    told, slow = [], Executor("sh", model, roles={"coder"})
+
+    async def begin():
+        await fixed(changed, slow, on_interrupt=told.append)
+
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(begin)
+        while not (tmp_path / "begun").exists():
+            await anyio.sleep(0.01)
+        await fixed(changed, coder(edit()))
+        tasks.cancel_scope.cancel()
+    assert b"+half" in told[0].patch
+
+
+async def test_the_worktree_and_the_coder_of_a_killed_fix_are_gone_after_the_next(changed, tmp_path):
+    before, root = state(changed), tmp_path.resolve() / "roster-fix-1" / "repository"
+    changed.git("worktree", "add", "--detach", root)
+    (root.parent / ".roster-lock").touch()
+    with subprocess.Popen(["sleep", "20"], env=os.environ | {"ROSTER_FOLDER": str(root)}) as orphan:
+        await fixed(changed, coder(edit()))
+    assert (orphan.returncode, root.parent.exists(), state(changed)) == (-9, False, before)
 
 
 async def test_the_coder_removes_a_secret_that_it_never_sees(repository):
