@@ -142,6 +142,13 @@ async def test_an_open_finding_follows_its_code_and_blocks_though_no_lens_repeat
     assert report.findings[0].fingerprint == first.fingerprint
 
 
+@pytest.mark.parametrize("comment", ["  # checked by the caller", ""], ids=["reworded", "removed"])
+async def test_editing_the_comment_on_a_findings_line_fixes_nothing(push, comment):
+    await push(diff_of(OLD, NEW.replace(QUERY, f"{QUERY}  # quick and dirty")), finding())
+    report = await push(diff_of(OLD, NEW.replace(QUERY, QUERY + comment)))
+    assert (standing(report), report.fixed) == ([("open", 42, True)], ())
+
+
 async def test_a_finding_follows_its_file_to_a_new_name(push):
     await push(diff_of("", NEW) + OTHER + diff_of("", "b\n", "b.py"), finding())
     report = await push(diff_of("", NEW, "lib/app.py") + OTHER + diff_of("", "b\n", "b.py"))

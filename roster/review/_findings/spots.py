@@ -92,9 +92,9 @@ def _has_gained_a_last_comma(reading: str, rest: str) -> bool:
 class _Page:
     def __init__(self, rows: list[Line], path: str) -> None:
         self.rows = rows
-        comment = _PYTHON_COMMENT if path.endswith((".py", ".pyi")) else _COMMENT
-        #: Each row as it is, and without a comment at its end: adding one fixes nothing.
-        self._readings = [(squeezed(row.text), squeezed(comment.sub("", row.text.strip()))) for row in rows]
+        self._comment = _PYTHON_COMMENT if path.endswith((".py", ".pyi")) else _COMMENT
+        #: Each row as it is, and without a comment at its end: adding or rewording one fixes nothing.
+        self._readings = [(squeezed(row.text), squeezed(self._bare(row.text))) for row in rows]
         self._filled = [index for index, row in enumerate(rows) if row.kind != "-" and row.text.strip()]
         self._starts: dict[str, list[int]] = {}
         for index, readings in enumerate(self._readings):
@@ -118,7 +118,12 @@ class _Page:
             on_its_side = (start for start in starts if (self.rows[start].kind == "-") == removed)
             found = (self._match(start, needle, is_cut) for start in on_its_side)
             self._matches[quote, removed] = list(filter(None, found))
+        if not self._matches[quote, removed] and (bare := self._bare(quote)) != quote:
+            return self.matches(bare, removed=removed)
         return self._matches[quote, removed]
+
+    def _bare(self, text: str) -> str:
+        return "\n".join(self._comment.sub("", line.strip()).rstrip() for line in text.split("\n"))
 
     def _match(self, start: int, rest: str, is_cut: bool) -> list[int] | None:
         other_side = "+" if self.rows[start].kind == "-" else "-"
