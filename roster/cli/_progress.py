@@ -36,9 +36,9 @@ _PRINTED = (
 @contextmanager
 def show_progress(bus: EventBus) -> Iterator[None]:
     if _is_live():
-        from ._live import live_view
+        from ._lens_board import LensBoard
 
-        with live_view(bus):
+        with LensBoard().following(bus):
             yield
     else:
         with bus.listen(_print, *_PRINTED):
@@ -48,9 +48,9 @@ def show_progress(bus: EventBus) -> Iterator[None]:
 @contextmanager
 def show_tasks(bus: EventBus) -> Iterator[None]:
     if _is_live():
-        from ._task_board import live_tasks
+        from ._task_board import TaskBoard
 
-        with live_tasks(bus):
+        with TaskBoard().following(bus):
             yield
     else:
         from ..work import TaskChanged

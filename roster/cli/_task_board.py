@@ -1,19 +1,14 @@
-"""Each task's stage and who has it, redrawn in place. Importing this imports rich."""
+"""Each task's stage and who has it."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 
-from rich.console import Console, Group, RenderableType
-from rich.constrain import Constrain
-from rich.live import Live
-from rich.spinner import Spinner
+from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from ..events import Event, EventBus, printable
+from ..events import Event, printable
 from ..leasing import (
     ExecutorExcluded,
     ExecutorHandedOver,
@@ -26,32 +21,16 @@ from ..leasing import (
     StoreUnavailable,
 )
 from ..work import TaskChanged
+from ._board import Board
 
 _COLORS = {"pass": "green", "fail": "red", "incomplete": "yellow"}
 
 
-@contextmanager
-def live_tasks(bus: EventBus) -> Iterator[None]:
-    console = Console(stderr=True, highlight=False)
-    board = TaskBoard(console)
-    live = Live(
-        console=console,
-        get_renderable=board.draw,
-        transient=True,
-        refresh_per_second=4,
-        redirect_stdout=False,
-    )
-    with live, bus.listen(board.note):
-        yield
+class TaskBoard(Board):
+    """A task that ends becomes a line above the table."""
 
-
-class TaskBoard:
-    """``draw`` runs on rich's thread, so it works on copies. A task that ends becomes a line above it."""
-
-    def __init__(self, console: Console) -> None:
-        self._console = console
-        self._spinner = Spinner("line" if console.options.ascii_only else "dots", style="cyan")
-        self._started = time.time()
+    def __init__(self, console: Console | None = None) -> None:
+        super().__init__(console)
         self._ended = 0
         self._tasks: dict[str, TaskChanged] = {}
         self._leases: dict[str, ExecutorLeased | LeaseWaiting] = {}
@@ -73,14 +52,11 @@ class TaskBoard:
             case ExecutorResumed() | StoreRestored():
                 self._keep(event, "dim")
 
-    def _keep(self, event: Event, style: str) -> None:
-        self._console.print(Text(str(event), style), soft_wrap=True)
-
     def draw(self) -> RenderableType:
         now, tasks, leases = time.time(), list(self._tasks.values()), list(self._leases.values())
         total = self._ended + len(tasks)
-        title = f"{self._ended}/{total} tasks" if total else "planning" if leases else "starting"
-        self._spinner.update(text=Text.assemble((title, "bold"), f" · {now - self._started:.0f} s"))
+        progress = f"{self._ended}/{total} tasks" if total else "planning" if leases else "starting"
+        title = Text.assemble((progress, "bold"), f" · {now - self._started:.0f} s")
         table = Table.grid(padding=(0, 2), pad_edge=True)
         table.add_column(no_wrap=True, max_width=self._console.width // 3)
         table.add_column(no_wrap=True)
@@ -97,8 +73,7 @@ class TaskBoard:
             table.add_row(Text(printable(task.label)), Text(stage, "dim" if is_waiting else "green"), who)
         if len(tasks) > room:
             table.add_row(Text(f"and {len(tasks) - room:,} more", "dim"))
-        # The terminal echoes "^C" after the last row. If that wrapped, one row would never be erased.
-        return Constrain(Group(self._spinner, table), self._console.width - 3)
+        return self._framed(title, table)
 
 
 def _who(task: TaskChanged, leases: list[ExecutorLeased | LeaseWaiting]) -> Text:

@@ -1,19 +1,14 @@
-"""Which executor has which lens, and who waits and why, redrawn in place. Importing this imports rich."""
+"""Which executor has which lens, and who waits and why."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 
-from rich.console import Console, Group, RenderableType
-from rich.constrain import Constrain
-from rich.live import Live
-from rich.spinner import Spinner
+from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from ..events import Event, EventBus, printable
+from ..events import Event, printable
 from ..leasing import (
     ExecutorExcluded,
     ExecutorHandedOver,
@@ -26,32 +21,14 @@ from ..leasing import (
     StoreUnavailable,
 )
 from ..review import LensesPlanned, LensFinished
+from ._board import Board
 
 _MOST_WAITERS = 6
 
 
-@contextmanager
-def live_view(bus: EventBus) -> Iterator[None]:
-    console = Console(stderr=True, highlight=False)
-    board = Board(console)
-    live = Live(
-        console=console,
-        get_renderable=board.draw,
-        transient=True,
-        refresh_per_second=8,
-        redirect_stdout=False,
-    )
-    with live, bus.listen(board.note):
-        yield
-
-
-class Board:
-    """``draw`` runs on rich's thread, so it works on copies. Text goes in as ``Text``, never as markup."""
-
-    def __init__(self, console: Console) -> None:
-        self._console = console
-        self._spinner = Spinner("line" if console.options.ascii_only else "dots", style="cyan")
-        self._started = time.time()
+class LensBoard(Board):
+    def __init__(self, console: Console | None = None) -> None:
+        super().__init__(console)
         self._stage = "starting"
         self._planned = self._finished = self._failed = 0
         self._leases: dict[str, ExecutorLeased] = {}
@@ -87,15 +64,11 @@ class Board:
             case ExecutorHandedOver() | StoreUnavailable() | StoreRestored():
                 self._keep(event, "yellow")
 
-    def _keep(self, event: Event, style: str) -> None:
-        self._console.print(Text(str(event), style), soft_wrap=True)
-
     def draw(self) -> RenderableType:
         now = time.time()
         done = f" · {self._finished}/{self._planned} calls" if self._planned else ""
         title = Text.assemble((printable(self._stage), "bold"), done, f" · {now - self._started:.0f} s")
         title.append(f" · {self._failed} failed" if self._failed else "", "yellow")
-        self._spinner.update(text=title)
         rows = [(each.executor, "red", "out", _until(each, now)) for each in list(self._out.values())]
         waiting = _waiting_rows(list(self._waiters.values()), set(self._out))
         room = max(self._console.height - len(rows) - len(waiting) - 3, 1)
@@ -107,8 +80,7 @@ class Board:
         for who, style, what, remark in rows:
             cut = Text(printable(remark), no_wrap=True, overflow="ellipsis")
             table.add_row(Text(printable(who), style), Text(printable(what)), cut)
-        # The terminal echoes "^C" after the last row. If that wrapped, one row would never be erased.
-        return Constrain(Group(self._spinner, table), self._console.width - 3)
+        return self._framed(title, table)
 
 
 def _lease_rows(leases: list[ExecutorLeased], room: int, now: float) -> list[tuple[str, str, str, str]]:

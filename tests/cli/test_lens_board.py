@@ -4,12 +4,12 @@ import time
 from rich.console import Console
 
 from roster import ExecutorExcluded, ExecutorLeased, ExecutorReleased, LeaseWaiting
-from roster.cli._live import Board
+from roster.cli._lens_board import LensBoard
 from roster.review import LensesPlanned, LensFinished
 
 
 def drawn(*events, height=24):
-    board = Board(Console(file=io.StringIO(), width=80, height=height))
+    board = LensBoard(Console(file=io.StringIO(), width=80, height=height))
     for event in events:
         board.note(event)
     screen = Console(file=io.StringIO(), width=80)
