@@ -36,6 +36,7 @@ SUBJECTS = {
     ("RunState.resume", "message"),
     ("Terminated", "error"),  # as it is matched: Terminated(ref, error)
     ("tool", "function"),
+    ("work", "tasks"),
 }
 
 

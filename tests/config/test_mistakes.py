@@ -73,7 +73,7 @@ def test_both_files_mistakes_are_listed_together(project):
         (API + 'api_key = "${s3cret"', "a.api_key has a ${ that is not"),
         (API + 'apikey = "s3cret"', 'did you mean "api_key"'),
         (API + "api_key = s3cret", 'put text and durations in "quotes"'),
-        (API + 'command = ["x"]', "a.command is a setting of the provider command or acp only"),
+        (API + 'command = ["x"]', "a.command is a setting of the provider acp or command only"),
         (API + 'store = "sqlite:///x"', "belongs at the top of the file"),
         (API + "temperature = nan", "a.temperature must be a finite number"),
         (API + "extra_body = { day = 2020-01-01 }", "only what JSON can"),

@@ -12,7 +12,7 @@ SHARED = Path(__file__).resolve().parents[3] / "shared"
 def missing(what):
     if os.environ.get("ROSTER_REQUIRE_TOOLS"):
         pytest.fail(what)
-    pytest.skip(what)
+    pytest.skip(what, allow_module_level=True)
 
 
 def program(*names, install):

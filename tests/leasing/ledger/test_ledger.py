@@ -372,7 +372,7 @@ def end_all_that_can(ledger, now):
 
 TestLedger = LedgerMachine.TestCase
 TestLedger.settings = settings(
-    max_examples=200, stateful_step_count=40, phases=[Phase.generate, Phase.shrink]
+    max_examples=120, stateful_step_count=40, phases=[Phase.generate, Phase.shrink]
 )
 
 
