@@ -73,9 +73,10 @@ def report(run: dict) -> str:
 
 
 def with_report(page: str, run: dict) -> str:
-    """The page, with what stands between its markers replaced."""
+    """The page, with the lines that have a target between its markers."""
+    judged = run | {"lines": [line for line in run["lines"] if line["target"] is not None]}
     before, _, rest = page.partition(START)
     _, found, after = rest.partition(END)
     if not found:
         raise ValueError(f"the page needs {START} and then {END}")
-    return f"{before}{START}\n\n{report(run)}\n\n{END}{after}"
+    return f"{before}{START}\n\n{report(judged)}\n\n{END}{after}"

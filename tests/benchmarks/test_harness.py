@@ -120,8 +120,11 @@ def test_the_chart_draws_to_scale_and_owns_up_to_a_miss():
 
 
 def test_only_what_stands_between_the_markers_is_rewritten():
-    page, run = f"Before\n{tables.START}\nstale\n{tables.END}\nAfter\n", run_of(judged([3.0], [2.0]))
-    fresh = tables.with_report(page, run)
+    page, run = (
+        f"Before\n{tables.START}\nstale\n{tables.END}\nAfter\n",
+        run_of(judged([3.0], [2.0], target=2)),
+    )
+    fresh = tables.with_report(page, run_of(*run["lines"], judged([9.0], [2.0])))
     assert fresh == page.replace("stale", f"\n{tables.report(run)}\n")
     assert tables.with_report(fresh, run) == fresh
     with pytest.raises(ValueError, match="the page needs"):
