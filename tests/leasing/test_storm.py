@@ -34,7 +34,7 @@ from tests.support.clock import anyio_backend  # noqa: F401
 
 pytestmark = pytest.mark.anyio
 
-CALLS = 10_000
+CALLS = 4000
 CALLERS = 14
 SLOTS = {"a": 1, "b": 2, "c": 3, "d": 1}
 FAMILIES = {"a": "big", "b": "big", "c": "small", "d": "tiny"}

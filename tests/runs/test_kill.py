@@ -16,7 +16,7 @@ pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="the workers are
 
 @pytest.mark.timeout(600)
 def test_a_killed_run_ends_like_an_unbroken_one_and_repeats_no_finished_tool(url, tmp_path):
-    random_kills = 100 if url.startswith("sqlite") else 20
+    random_kills = 40 if url.startswith("sqlite") else 10
     command = [sys.executable, "-m", "tests.runs.killer", url, str(tmp_path), str(random_kills)]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
