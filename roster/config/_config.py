@@ -11,8 +11,8 @@ import attrs
 from .._base.scope import Effort, Policy, Scope, scope
 from ..events import open_feed
 from ..leasing import Allowance, Executor, Roster, open_roster
-from ..leasing._internal import set_defaults
-from ._schema import FamilyBy, FixSettings, ReviewSettings
+from ..leasing._internal import FamilyBy, set_defaults
+from ._schema import FixSettings, ReviewSettings
 
 
 @attrs.frozen(kw_only=True)

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from .._base.scope import Effort, Policy, Reasoning, Settings
 from ..leasing import Allowance
+from ..leasing._internal import FamilyBy
 from ._model_flag import split_model_flag
 from ._tables import Table
 from ._values import (
@@ -27,7 +28,6 @@ from ._values import (
     one_or_more,
 )
 
-FamilyBy = Literal["model", "maker"]
 _Format = Literal["text", "json", "sarif", "markdown", "github", "codequality"]
 _Context = Literal["diff", "repository", "deep"]
 _Severity = Literal["critical", "warning", "info", "never"]
