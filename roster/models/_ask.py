@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Generic, TypeAlias
@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeAlias
 import anyio
 from typing_extensions import TypeVar
 
+from .._base.backend import Wakeup, running_backend
 from .._base.scope import NO_SETTINGS, Settings
 from ._attempts import answer
 from ._call import waiting_for_reader
@@ -100,7 +101,8 @@ class Stream(Generic[S]):
     # Not a memory object stream, which costs several times as much for each chunk.
     def __init__(self) -> None:
         self._chunks: deque[Chunk] = deque()
-        self._change: anyio.Event | None = None
+        self._waiting: list[Wakeup] = []
+        self._new_wakeup = running_backend().new_wakeup
         self._ended = False
         #: How many waits of its reader may depend on the call's end. While there are any, it runs ahead.
         self._awaited = 0
@@ -124,14 +126,14 @@ class Stream(Generic[S]):
                 raise self._error or StopAsyncIteration
             await self._changed()
         chunk = self._chunks.popleft()
-        if self._change is not None and not self._chunks:
+        if self._waiting and not self._chunks:
             self._wake()
         return chunk
 
     async def _fill(self, model: Model, request: Request) -> None:
         async def emit(chunk: Chunk) -> None:
             self._chunks.append(chunk)
-            if self._change is not None:
+            if self._waiting:
                 self._wake()
             if len(self._chunks) >= _READ_AHEAD and not self._awaited:
                 with waiting_for_reader():
@@ -149,14 +151,13 @@ class Stream(Generic[S]):
             self._ended = True
             self._wake()
 
-    async def _changed(self) -> None:
-        self._change = self._change or anyio.Event()
-        await self._change.wait()
+    def _changed(self) -> Awaitable[object]:
+        self._waiting.append(wakeup := self._new_wakeup())
+        return wakeup.wait()
 
     def _wake(self) -> None:
-        if self._change is not None:
-            self._change.set()
-            self._change = None
+        while self._waiting:
+            self._waiting.pop().set()
 
 
 @contextmanager
