@@ -18,7 +18,7 @@ import anyio.lowlevel
 from ._cell import Cell
 from ._events import ActorRestarting
 from ._mailbox import Mailbox
-from ._node import Needs, Node, Parent, Recipient
+from ._node import Node, Parent, Recipient
 from ._settings import Recipe
 
 
@@ -132,6 +132,3 @@ class Group(Recipient, Parent, Generic[M]):
     def holding_up(self) -> Node | None:
         member = next(iter(self.below()), None) if self.stopping else self._awaiting
         return None if member is None else member.holding_up()
-
-    def needed_for(self, event: anyio.Event | None) -> Needs:
-        return [(member,) for member in self.below()]

@@ -161,6 +161,11 @@ class KeyCell(Member):
         else:
             super().begin_stop(deadline, cause)
 
+    def needed_for(self, event: anyio.Event | None) -> Needs:
+        if self._wind_down and event is self._wind_down.done:
+            return self.needed_to_end()
+        return super().needed_for(event)
+
     def needs(self) -> Needs:
         if self.has_place or self.closed:
             return super().needs()

@@ -161,9 +161,8 @@ class Node(abc.ABC):
                 self._closing.set()
         return self._closing
 
-    async def wait_closed(self) -> BaseException | None:
+    async def wait_closed(self) -> None:
         await self.closing().wait()
-        return self.cause
 
     # Who waits for whom
 
@@ -184,7 +183,11 @@ class Node(abc.ABC):
 
     def needed_for(self, event: anyio.Event | None) -> Needs:
         """What a wait for this node needs: for ``event``, or with none, for a message yet to be sent."""
-        return [(self,)]
+        return self.needed_to_end() if event is not None and event is self._closing else [(self,)]
+
+    def needed_to_end(self) -> Needs:
+        """It ends only after every turn here and below."""
+        return [(self,), *(need for child in self.below() for need in child.needed_to_end())]
 
     def needs(self) -> Needs:
         """What this actor needs before it can begin another turn."""

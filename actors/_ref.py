@@ -10,7 +10,7 @@ import anyio
 from ._mailbox import Envelope
 from ._node import Node, Recipient
 from ._tree import BATCH
-from ._turns import caller, deadlock, wait_on, wait_unless_stuck
+from ._turns import caller, deadlock, wait_for_end, wait_on, wait_unless_stuck
 
 M_contra = TypeVar("M_contra", contravariant=True)
 R_co = TypeVar("R_co", covariant=True)
@@ -79,9 +79,12 @@ class ActorRef(Generic[M_contra, R_co]):
         await wait_unless_stuck(node, node.closing())
 
     async def stopped(self) -> BaseException | None:
-        """Wait until the actor has stopped for good. Return the failure that ended it, or ``None``."""
+        """Wait until the actor has stopped for good. Return the failure that ended it, or ``None``.
+
+        Raises ``ActorDeadlock`` if that end waits for the caller, as it does in the actor's own ``receive``.
+        """
         node = self._present()
-        return None if node is None else await node.wait_closed()
+        return None if node is None else await wait_for_end(node)
 
     def _recipient(self) -> Recipient:
         """Where a message goes now."""

@@ -24,7 +24,7 @@ from ._pool import Pool, Workers
 from ._ref import ActorRef
 from ._settings import Expected, Policy, Recipe, Restart, Strategy, Travels, check_count, check_seconds
 from ._tree import Tree
-from ._turns import caller
+from ._turns import wait_for_end, wait_unless_stuck, waiting_for
 
 K = TypeVar("K", bound=Hashable)
 M = TypeVar("M")
@@ -172,16 +172,19 @@ class Supervisor:
     async def stop(self) -> None:
         """Stop the children in reverse order, draining within ``drain``, then stop for good.
 
-        It waits for that, unless one of its own actors is the caller. Cancelling the wait does not undo it.
+        It waits for that, unless one of its actors is the caller or is waiting for it. Cancelling the wait
+        does not undo the stop.
         """
-        self._here().begin_stop(math.inf)
-        waiter = caller()
-        if waiter is None or self._branch not in waiter.lineage():
-            await self._branch.wait_closed()
+        branch = self._here()
+        branch.begin_stop(math.inf)
+        await wait_unless_stuck(branch, branch.closing())
 
     async def stopped(self) -> BaseException | None:
-        """Wait until it has stopped for good. Return ``TooManyRestarts`` if that is why, else ``None``."""
-        return await self._here().wait_closed()
+        """Wait until it has stopped for good. Return ``TooManyRestarts`` if that is why, else ``None``.
+
+        Raises ``ActorDeadlock`` if one of its actors is the caller or is waiting for it.
+        """
+        return await wait_for_end(self._here())
 
     def _forget_restarts(self) -> None:
         """For the roster, whose executor must not use up its restarts on the bugs of single requests."""
@@ -246,11 +249,19 @@ async def _running(root: Branch) -> AsyncIterator[None]:
             try:
                 yield
             except Exception:
-                await Supervisor(root).stop()
+                await _drain(root)
                 raise
-            await Supervisor(root).stop()
+            await _drain(root)
         finally:
             root.begin_stop(anyio.current_time())
+
+
+async def _drain(root: Branch) -> None:
+    root.tree.require_own_loop("a supervisor")
+    # If the block is in an actor's turn, those that are to stop must not wait for that actor.
+    with waiting_for(root, root.closing()):
+        root.begin_stop(math.inf)
+        await root.wait_closed()
 
 
 async def _keep(root: Branch, ready: anyio.Event) -> None:

@@ -59,9 +59,18 @@ async def wait_unless_stuck(node: Node, event: anyio.Event) -> None:
         await wait_on(node, event)
 
 
-def deadlock(waiter: Node, recipient: Node) -> ActorDeadlock | None:
-    """The error for a message whose wait would never end, if it would not."""
-    if chain := circle(waiter, recipient.needed_for(None)):
+async def wait_for_end(node: Node) -> BaseException | None:
+    """Wait for the end of ``node`` and return its cause, or raise if that end waits for the caller."""
+    waiter = caller()
+    if waiter is not None and not node.closed and (error := deadlock(waiter, node, node.closing())):
+        raise error
+    await wait_on(node, node.closing())
+    return node.cause
+
+
+def deadlock(waiter: Node, node: Node, event: anyio.Event | None = None) -> ActorDeadlock | None:
+    """The error for a wait that would never end, if it would not: for ``event``, or else for a message."""
+    if chain := circle(waiter, node.needed_for(event)):
         names = " -> ".join(link.name for link in chain)
         return ActorDeadlock(f"these actors would wait for each other for ever: {names}")
     return None

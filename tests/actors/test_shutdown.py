@@ -5,7 +5,7 @@ import weakref
 import anyio
 import pytest
 
-from roster.actors import ActorStopped, MessageUndelivered, open_supervisor
+from roster.actors import ActorDeadlock, ActorStopped, MessageUndelivered, open_supervisor
 from roster.events import EventBus
 from tests.actors.cast import Boom, Puppet, after_first, explode, forever, occupy, outcome, settle, spawn
 from tests.support.clock import anyio_backend  # noqa: F401
@@ -150,6 +150,85 @@ async def test_an_actor_may_stop_itself_or_its_supervisor():
         assert await a.stopped() is None
         await b.ask(lambda _: supervisor.stop(), timeout=1)
         assert await supervisor.stopped() is None
+
+
+@pytest.mark.parametrize("whose", ["own", "supervisor", "root", "parent", "pool", "key", "keys"])
+async def test_waiting_for_an_end_that_waits_for_the_caller_is_refused(whose):
+    async with open_supervisor() as root:
+        inner = await root.spawn_supervisor()
+        parent = await spawn(inner)
+        child = await parent.ask(lambda actor: actor.spawn(Puppet))
+        pool, keys = await root.spawn_pool(Puppet, size=2), await root.spawn_keyed(lambda key: Puppet())
+        waiter, awaited = {
+            "own": (child, child),
+            "supervisor": (parent, inner),
+            "root": (child, root),
+            "parent": (child, parent),
+            "pool": (pool, pool),
+            "key": (keys["a"], keys["a"]),
+            "keys": (keys["a"], keys),
+        }[whose]
+
+        async def stop_and_wait(_):
+            before = await outcome(awaited.stopped())
+            await awaited.stop()
+            return type(before), type(await outcome(awaited.stopped()))
+
+        assert await waiter.ask(stop_and_wait, timeout=1) == (ActorDeadlock, ActorDeadlock)
+        assert await awaited.stopped() is None
+
+
+async def test_a_child_may_stop_the_key_that_it_belongs_to():
+    async with open_supervisor() as root:
+        key = (await root.spawn_keyed(lambda key: Puppet()))["a"]
+        child = await key.ask(lambda actor: actor.spawn(Puppet))
+        assert await child.ask(lambda _: key.stop(), timeout=1) is None
+        assert await child.stopped() is None
+
+
+@pytest.mark.parametrize("hook", ["start", "stop"])
+async def test_a_hook_that_waits_for_its_own_end_is_refused(hook):
+    seen = []
+    with anyio.fail_after(1):
+        async with open_supervisor() as root:
+            await spawn(root, **{hook: lambda actor: outcome(actor.ref.stopped(), seen)})
+    assert [type(error) for error in seen] == [ActorDeadlock]
+
+
+@pytest.mark.parametrize("wait", ["actor.stopped", "supervisor.stopped", "supervisor.stop"])
+async def test_an_actor_that_waits_for_anothers_end_cannot_be_asked_by_it(wait):
+    async with open_supervisor() as root:
+        inner, seen, ended = await root.spawn_supervisor(), [], []
+        a, b = await spawn(root, name="a"), await spawn(inner, name="b")
+        gate = await occupy(b)
+        await b.tell(lambda _: outcome(a.ask("?"), seen))
+        whose, method = wait.split(".")
+        await a.tell(lambda _: outcome(getattr(b if whose == "actor" else inner, method)(), ended))
+        await settle()
+        gate.set()
+        await settle()
+        assert ["b -> a -> b" in str(error) for error in seen] == [True]
+        await inner.stop()
+        await settle()
+        assert ended == [None]
+
+
+async def test_an_actor_that_is_being_asked_may_stop_its_askers_supervisor():
+    async with open_supervisor() as root:
+        inner = await root.spawn_supervisor()
+        a, b = await spawn(root), await spawn(inner)
+        assert await b.ask(lambda _: a.ask(lambda _: inner.stop()), timeout=1) is None
+
+
+async def test_an_actor_that_is_leaving_its_own_supervisors_block_cannot_be_asked_from_inside():
+    async def host(actor):
+        async with open_supervisor() as own:
+            await (await spawn(own)).tell(lambda _: outcome(actor.ref.ask("?"), seen))
+
+    async with open_supervisor() as root:
+        seen = []
+        await (await spawn(root)).ask(host, timeout=1)
+        assert [type(error) for error in seen] == [ActorDeadlock]
 
 
 async def test_a_cancelled_spawn_leaves_no_actor():
