@@ -154,7 +154,7 @@ async def _work(
             raise
         is_doubtful = isinstance(error, Outage | RateLimited) and not puts_out_at_once(error)
         if not runner.retired and not (is_doubtful and runner.is_own_fault(call)):
-            report(core, executor.id, error, ticket.strikes_seen)
+            report(core, executor.id, error, ticket.strikes_seen, is_repeat=call.failed_at is not None)
         # A call that is turned away shows that less is left than we count, so it gets no refund.
         if taken and not isinstance(error, RateLimited):
             core.store.submit(Spend(executor.id, _tokens_of(error.usage) - taken))
@@ -168,12 +168,21 @@ async def _work(
     return reply
 
 
-def report(core: Core, executor: str, error: BaseException | None, strikes_seen: int | None) -> None:
+def report(
+    core: Core,
+    executor: str,
+    error: BaseException | None,
+    strikes_seen: int | None,
+    *,
+    is_repeat: bool = False,
+) -> None:
     """Tell the ledger how a call ended, if that is news."""
     if error is not None and not isinstance(error, ANSWERS):
         if note := note_for(executor, error, strikes_seen):
-            core.store.submit(note)
-    elif (offer := core.offer(executor)) and (offer.standing.outages or offer.crashes or offer.exclusion):
+            core.store.submit(attrs.evolve(note, is_repeat=is_repeat))
+    elif (offer := core.offer(executor)) and (
+        offer.standing.outages or offer.standing.failed_calls or offer.crashes or offer.exclusion
+    ):
         core.store.submit(Note(executor, "success", strikes_seen=strikes_seen))
 
 

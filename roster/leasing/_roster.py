@@ -162,8 +162,7 @@ class Roster:
             return 0
         core.store.refresh()
         offers = core.store.ledger.directory.with_role(core.origin, role)
-        rooms = ((offer, offer.post.room(role, core.store.now())) for offer in offers if offer.open)
-        return sum(min(room, 1) if offer.exclusion else room for offer, room in rooms)  # A trial is one call.
+        return sum(offer.room(role, core.store.now()) for offer in offers)
 
     def candidates(self, role: str) -> list[ExecutorState]:
         """This process's executors that could take ``role`` in the present scope, by priority and then id.

@@ -16,7 +16,9 @@ from ._attempt import Caller, attempt, get_pass, is_author, needs_pass
 from ._core import Core, Ticket
 from ._errors import RosterExhausted
 from ._events import ExecutorHandedOver
+from ._ledger.commands import Resume
 from ._ledger.directory import admits
+from ._ledger.probation import ONE_CALL
 from ._ledger.records import Offer, Want
 from ._nesting import Block
 from ._terms import Terms
@@ -46,7 +48,7 @@ class Tenure(Block):
         #: The ticket that it has or waits for.
         self._latest: Ticket | None = None
 
-    async def take(self) -> None:
+    async def take(self, failed: tuple[str, ...] = ()) -> None:
         """Get an executor, at first or in order to move."""
         core, outer = self._core, self._outer
         # A move is asked for from inside the block, where the caller may have leases and holds of its own.
@@ -57,7 +59,7 @@ class Tenure(Block):
             for each in tenures_of(CURRENT.get(), core)
             if each is not self and each not in outer._holds and each.ticket.claim.independent is not False
         )
-        self._latest = ticket = Ticket(self._terms, hold=self.id)
+        self._latest = ticket = Ticket(self._terms, hold=self.id, failed=failed)
         await core.acquire(ticket, outer, within, inner)
         self.ticket = ticket
         self.add_author(ticket.runner)
@@ -85,7 +87,7 @@ class Tenure(Block):
     ) -> Reply[Any] | None:
         """Make one attempt, unless the hold has moved to an executor that a seat's ``want`` rules out."""
         async with self._turn:
-            await self._be_ready(request)
+            await self._be_ready(request, caller)
             if want and not self.suits(want):
                 return None
             request = _told(request) if self._must_tell else request
@@ -99,7 +101,7 @@ class Tenure(Block):
             self._must_tell = False
             return reply
 
-    async def _be_ready(self, request: Request) -> None:
+    async def _be_ready(self, request: Request, caller: Caller) -> None:
         """Wait out a short exclusion, a restart or a spent rate, and move after anything worse."""
         core = self._core
         while True:
@@ -116,6 +118,9 @@ class Tenure(Block):
                 await self._move("it left the roster")
             elif ticket.claim.independent and is_author(core, ticket, self._outer):
                 await self._move("it has become an author of the work")
+            elif offer.is_doubted and ticket.runner not in caller.failures and core.store.is_granting():
+                core.store.submit(Resume(ticket.executor, ONE_CALL, offer.probations[0].kind))
+                await core.store.flush()
             elif (offer.open or self._has_trial(offer)) and ticket.runner.is_up:
                 if not needs_pass(core, ticket):
                     return
@@ -138,7 +143,8 @@ class Tenure(Block):
             )
         self._why_moving = reason
         self._core.release(former)
-        await self.take()
+        offer = self._core.offer(former.executor)
+        await self.take(failed=(former.executor,) if offer and offer.is_doubted else ())
         self._why_moving = ""
         if self.ticket.runner is not former.runner:
             self._moves += 1

@@ -1,13 +1,22 @@
 """One call's trouble stays its own, and no wait is silent."""
 
 import asyncio
+import contextlib
 import os
 from collections import Counter
 
 import anyio
 import pytest
 
-from roster import ExecutorCrashed, ExecutorExcluded, ExecutorHandedOver, LeaseTimeout, open_roster
+from roster import (
+    ExecutorCrashed,
+    ExecutorExcluded,
+    ExecutorHandedOver,
+    LeaseTimeout,
+    RosterExhausted,
+    open_roster,
+)
+from roster.leasing._roster import can_serve
 from roster.models import BadOutput, Outage, RateLimited, Reply, ToolCall, fallback, retry, tool, tool_loop
 from roster.testing import ScriptedModel
 from tests.leasing.stage import Gate, anyio_backend, executor, in_process, stage, store, where  # noqa: F401
@@ -57,6 +66,74 @@ async def test_a_call_that_keeps_failing_puts_nobody_out_once_another_has_succee
         with pytest.raises(Outage):
             await bad.result()
         assert not s.events.of(ExecutorExcluded)
+
+
+@in_process
+@pytest.mark.parametrize("error", [Outage, RateLimited])
+@pytest.mark.parametrize("way", ["seat", "impatient seat", "try_lease", "new hold", "old hold", "review"])
+async def test_a_call_that_keeps_failing_alone_costs_no_other_the_executor(stage, error, way):
+    team = executor("a", model=Agent(error), slots=2), executor("author", "coder")
+    async with stage(*team) as s, contextlib.AsyncExitStack() as stack:
+        roster = s.roster
+        model = roster.seat("reviewer", max_wait=1 if way == "impatient seat" else None)
+        if way == "old hold":
+            model = (await s.occupy(roster.hold("reviewer"))).lease
+        bad = s.start(roster.seat("reviewer").ask, "bad")
+        await anyio.sleep(140)
+        assert (can_serve(roster, "reviewer"), roster.available("reviewer")) == (
+            True,
+            2 - (way == "old hold"),
+        )
+        began = anyio.current_time()
+        if way in ("try_lease", "new hold"):
+            model = await stack.enter_async_context(getattr(roster, way.split()[-1])("reviewer"))
+        elif way == "review":
+            await stack.enter_async_context(roster.hold("coder"))
+        assert ((await model.ask("0")).executor, anyio.current_time()) == ("a", began)
+        with pytest.raises(error):
+            await bad.result()
+        assert await s.exclusion("a") is None
+
+
+@pytest.mark.parametrize("where", ["valkey"])
+async def test_a_call_that_keeps_failing_alone_costs_no_other_process_the_executor(stage):
+    def a():
+        return executor("a", model=Agent(Outage))
+
+    async with stage(a()) as one, stage(a()) as two:
+        one.start(one.roster.seat("reviewer").ask, "bad")
+        await one.events.wait_for(ExecutorExcluded)
+        assert (await two.roster.seat("reviewer", max_wait=0).ask("0")).executor == "a"
+
+
+@in_process
+@pytest.mark.parametrize(("priority", "picked"), [(9, "a"), (0, "b")])
+async def test_one_calls_failures_send_others_to_an_equal_executor_and_not_a_worse(stage, priority, picked):
+    async with stage(
+        executor("a", model=Agent(Outage), priority=0, slots=2), executor("b", priority=priority)
+    ) as s:
+        s.start(s.roster.seat("reviewer", only="a").ask, "bad")
+        await anyio.sleep(140)
+        assert (await s.roster.seat("reviewer").ask("0")).executor == picked
+
+
+@in_process
+async def test_a_second_call_that_fails_there_too_puts_the_executor_out_for_all(stage):
+    async with stage(executor("a", model=Agent(Outage))) as s:
+        for prompt in ("bad", "bad too"):
+            s.start(s.roster.seat("reviewer").ask, prompt)
+            await anyio.sleep(140)
+        assert (can_serve(s.roster, "reviewer"), s.roster.available("reviewer")) == (False, 0)
+        with pytest.raises(RosterExhausted):
+            await s.roster.seat("reviewer", max_wait=1).ask("0")
+
+
+@in_process
+async def test_a_hold_whose_one_call_keeps_failing_still_moves(stage):
+    async with stage(executor("a", model=Agent(Outage)), executor("b", priority=9)) as s:
+        async with s.roster.hold("reviewer") as hold:
+            assert (await hold.ask("bad")).executor == "b"
+        assert (await s.roster.seat("reviewer").ask("0")).executor == "a"
 
 
 @in_process

@@ -99,6 +99,7 @@ async def test_the_trial_goes_to_a_call_that_has_not_failed_there(stage):
     async with stage(executor("a", model=model)) as s:
         s.start(s.roster.seat("reviewer").ask, "poison")
         await s.events.wait_for(LeaseWaiting)
+        await s.roster.report("a", Outage())  # so that it is out for all
         began = anyio.current_time()
         await s.roster.seat("reviewer").ask("sound")
         assert anyio.current_time() - began == pytest.approx(2)

@@ -45,6 +45,8 @@ class Note:
     reason: str = ""
     retry_after: float | None = None
     strikes_seen: int | None = None
+    #: Whether the call has failed on this executor before.
+    is_repeat: bool = False
 
     def apply(self, ledger: Ledger, origin: str, now: float) -> list[Decision]:
         return ledger.note(
@@ -55,6 +57,7 @@ class Note:
             now,
             retry_after=self.retry_after,
             strikes_seen=self.strikes_seen,
+            is_repeat=self.is_repeat,
         )
 
 

@@ -29,7 +29,7 @@ from collections.abc import Iterable
 
 from .._snapshot import Exclusion, ExclusionKind
 from .borrowing import under_holds
-from .probation import LAST_AWAITED_TRIAL, Probation
+from .probation import LAST_AWAITED_TRIAL, ONE_CALL, Probation
 from .rates import Rates
 from .records import (
     Claim,
@@ -45,6 +45,7 @@ from .records import (
 )
 from .serving import Serving
 from .standing import Signal, Standing, end_of
+from .waiting import hopes
 
 
 class Ledger(Serving):
@@ -58,8 +59,9 @@ class Ledger(Serving):
         want = claim.want
         if want.within or want.borrow is not None:
             want = claim.want = under_holds(want, self.holds)
-        if self.directory.has_probation and claim.waits:
-            for limit in want.limits:
+        if self.directory.has_probation:
+            decided += self._end_doubts(claim, now)
+            for limit in want.limits if claim.waits else ():
                 for probation in self.directory.probations_for(want):
                     probation.hasten(limit, now)
                     self.due = min(self.due, probation.changes_at)
@@ -84,6 +86,26 @@ class Ledger(Serving):
                 self._break_deadlocks([line], now, decided)
             if claim.id in self.claims:
                 decided.append(Waiting(claim, self.report(line, now)))
+        return decided
+
+    def _end_doubts(self, claim: Claim, now: float) -> list[Decision]:
+        """Bring back the executors that only another call has failed on, unless one as good is free."""
+        want = claim.want
+        offers = [
+            offer for offer in hopes(want._replace(max_wait=None), self.directory, now) if offer.is_doubted
+        ]
+        if not offers or want.lease is not None:
+            return []
+        free = self.directory.pick(want, None, claim.failed)
+        to_beat = free.offers[want.origin].spec.priority[want.role] if free else None
+        decided = []
+        for offer in offers:
+            is_better = to_beat is None or (
+                offer.spec.id != want.borrow and offer.spec.priority[want.role] < to_beat
+            )
+            if is_better and offer.spec.id not in claim.failed:
+                offer.standing.probation = None
+                decided += self.tick(now, resumed=ONE_CALL)
         return decided
 
     def drop(self, lease: str, now: float) -> list[Decision]:
@@ -185,6 +207,7 @@ class Ledger(Serving):
         *,
         retry_after: float | None = None,
         strikes_seen: int | None = None,
+        is_repeat: bool = False,
     ) -> list[Decision]:
         """Take in how a call ended, which may put its executor out."""
         offer = self.directory.offer(origin, executor)
@@ -203,6 +226,7 @@ class Ledger(Serving):
                 strikes_seen=strikes_seen,
                 cooldowns=spec.cooldowns,
                 trials=spec.trials,
+                is_repeat=is_repeat,
             )
         for probation in offer.probations:
             if probation.failed_at == now:

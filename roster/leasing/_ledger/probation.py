@@ -8,6 +8,9 @@
 
 A trial comes early for a request whose patience would run out before ``trial_at``. So the request neither
 gives up on an executor that is back, nor outstays its limit to learn that it is not.
+
+While all the failures are one call's, the fault may be that call's own, and the probation is *doubted*. It
+holds for that call, which can so wait, move or borrow. It ends when any other call wants the executor.
 """
 
 from __future__ import annotations
@@ -23,6 +26,8 @@ FIRST_WAIT = 2.0
 KEY_WAIT = 60.0
 #: Each failed trial from this one on ends the wait of those who have no other hope.
 LAST_AWAITED_TRIAL = 8
+#: Why a doubted one ends.
+ONE_CALL = "only one call has failed there"
 #: A trial that has no verdict after this long, such as a hung call, makes way for another.
 _TRIAL_PATIENCE = 30.0
 #: An early trial comes this long after a request's limit, so that its failure is clearly past that.
@@ -40,6 +45,7 @@ class Probation:
     longest: float
     #: Whether callers wait for its trials.
     is_awaited: bool = True
+    is_doubted: bool = False
     failed_trials: int = 0
     state: TrialState = "waiting"
     #: The lease that makes the running trial, and when it took that on.

@@ -302,10 +302,22 @@ class Offer:
         return [probation for probation in (self.probation, self.standing.probation) if probation]
 
     @property
+    def is_doubted(self) -> bool:
+        """Whether it is out only for the failures of one call, and so only for that call."""
+        probation = self.standing.probation
+        return bool(probation and probation.is_doubted and not (self.unusable or self.standing.exclusions))
+
+    @property
     def is_serving(self) -> bool:
-        """Whether it is open, or only waits for the verdict of a trial."""
+        """Whether a new call could have it, or only waits for the verdict of a trial."""
         is_tried = self.exclusion is not None and self.exclusion.trial == "running"
-        return self.open or (self.status == "up" and is_tried)
+        return self.open or (self.status == "up" and (is_tried or self.is_doubted))
+
+    def room(self, role: str, now: float) -> int:
+        """How many leases new calls could have now. A trial is one call."""
+        if self.status == "up" and self.is_doubted:
+            return self.post.room(role, now)
+        return min(self.post.room(role, now), 1 if self.exclusion else self.post.slots) if self.open else 0
 
     def refresh(self) -> None:
         probations, fixed = self.probations, self.standing.exclusions.values()

@@ -41,6 +41,8 @@ class Standing:
     last_strike: dict[str, int] = attrs.Factory(dict)
     outages: int = 0
     rate_limits: list[float] = attrs.Factory(list)
+    #: The calls that have failed since one last succeeded, however often each did.
+    failed_calls: int = 0
     probation: Probation | None = None
     #: Whether the end of its ``limit`` is a guess, which no later command should be held to.
     is_guess: bool = False
@@ -68,7 +70,7 @@ class Standing:
         """Forget all that failures have earned it. A pause stays."""
         self.lift("limit")
         self.lift("outage")
-        self.outages = 0
+        self.outages = self.failed_calls = 0
         self.rate_limits.clear()
 
     def leave_unused(self) -> None:
@@ -92,11 +94,18 @@ class Standing:
         strikes_seen: int | None,
         cooldowns: Mapping[str, float],
         trials: bool,
+        is_repeat: bool,
     ) -> None:
         """Take in how one call ended. Without ``trials``, three strikes put it out for a whole cooldown."""
         probation, is_fresh = self.probation, strikes_seen is None or strikes_seen >= self.strikes
         if signal != "outage":
             self.outages = 0
+        if signal == "success":
+            self.failed_calls = 0
+        elif trials and not is_repeat:
+            self.failed_calls += 1
+            if probation:
+                probation.is_doubted = False
         if signal == "success":
             # Calls that were let in before a rate limit was reached go on succeeding, and prove nothing.
             if probation and (is_fresh or probation.kind == "outage"):
@@ -115,6 +124,7 @@ class Standing:
                 self.probation = Probation(
                     kind=kind, reason=reason, since=now, failed_at=now, first=FIRST_WAIT, longest=longest
                 )
+                self.probation.is_doubted = is_repeat and self.failed_calls <= 1
             else:
                 self.extend(Exclusion(kind=kind, reason=reason, until=now + longest, since=now))
 

@@ -47,7 +47,14 @@ def as_read(value):
         (
             Note("a", "rate_limit", "why", 2.5, 7),
             "Note",
-            {"executor": "a", "signal": "rate_limit", "reason": "why", "retry_after": 2.5, "strikes_seen": 7},
+            {
+                "executor": "a",
+                "signal": "rate_limit",
+                "reason": "why",
+                "retry_after": 2.5,
+                "strikes_seen": 7,
+                "is_repeat": False,
+            },
         ),
         (
             Exclude("a", "pause", "why", 60),

@@ -23,16 +23,16 @@ _SPEC = (
     *("makers", "rpm", "tpm", "account", "trials"),
 )
 _EXCLUSION = ("kind", "reason", "until", "since")
-_STRIKES = ("strikes", "last_strike", "outages", "rate_limits", "is_guess", "account")
+_STRIKES = ("strikes", "last_strike", "outages", "failed_calls", "rate_limits", "is_guess", "account")
 _PROBATION = (
     *("kind", "reason", "since", "failed_at", "first", "longest", "is_awaited", "failed_trials"),
-    *("state", "lease", "taken_at", "early_at"),
+    *("state", "lease", "taken_at", "early_at", "is_doubted"),
 )
 _BUCKET = ("size", "level", "at")
 _COMMANDS: dict[str, tuple[type[Command], tuple[str, ...]]] = {
     "SetStatus": (SetStatus, ("executor", "status")),
     "Leave": (Leave, ("executor",)),
-    "Note": (Note, ("executor", "signal", "reason", "retry_after", "strikes_seen")),
+    "Note": (Note, ("executor", "signal", "reason", "retry_after", "strikes_seen", "is_repeat")),
     "Exclude": (Exclude, ("executor", "kind", "reason", "seconds")),
     "Resume": (Resume, ("executor", "reason", "kind")),
     "Spend": (Spend, ("executor", "tokens", "reset_in", "requests")),
