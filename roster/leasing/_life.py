@@ -20,7 +20,7 @@ from ._executor import Executor, FamilyBy, is_unchanged, spec_of
 from ._runner import Runner, spawn_branch
 
 _CLOSED = "the roster is closed"
-#: Seconds for the last writes to the store, and the same when the host is cancelled.
+#: Seconds for the last writes to the store, and for all but spending when the host is cancelled.
 _STORE_PATIENCE, _HURRIED_PATIENCE = 3.0, 1.0
 #: Seconds for an errand to hand on a reply that came at the very end of the drain.
 _LAST_WORDS = 0.25
@@ -42,7 +42,7 @@ class Life:
         self.host = host
         self._branch: Supervisor | None = None
         self._applying = anyio.Lock()
-        self._storing = anyio.CancelScope()
+        self._storing, self._patience = anyio.CancelScope(), _STORE_PATIENCE
         self._starting = anyio.CancelScope()
         self._draining = anyio.CancelScope()
         self._running: set[Runner] = set()
@@ -60,11 +60,14 @@ class Life:
                     if self._starting.cancelled_caught:
                         return
                     store_tasks.start_soon(core.meter.run)
-                    async with _branch_of(self.host, core.bus) as self._branch:
-                        await self._serve()
-                    self._storing.deadline = min(self._storing.deadline, core.clock() + _STORE_PATIENCE)
+                    try:
+                        async with _branch_of(self.host, core.bus) as self._branch:
+                            await self._serve()
+                    finally:  # A second Ctrl-C makes asyncio cancel every task, shielded or not.
+                        deadline = core.clock() + _STORE_PATIENCE
+                        await core.meter.close(deadline)
+                    self._storing.deadline = min(deadline, core.clock() + self._patience)
                     with self._storing:
-                        await core.meter.finish()
                         await core.store.finish()
                     store_tasks.cancel_scope.cancel()
         finally:
@@ -89,7 +92,8 @@ class Life:
             await self.ended.wait()
         finally:
             self._draining.cancel()
-            self._storing.deadline = self.core.clock() + _HURRIED_PATIENCE
+            self._patience = _HURRIED_PATIENCE
+            self._storing.deadline = min(self._storing.deadline, self.core.clock() + self._patience)
 
     def close(self, drain: float) -> None:
         core = self.core

@@ -293,7 +293,8 @@ class Meter:
             since = since.astimezone(UTC).date()
         if since is not None and not isinstance(since, date):
             raise ConfigError(f"since must be a date, not {since!r}")
-        await self.finish()
+        if self._is_running:
+            await self._post_all()
         try:
             rows = await self._ask(partial(self._book.read, since.isoformat() if since else ""))
         except Exception as error:
@@ -323,15 +324,21 @@ class Meter:
         finally:
             self._is_running = False
             self._next_answer.set()
+
+    async def close(self, deadline: float) -> None:
+        """Post the last charges, even if ``run`` and the caller have been cancelled."""
+        try:
+            with anyio.CancelScope(deadline=deadline, shield=True):
+                await self._post_all()
+        finally:
             if lost := sum(sums.calls for sums in (*self._posted.values(), *self._charges.values())):
                 _log.warning("spending was not stored (%s); calls lost: %d", self._fault or "no answer", lost)
 
-    async def finish(self) -> None:
-        """Post all that is charged so far, if ``run`` is still running."""
+    async def _post_all(self) -> None:
         # Twice, since a posting that failed is sent again as it was, without the later charges.
         for _ in range(2):
-            if self._is_running and (self._charges or self._posted or self._changed or self._flying):
-                await self._answer()
+            if self._charges or self._posted or self._changed or self._flying:
+                await (self._answer() if self._is_running else self._post())
 
     async def _answer(self) -> None:
         """Wait for the outcome of a posting that is made up from now on."""

@@ -39,7 +39,7 @@ _IN_FLIGHT = (
 
 
 class SqliteBook(Book):
-    """A posting that fails is rolled back, so its number is not needed."""
+    """A posting that fails is rolled back, so the file need not know its number."""
 
     def __init__(self, path: Path, origin: str) -> None:
         self._path = path
@@ -47,16 +47,20 @@ class SqliteBook(Book):
         self._db: sqlite3.Connection | None = None
         self._in_use = threading.Lock()
         self._is_closed = False
+        self._posted = 0
 
     def post(self, posting: Posting) -> dict[str, Balance]:
-        with self._opened() as db, sqlite.transaction(db):
-            rows = [(*map(sqlite.text, heading), *sums) for heading, sums in posting.charges.items()]
-            db.executemany(_CHARGE, rows)
-            db.execute("DELETE FROM roster_in_flight WHERE abs(posted - ?) > ?", (time.time(), self.ttl))
-            return {
-                tenant: self._balance(db, sqlite.text(tenant), period, in_flight)
-                for tenant, (period, in_flight) in posting.tenants.items()
-            }
+        with self._opened() as db:
+            with sqlite.transaction(db):
+                charges = posting.charges.items() if posting.number > self._posted else ()
+                db.executemany(_CHARGE, [(*map(sqlite.text, heading), *sums) for heading, sums in charges])
+                db.execute("DELETE FROM roster_in_flight WHERE abs(posted - ?) > ?", (time.time(), self.ttl))
+                balances = {
+                    tenant: self._balance(db, sqlite.text(tenant), period, in_flight)
+                    for tenant, (period, in_flight) in posting.tenants.items()
+                }
+            self._posted = max(self._posted, posting.number)
+            return balances
 
     def mark(self, period: str, name: str) -> bool:
         with self._opened() as db:
