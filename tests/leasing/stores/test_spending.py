@@ -1,6 +1,9 @@
 """Tenants, allowances and reports, on each store. Two rosters on one store stand for two processes."""
 
+import asyncio
+import itertools
 import json
+import signal
 import sqlite3
 from contextlib import closing
 from datetime import date
@@ -21,10 +24,12 @@ from roster import (
     scope,
 )
 from roster._base import sqlite
+from roster._base.tasks import task_group
 from roster.events import EventBus
-from roster.leasing import _spending
+from roster.leasing import _life, _spending
 from roster.leasing._stores import book
 from roster.leasing._stores.valkey import store as valkey_store
+from roster.leasing._stores.valkey.book import ValkeyBook
 from roster.models import BadRequest, BudgetExceeded, Reply, Usage, fallback
 from roster.runs import open_runs
 from roster.testing import EventRecorder, ScriptedModel
@@ -365,6 +370,107 @@ async def test_a_posting_whose_answer_was_lost_counts_once(store, monkeypatch):
             await roster.spending()
     async with opened(store) as roster:
         assert calls_in(await roster.spending()) == {"acme": 2}
+
+
+def stored_calls(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "roster.db")) as db:
+        return db.execute("SELECT sum(calls) FROM roster_spending").fetchone()[0]
+
+
+async def test_a_cancelled_host_stores_its_charges_however_little_time_it_leaves(tmp_path, monkeypatch):
+    monkeypatch.setattr(_life, "_HURRIED_PATIENCE", 0)
+    store, gate = f"sqlite:///{tmp_path}/roster.db", Gate()
+    with anyio.CancelScope() as host:
+        async with opened(store, ScriptedModel("ok", [gate], usage=USAGE)) as roster:
+            await ask(roster)
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(ask, roster)
+                await gate.reached()
+                host.cancel()
+    assert stored_calls(tmp_path) == 2
+
+
+@pytest.mark.parametrize("is_posting", [False, True])
+def test_an_interrupt_that_cancels_every_task_loses_no_charge_and_doubles_none(tmp_path, caplog, is_posting):
+    async def main():
+        gate, loop = Gate(), asyncio.get_running_loop()
+        model = ScriptedModel([gate], "ok", usage=USAGE)
+        async with opened(f"sqlite:///{tmp_path}/roster.db", model) as roster, task_group() as tasks:
+            tasks.start_soon(ask, roster)
+            await gate.reached()
+            own = roster._core.store.book
+
+            def interrupt():
+                loop.call_soon_threadsafe(signal.default_int_handler, signal.SIGINT, None)
+
+            def post_and_interrupt(posting):
+                del own.post
+                balances = own.post(posting)
+                interrupt()
+                return balances
+
+            if is_posting:
+                own.post = post_and_interrupt
+            await ask(roster)
+            if not is_posting:
+                interrupt()
+
+    with pytest.raises(KeyboardInterrupt):
+        asyncio.run(main())
+    assert (stored_calls(tmp_path), "calls lost" in caplog.text) == (2, False)
+
+
+@pytest.mark.parametrize("loss", ["restart", "flush", "older dump"])
+async def test_a_server_that_loses_spending_is_told_it_again(valkey_server, monkeypatch, loss):
+    monkeypatch.setattr(valkey_store, "_RESTART_WINDOW", 0)
+    url = valkey_server.url
+    async with opened(url) as gone:
+        await ask(gone)
+    async with opened(url) as one, opened(url) as two:
+        if loss == "older dump":
+            with valkey_server.client() as client:
+                client.save()
+        for roster in (one, two, two):
+            await ask(roster)
+            await roster.spending()
+        epochs = {roster: roster._core.store._epoch for roster in (one, two)}
+        if loss == "flush":
+            with valkey_server.client() as client:
+                client.flushall()
+        else:
+            valkey_server.restart_empty()
+        for roster in (one, two):  # which have no call to post
+            with anyio.fail_after(20):
+                while epochs[roster] == roster._core.store._epoch:
+                    await roster._core.store.flush()
+                    await anyio.sleep(0.01)
+        async with opened(url, acme=Allowance(tokens=600)) as new:
+            assert await calls_until_refused(new) == 2
+            assert (await new.spending())["acme"].cost == 1.5
+
+
+@pytest.mark.parametrize("loss", ["all", "since the first"])
+def test_spending_that_is_put_back_counts_once_beside_what_is_new(valkey_server, loss):
+    def charge(own):
+        heading = book.Heading(book.today(), "acme", "a", "chat")
+        asked = {"acme": (book.today()[:7], book.Amount())}
+        posting = book.Posting(next(numbers), {heading: book.Sums(calls=1, input_tokens=100)}, asked)
+        return own.post(posting)["acme"].spent.tokens
+
+    numbers = itertools.count(1)
+    behind, latest, new = (ValkeyBook(valkey_server.url, name, 15) for name in ("behind", "latest", "new"))
+    with closing(behind), closing(latest), closing(new), valkey_server.client() as client:
+        charge(latest)
+        if loss != "all":
+            client.save()
+        assert [charge(behind), charge(latest), charge(latest)] == [200, 300, 400]
+        valkey_server.restart_empty()
+        if loss == "all":
+            assert charge(new) == 100
+        charge(behind)
+        total = 700 if loss == "all" else 600
+        assert charge(latest) == total
+        assert sum(sums.calls for _, sums in new.read("")) == total // 100
 
 
 @lasting

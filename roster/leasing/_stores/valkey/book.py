@@ -3,19 +3,29 @@
 Each period is a hash. A day's fields are ``[tenant, executor, role, count]``; a day's and a month's also have
 each tenant's totals, and the marks. ``periods`` lists those hashes, so that old ones can be deleted: a server
 that evicts keys with a time to live would lose them early.
+
+A process remembers the last value that it saw in each field, and the book's ``life``: an id, and a count of
+its postings. A book with another id, or a lower count, has lost writes. The process then raises each field to
+what it remembers plus what has been added in the new life, which ``fresh`` has for the first hour. So the
+processes may come back in any order, and whoever saw a field last has the last word.
 """
 
 from __future__ import annotations
 
 import json
+import secrets
+import threading
+from collections import defaultdict
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from ...._base.valkey import connect
 from ..book import COUNTS, KEPT_DAYS, Amount, Balance, Book, Heading, Posting, Sums, periods_of, today
 
 VERSION = "1"
+#: Past this many fields, a process forgets its oldest days. It keeps the present periods.
+_REMEMBERED = 100_000
 
 _PRELUDE = f"""
 local prefix = KEYS[1]
@@ -26,12 +36,38 @@ end
 """
 _POST = f"""{_PRELUDE}
 local origin, number, ttl, oldest = unpack(ARGV)
-local posted = prefix .. 'posted:' .. origin
-if ARGV[5] ~= '[]' and tonumber(redis.call('GET', posted) or 0) < tonumber(number) then
+local known_id, known_count, new_id, remembered = unpack(ARGV, 7)
+local posted, life, fresh = prefix .. 'posted:' .. origin, prefix .. 'life', prefix .. 'fresh'
+local id, count = unpack(redis.call('HMGET', life, 'id', 'count'))
+if not id or (id == known_id and tonumber(count) < tonumber(known_count)) then
+  id, count = new_id, 0
+  redis.call('DEL', fresh)
+  redis.call('HSET', life, 'id', id, 'count', count)
+  redis.call('HSET', fresh, '', 0)
+  redis.call('PEXPIRE', fresh, 3600000)
+end
+if known_id ~= '' and known_id ~= id then
+  if remembered == '' then return false end
+  for _, was in ipairs(cjson.decode(remembered)) do
+    local period, field, value = unpack(was)
+    local since = redis.call('HGET', fresh, period .. field) or 0
+    if value + since > tonumber(redis.call('HGET', prefix .. period, field) or 0) then
+      redis.call('HSET', prefix .. period, field, value)
+      redis.call('HINCRBY', prefix .. period, field, since)
+      redis.call('SADD', prefix .. 'periods', period)
+      redis.call('SET', prefix .. 'format', '{VERSION}')
+      count = redis.call('HINCRBY', life, 'count', 1)
+    end
+  end
+end
+local adds, is_fresh, values = cjson.decode(ARGV[5]), redis.call('EXISTS', fresh) == 1, {{}}
+if adds[1] and tonumber(redis.call('GET', posted) or 0) < tonumber(number) then
   redis.call('SET', posted, number, 'EX', 86400)
   redis.call('SET', prefix .. 'format', '{VERSION}')
-  for _, add in ipairs(cjson.decode(ARGV[5])) do
+  count = redis.call('HINCRBY', life, 'count', 1)
+  for _, add in ipairs(adds) do
     redis.call('HINCRBY', prefix .. add[1], add[2], add[3])
+    if is_fresh then redis.call('HINCRBY', fresh, add[1] .. add[2], add[3]) end
     if redis.call('SADD', prefix .. 'periods', add[1]) == 1 then
       for _, period in ipairs(redis.call('SMEMBERS', prefix .. 'periods')) do
         if period < oldest then
@@ -42,6 +78,7 @@ if ARGV[5] ~= '[]' and tonumber(redis.call('GET', posted) or 0) < tonumber(numbe
     end
   end
 end
+for index, add in ipairs(adds) do values[index] = redis.call('HGET', prefix .. add[1], add[2]) or '0' end
 local clock, balances = redis.call('TIME'), {{}}
 local now = clock[1] + clock[2] / 1e6
 for index, ask in ipairs(cjson.decode(ARGV[6])) do
@@ -62,7 +99,7 @@ for index, ask in ipairs(cjson.decode(ARGV[6])) do
   local spent = redis.call('HMGET', prefix .. period, 'tokens ' .. tenant, 'nanodollars ' .. tenant)
   balances[index] = {{spent[1] or '0', spent[2] or '0', elsewhere}}
 end
-return balances
+return {{id, count, values, balances}}
 """
 _PERIODS = f"{_PRELUDE} return redis.call('SMEMBERS', prefix .. 'periods')"
 
@@ -72,6 +109,9 @@ class ValkeyBook(Book):
         self._url = url
         self._origin = origin
         self.ttl = ttl
+        self._life = "", 0
+        self._seen: defaultdict[str, dict[str, str]] = defaultdict(dict)
+        self._posting = threading.Lock()
 
     @cached_property
     def _server(self) -> tuple[Any, str]:
@@ -86,8 +126,32 @@ class ValkeyBook(Book):
             for tenant, (period, in_flight) in posting.tenants.items()
         ]
         about = self._origin, posting.number, self.ttl, today(days_ago=KEPT_DAYS)
-        answers = client.eval(_POST, 1, prefix, *about, json.dumps(adds), json.dumps(asks))
+        with self._posting:
+            news = json.dumps(adds), json.dumps(asks), *self._life, secrets.token_hex(8)
+            send = partial(client.eval, _POST, 1, prefix, *about, *news)
+            id, count, values, answers = send("") or send(json.dumps(self._remembered()))
+            self._life = id, count
+            for (period, field, _), value in zip(adds, values, strict=True):
+                self._seen[period][field] = value
+            for (tenant, period, _), (tokens, nanodollars, _) in zip(asks, answers, strict=True):
+                self._seen[period] |= {f"tokens {tenant}": tokens, f"nanodollars {tenant}": nanodollars}
+            self._forget_old_days()
         return {tenant: _balance(*answer) for tenant, answer in zip(posting.tenants, answers, strict=True)}
+
+    def restore(self) -> None:
+        """Put back what the server has lost, if anything. Each posting does this first."""
+        if self._seen:
+            self.post(Posting(0, {}, {}))
+
+    def _remembered(self) -> list[tuple[str, str, str]]:
+        return [(period, *seen) for period, fields in self._seen.items() for seen in fields.items()]
+
+    def _forget_old_days(self) -> None:
+        excess, kept_from = sum(map(len, self._seen.values())) - _REMEMBERED, today(days_ago=KEPT_DAYS)
+        for period in sorted(self._seen.keys() - periods_of(today())):
+            if excess <= 0 and period >= kept_from:
+                return
+            excess -= len(self._seen.pop(period))
 
     def mark(self, period: str, name: str) -> bool:
         client, prefix = self._server

@@ -77,8 +77,8 @@ class ValkeyStore(Store):
         self.origin += released.KNOWS_CURRENT
         self.is_current = False
         self._url = url
-        self.book = book = ValkeyBook(url, self.origin, ttl)
-        self._exits.callback(book.close)
+        self.book: ValkeyBook = ValkeyBook(url, self.origin, ttl)
+        self._exits.callback(self.book.close)
         self._account = Account(self.origin, ttl)
         self._outgoing, self._incoming = Outgoing(), Incoming(self.epoch_time)
         self._replica = Replica()
@@ -229,6 +229,10 @@ class ValkeyStore(Store):
         quick = json.dumps([["restart", 0]]) if self._epoch is None else None
         version = CURRENT if self.is_current else RELEASED
         found = await in_thread(partial(log.attach, version=version, restart=restart, quick_restart=quick))
+        if self._epoch is not None and has_restarted(self._epoch, found.epoch):
+            # Before our `hello`, which new leases wait for. If it fails, the next posting says why.
+            with suppress(Exception):
+                await in_thread(self.book.restore)
         began, tail = self.clock(), found.tail
         if self._epoch is None:
             self._set_time(found.time)
