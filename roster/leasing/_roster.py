@@ -391,9 +391,11 @@ def scope_on(roster: Roster) -> Scope:
     return roster._core.scope()
 
 
-def observed_seat(roster: Roster, role: str, *, only: Names | None, on_lease: OnLease) -> Seat:
+def observed_seat(
+    roster: Roster, role: str, *, only: Names | None, on_lease: OnLease, max_wait: float | None = None
+) -> Seat:
     """A seat that calls ``on_lease`` before each attempt starts. What that raises ends the call."""
-    seat = roster.seat(role, only=only)
+    seat = roster.seat(role, only=only, max_wait=max_wait)
     seat._on_lease = on_lease
     return seat
 
