@@ -29,7 +29,7 @@ _COLOUR = re.compile(rb"\x1b\[[0-9;]*[mK]")
 _COLOURED_LINE = re.compile(rb"^\x1b\[[0-9;]*m", re.MULTILINE)
 _OPENINGS = (b"diff --", b"--- ", b"@@ -", b"* Unmerged", b"Submodule ", b"Index: ", *OPENINGS)
 _INDEX = re.compile(rb"Index: (.+?)(?:[ \t]\((added|deleted)\))?")
-_MAIL_SIGNATURE = (b"-- ", b"--")
+_MAIL_SIGNATURE = b"--"
 
 
 def read_diff(file: IO[bytes]) -> bytes:
@@ -170,6 +170,9 @@ class _Reader:
         while header := _EXTENDED_HEADER.fullmatch(self._peek()):
             headers[header[1].decode()] = header[2]
             self._at += 1
+        # A terminal pads every line. Where it has not, a space at the end of a name is the name's own.
+        if headers.get("similarity index", b"").endswith(b" "):
+            headers = {name: value.rstrip(b" ") for name, value in headers.items()}
         if self._at_names():
             old, new, status = self._names()
             names = (old, new) if status == "modified" else names
@@ -241,7 +244,7 @@ class _Reader:
             after_gap = after_gap or not self._peek()
             self._at += 1
         line = self._peek()
-        if self._at_names() or line in _MAIL_SIGNATURE:
+        if self._at_names() or line.rstrip(b" ") == _MAIL_SIGNATURE:
             return
         if line.startswith(b"+") or (line.startswith(b"-") and not after_gap):
             raise self._damaged(f"a hunk of {path!r} has more lines than its @@ header says")

@@ -10,6 +10,7 @@ import attrs
 from ...events import printable
 from .._secrets import holds_credentials, mask
 from .notebooks import is_notebook, source_rows
+from .rebuild import read_alike
 from .text import split_lines
 from .values import FileDiff, Hunk, Line
 
@@ -155,7 +156,4 @@ def _hunk_rows(hunk: Hunk, number: int) -> Iterator[str]:
 def _agrees(hunk: Hunk, first: int, source: list[str]) -> bool:
     """The file may have been saved again since the diff was made."""
     kept = [line[1:] for line in hunk.lines if line[0] != "-"]
-    there = source[first - 1 : first - 1 + len(kept)]
-    return there == kept or [line.strip("\ufeff") for line in there] == [
-        line.strip("\ufeff\r") for line in kept
-    ]
+    return read_alike(source[first - 1 : first - 1 + len(kept)], kept)

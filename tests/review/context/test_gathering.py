@@ -6,10 +6,11 @@ import shutil
 
 import pytest
 
-from roster.review import Change
+from roster import Executor
+from roster.review import Change, RuffModel
 from tests.review.context.prompts import SOURCES, change_of, page_of, prompt_for
-from tests.review.repositories import repository  # noqa: F401
-from tests.review.scripts import DIFF, reviewed, reviewer
+from tests.review.repositories import Repository, repository  # noqa: F401
+from tests.review.scripts import DIFF, reviewed, reviewer, text_of
 
 pytestmark = pytest.mark.anyio
 
@@ -308,3 +309,20 @@ async def test_without_a_repository_that_fits_the_report_says_that_models_saw_on
     ):
         report = await reviewed(reviewer("a"), diff=change, lenses=["correctness"])
         assert [note for note in report.notes if "saw only the diff" in note and why in note]
+
+
+@pytest.mark.parametrize("is_applied", [True, False])
+@pytest.mark.parametrize("saved", [str.rstrip, lambda line: line.ljust(80)], ids=["stripped", "padded"])
+async def test_trailing_spaces_that_a_diff_lost_or_gained_cost_it_no_context(tmp_path, saved, is_applied):
+    repository, far = Repository(tmp_path), "FAR_AWAY = 1\n" + "".join(f"pad_{n} = {n}\n" for n in range(12))
+    old = f"{far}def fetch_rows(a):  \n    \n    return 1 + \\\n        a\n"
+    repository.commit({"old.py": old, "use.py": "from lib import fetch_rows\nfetch_rows(123)\n"})
+    start = repository.git("rev-parse", "HEAD").decode().strip()
+    repository.commit({"old.py": None, "lib.py": old.replace("(a)", "(a, b)")})
+    diff = "".join(f"{saved(line)}\n" for line in repository.git("diff", "-M", start).decode().splitlines())
+    repository.git("checkout", "HEAD" if is_applied else start)
+    executor, ruff = reviewer("a"), Executor("ruff", RuffModel(), roles={"analyzer"})
+    change = Change.from_diff(diff, cwd=tmp_path)
+    report = await reviewed(executor, ruff, diff=change, lenses=["correctness"])
+    assert all(text in text_of(executor.model.requests[0]) for text in ("FAR_AWAY", "fetch_rows(123)"))
+    assert (report.verdict, report.notes, report.files[0].old_path) == ("pass", (), "old.py")

@@ -339,3 +339,10 @@ def test_a_diff_keeps_the_commit_messages_that_came_with_it(repository, command,
         messages
     )
     assert Change.from_diff(repository.git("diff", "HEAD~")).message == ""
+
+
+@pytest.mark.parametrize("on_disk", ["a\nb  \n", "a\nb\n"])
+def test_a_diff_that_only_strips_spaces_is_rebuilt_applied_or_not(tmp_path, on_disk):
+    (tmp_path / "f").write_text(on_disk)
+    change = Change.from_diff("--- a/f\n+++ b/f\n@@ -1,2 +1,2 @@\n a\n-b  \n+b\n", cwd=tmp_path)
+    assert change.read(["f"]) == {"f": "a\nb\n"}
