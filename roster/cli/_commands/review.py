@@ -63,7 +63,9 @@ def run(args: argparse.Namespace) -> int:
         format = given(args.format, setup.config.review.format)
         if args.dry_run:
             planned = setup.run(EventBus(), lambda roster: estimate(change, roster, **setup.keywords))
-            planned = attrs.evolve(planned, notes=(*planned.notes, *setup.notes))
+            planned = attrs.evolve(
+                planned, notes=(*planned.notes, *setup.notes, *(pull.gaps if pull else ()))
+            )
             print(json.dumps(planned.to_json(), indent=2) if format == "json" else _described(planned))
             return 0
         _check_outputs([file for _, file in setup.outputs])

@@ -23,7 +23,7 @@ from .._report import Finding, Report
 from .address import address_of, take_token
 from .api import Api, Forbidden, ForgeError
 from .comments import CLOSED, Thread, comment_on, threads_among, threads_of
-from .summary import MARKER, Kept, joined, kept_in, summary_of
+from .summary import MARKER, Kept, is_marked, joined, kept_in, summary_of
 
 #: GitHub times out on a review with many more.
 _MOST_INLINE = 50
@@ -90,16 +90,12 @@ class PullRequest:
             with _answers_understood():
                 change = _without_trial_merge(change, self._state["head"]["sha"])
                 self._start = _start_within(change, self._state["base"]["sha"])
-                summary = self._summary()
+                self._kept = self._earlier_report()
         except ForgeError as error:
             # Without its open findings, a review that should fail could pass.
             self.gaps.append(f"The earlier review of {self._address.url} could not be read: {error}")
             return change
         self._is_recalled = True
-        if summary and (kept := kept_in(summary["body"])):
-            self._kept = kept.report
-        elif summary:
-            self.notes.append("The report kept in the summary comment is damaged, or from a later roster.")
         return change if self._start else attrs.evolve(change, pull=self._address.url)
 
     def previous(
@@ -184,6 +180,22 @@ class PullRequest:
         return next(
             (each for each in self._own(f"{self._issue}/comments") if each["body"].startswith(MARKER)), None
         )
+
+    def _earlier_report(self) -> Report | None:
+        """A damaged summary is left as it is. If it were replaced, a rerun would forget its findings."""
+        summary = self._summary()
+        if summary and (kept := kept_in(summary["body"])):
+            return kept.report
+        if summary or any(is_marked(each["body"]) for each in self._own(f"{self._issue}/comments")):
+            raise ForgeError(
+                "its summary comment is damaged, or from a later roster. Undo the edit, upgrade roster, or "
+                "delete the comment to start afresh"
+            )
+        if self._threads():
+            self.notes.append(
+                "The summary comment is gone, so this review starts afresh, with no open finding."
+            )
+        return None
 
     def _threads(self) -> list[Thread]:
         return threads_among(self._own(f"{self._pull}/comments"))

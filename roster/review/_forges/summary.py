@@ -49,6 +49,11 @@ def summary_of(kept: Kept, inline: Collection[str]) -> str:
     return f"{MARKER}\n{page}\n<!-- roster:report v1 {hidden} -->"
 
 
+def is_marked(comment: str) -> bool:
+    """Whether it has a summary's marker anywhere, as one does that a person has edited."""
+    return MARKER in comment or "<!-- roster:report " in comment
+
+
 def kept_in(summary: str) -> Kept | None:
     """``None`` if the comment was damaged, or written by a later roster."""
     if not (found := _KEPT.fullmatch(summary.rstrip().rpartition("\n")[2])):

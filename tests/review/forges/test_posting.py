@@ -311,12 +311,30 @@ def test_a_flood_of_findings_fits_the_summary_and_is_not_forgotten_into_a_pass(p
     assert pull.reviewers_environment
 
 
-def test_the_sample_summary_is_carried_on_and_a_damaged_one_is_replaced(pull, github):
-    comment = github.say(BOT, SAMPLE.read_text().replace("\n", "\r\n"))
-    assert (pull.review().status, places(github)) == (1, [("RIGHT", 42)])
-    comment["body"] = comment["body"].replace("roster:report v1 ", "roster:report v1 AAAA")
-    assert "is damaged" in pull.review(finding()).out
-    assert "is damaged" not in pull.review().out
+def test_the_sample_summary_is_carried_on(pull, github):
+    github.say(BOT, SAMPLE.read_text().replace("\n", "\r\n"))
+    assert (pull.review().status, places(github), len(github.comments)) == (1, [("RIGHT", 42)], 1)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda body: body.replace("report v1 ", "report v1 AAAA"),
+        lambda body: body.replace("report v1 ", "report v2 "),
+        lambda body: body[:-40],
+        lambda body: f"Before.\n{body}",
+        lambda body: body[5:],
+    ],
+)
+def test_a_damaged_summary_is_kept_and_gives_no_pass_until_it_is_deleted(pull, github, damage):
+    pull.review(finding())
+    github.comments[0]["body"] = damage(github.comments[0]["body"])
+    result = pull.review()
+    assert (result.status, github.writes, "is damaged" in result.out) == (3, [], True)
+    assert "is damaged" in pull.review(flags=["--pr", github.url, "--dry-run"]).out
+    github.comments.clear()
+    result = pull.review()
+    assert (result.status, "starts afresh" in github.summary) == (0, True)
 
 
 def test_a_read_only_token_falls_back_to_annotations_and_the_job_summary(pull, github, monkeypatch, tmp_path):
