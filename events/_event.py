@@ -74,6 +74,7 @@ _CAUSES = {
     "buffer": "their producer's buffer was full",
     "unwritable": "they had no JSON form",
     "died": "their producer ended without closing",
+    "forked": "they were published in a forked process",
     "emptied": "the store lost what it held",
     "damaged": "the store's copy cannot be read",
 }
@@ -85,7 +86,8 @@ class Lagged(Event):
 
     Subscribers and followers get it whatever types they asked for. With the ``reason`` ``slow``, the
     subscriber fell off the bus's ring, and ``seq`` is that of the last event missed. The other reasons are
-    ``restarted``, ``retention``, ``buffer``, ``unwritable``, ``died``, ``emptied`` and ``damaged``.
+    ``restarted``, ``retention``, ``buffer``, ``unwritable``, ``died``, ``forked``, ``emptied`` and
+    ``damaged``.
     """
 
     type: ClassVar[str] = "lagged"

@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 import os
 import time
+import weakref
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, AbstractContextManager, asynccontextmanager, closing
+from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager, closing
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar, final, overload
@@ -71,8 +72,11 @@ class Feed:
         self._buffer = buffer
         self._ttl = ttl
         self._closed = False
-        self._recorders: dict[EventBus, tuple[Recorder, AbstractContextManager[None]]] = {}
+        self._is_inherited = False
+        #: Each with what ends its listening.
+        self._recorders: dict[EventBus, tuple[Recorder, ExitStack]] = {}
         self._blocks: Counter[EventBus] = Counter()
+        _feeds.add(self)
 
     def __repr__(self) -> str:
         return f"<Feed {self._shown}>"
@@ -90,10 +94,10 @@ class Feed:
         self._blocks[bus] += 1
         try:
             if bus not in self._recorders:
-                recorder = Recorder(self._connect(), self._ttl, self._buffer)
-                listening = bus.listen(recorder.hear)
-                listening.__enter__()
+                recorder, listening = Recorder(self._connect(), self._ttl, self._buffer), ExitStack()
+                listening.enter_context(bus.listen(recorder.hear))
                 self._recorders[bus] = recorder, listening
+                self._relieve_inherited(bus)
                 await recorder.start()
             yield
         finally:
@@ -102,13 +106,25 @@ class Feed:
         if loss:
             raise FeedError(loss)
 
+    def _after_fork(self) -> None:
+        self._is_inherited = True
+        for bus, (recorder, listening) in self._recorders.items():
+            listening.close()
+            listening.enter_context(bus.listen(recorder.hear_after_fork))
+
+    def _relieve_inherited(self, bus: EventBus) -> None:
+        """A child that records the bus itself loses nothing, and must not tell of a gap."""
+        for feed in list(_feeds):
+            if feed._is_inherited and feed._shown == self._shown and bus in feed._recorders:
+                feed._recorders[bus][1].close()
+
     async def _stop_recording(self, bus: EventBus) -> str | None:
         self._blocks[bus] -= 1
         if self._blocks[bus]:
             return None
         del self._blocks[bus]
         recorder, listening = self._recorders.pop(bus)
-        listening.__exit__(None, None, None)
+        listening.close()
         await recorder.stop()
         if not recorder.lost:
             return None
@@ -130,8 +146,22 @@ class Feed:
         return following(self, name, types, resuming=resuming)
 
     def _check_open(self) -> None:
+        if self._is_inherited:
+            raise RuntimeError("a feed cannot be used after a fork: open one in each process, after the fork")
         if self._closed:
             raise FeedError(f"the feed {self._shown} is closed")
+
+
+_feeds: weakref.WeakSet[Feed] = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    for feed in _feeds:
+        feed._after_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)  # after that of the buses, which frees their locks
 
 
 def following(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import mmap
 import os
 import secrets
 import time
@@ -33,6 +34,9 @@ class Recorder(Worker):
         self._room = buffer
         #: Events as JSON. A number among them is how many had been dropped by then.
         self._buffer: deque[str | int] = deque()
+        #: A byte that forked children share. They have no worker, and set it to say that they lost an event.
+        self._lost_in_fork = mmap.mmap(-1, 1)
+        self._has_told_of_fork = False
         # The publisher's:
         self._heard = self._unwritable = self._dropped = self._marked = self._bytes_in = 0
         # The worker's:
@@ -70,12 +74,20 @@ class Recorder(Worker):
         if len(self._buffer) <= 2:
             self._ring()
 
+    def hear_after_fork(self, event: Event) -> None:
+        """Stands in for ``hear`` in a forked child."""
+        self._lost_in_fork[0] = 1
+        if not self._has_told_of_fork:
+            self._has_told_of_fork = True
+            log.error("events published after a fork are not recorded: open a feed in each process")
+
     def _turn(self, closing: bool) -> float | None:
-        if not self._sending:  # else they go again as they were, and the store knows a repeat
+        is_repeat = bool(self._sending)  # then they go again as they were, and the store knows a repeat
+        if not is_repeat:
             if not closing and 0 < len(self._buffer) < _BATCH_EVENTS:
                 time.sleep(_LINGER)
             self._pack()
-        last = closing and not self._buffer and self._told == self._dropped
+        last = closing and not (is_repeat or self._buffer) and self._told == self._dropped
         alive_for = None if last else self._ttl * _PATIENCE_IN_TTLS
         self._store.append(self._origin, self._written, self._sending, alive_for)
         self._written += sum(batch.length for batch in self._sending)
@@ -92,8 +104,11 @@ class Recorder(Worker):
 
     def _pack(self) -> None:
         first = self._written + 1
+        gaps = [_gap(0, "forked")] if self._lost_in_fork[0] else []
+        if gaps:
+            self._lost_in_fork[0] = 0
         while len(self._sending) < _WRITE_BATCHES and self._sending_bytes < _WRITE_BYTES:
-            if not (lines := self._take()):
+            if not (lines := [gaps.pop()] if gaps else self._take()):
                 return
             self._sending.append(Batch(self._origin, self._origin, first, len(lines), f"[{','.join(lines)}]"))
             first += len(lines)

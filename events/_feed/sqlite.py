@@ -72,14 +72,12 @@ class SqliteStore:
         self._shown = printable(str(path))
         self._limits = limits
         self._memory = memory
-        self._db: sqlite3.Connection | None = None
-        self._opened: os.stat_result
+        self._kept = sqlite.Kept(self._connect)
+        self._opened: os.stat_result | None = None
         self._durable: bool | None = None
 
     def close(self) -> None:
-        if self._db is not None:
-            self._db.close()
-            self._db = None
+        self._kept.close()
 
     def prepare(self) -> None:
         with self._transaction() as db:
@@ -145,30 +143,30 @@ class SqliteStore:
     ) -> Iterator[sqlite3.Connection]:
         last_seen = self._memory.last_seen  # before the transaction, which then cannot be behind it
         try:
-            db = self._connection()
-            # Events wait for the disk. To lose an acknowledgement in a power cut only repeats an event.
-            if durable != self._durable:
-                db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
-                self._durable = durable
-            with sqlite.transaction(db, kind):
-                self._check_version(db)
-                state = _state(db)
-                if last_seen and (state[0] != last_seen[0] or state[1] < last_seen[1]):
-                    _add(db, [gap("emptied")])
-                yield db
+            # To go on in a file that was removed would lose every later event in silence.
+            if self._opened and not (
+                self._path.exists() and os.path.samestat(self._opened, self._path.stat())
+            ):
+                self._kept.reopen()
+            with self._kept as db:
+                # Events wait for the disk. To lose an acknowledgement in a power cut only repeats an event.
+                if durable != self._durable:
+                    db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+                    self._durable = durable
+                with sqlite.transaction(db, kind):
+                    self._check_version(db)
+                    state = _state(db)
+                    if last_seen and (state[0] != last_seen[0] or state[1] < last_seen[1]):
+                        _add(db, [gap("emptied")])
+                    yield db
             self._memory.last_seen = state
         except (sqlite3.Error, OSError) as error:
-            self.close()
             cause = getattr(error, "strerror", None) or error
             if isinstance(error, sqlite3.OperationalError | OSError):
                 raise Away(f"cannot use the feed {self._shown}: {cause}") from None
             raise self._no_feed(str(cause)) from None
 
-    def _connection(self) -> sqlite3.Connection:
-        # To go on in a file that was removed would lose every later event in silence.
-        if self._db and self._path.exists() and os.path.samestat(self._opened, self._path.stat()):
-            return self._db
-        self.close()
+    def _connect(self) -> sqlite3.Connection:
         if self._path.exists() and not (
             self._path.is_file() and not 0 < self._path.stat().st_size < _SMALLEST_DATABASE
         ):
@@ -180,7 +178,6 @@ class SqliteStore:
         except BaseException:
             db.close()
             raise
-        self._db = db
         return db
 
     def _set_up(self, db: sqlite3.Connection) -> None:

@@ -8,9 +8,11 @@ from __future__ import annotations
 import os
 import sqlite3
 import stat
+import threading
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
@@ -24,6 +26,77 @@ def connect(path: Path, *, patience: float | None = None) -> sqlite3.Connection:
         os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
     timeout = PATIENCE if patience is None else patience
     return sqlite3.connect(path, timeout=timeout, isolation_level=None, check_same_thread=False)
+
+
+class Kept:
+    """A connection that is kept between uses. ``with`` gives it to one thread at a time, opened if need be.
+
+    An error closes it, so that the next use checks the file anew. So does a fork. SQLite in a child would
+    believe that it had its parent's locks, and all that it wrote after the parent had closed would be lost.
+    """
+
+    def __init__(self, connect: Callable[[], sqlite3.Connection]) -> None:
+        self._connect = connect
+        self._db: sqlite3.Connection | None = None
+        self._in_use = threading.Lock()
+        self._is_closed = False
+        with _forking:
+            _kept.add(self)
+
+    def __enter__(self) -> sqlite3.Connection:
+        self._in_use.acquire()
+        try:
+            if self._is_closed:
+                raise sqlite3.ProgrammingError("it has been closed")
+            self._db = self._db or self._connect()
+            return self._db
+        except BaseException:
+            self._in_use.release()
+            raise
+
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+        try:
+            if error or self._is_closed:
+                self._disconnect()
+        finally:
+            self._in_use.release()
+
+    def reopen(self) -> None:
+        """Have the next use make a new connection."""
+        with self._in_use:
+            self._disconnect()
+
+    def close(self) -> None:
+        """This does not wait. A use that is under way, perhaps waiting for the file, closes after itself."""
+        self._is_closed = True
+        if self._in_use.acquire(blocking=False):
+            self.__exit__(None)
+
+    def _disconnect(self) -> None:
+        db, self._db = self._db, None
+        if db:
+            db.close()
+
+
+_kept: weakref.WeakSet[Kept] = weakref.WeakSet()
+_forking = threading.Lock()
+_held_for_fork = ExitStack()
+
+
+def _before_fork() -> None:
+    _forking.acquire()
+    _held_for_fork.callback(_forking.release)
+    for kept in list(_kept):
+        _held_for_fork.enter_context(kept._in_use)
+        kept._disconnect()
+
+
+def _after_fork() -> None:
+    _held_for_fork.pop_all().close()  # emptied first, since the last step lets another thread begin a fork
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
 
 
 def make_private(path: Path) -> None:
@@ -85,5 +158,5 @@ def text(value: str) -> str:
     return value.encode(errors="backslashreplace").decode()
 
 
-def is_busy(error: sqlite3.Error) -> bool:
+def is_busy(error: Exception) -> bool:
     return getattr(error, "sqlite_errorname", "").startswith(("SQLITE_BUSY", "SQLITE_LOCKED"))

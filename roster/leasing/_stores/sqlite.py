@@ -163,7 +163,7 @@ class SqliteStore(Store):
             return
         try:
             rows = self._file.read_if_changed(again=again or self._is_unreadable)
-        except sqlite3.Error as error:  # The next lease looks again.
+        except (OSError, sqlite3.Error) as error:  # The next lease looks again.
             if not sqlite.is_busy(error) and not self.problem:
                 self._is_unreadable, self.problem = True, f"cannot read the store {self._path}: {error}"
                 self.client.bus.publish(StoreUnavailable(reason=f"cannot read {self._path}: {error}"))
@@ -200,29 +200,34 @@ class ExclusionFile:
         self._seen: int | None = None
         #: The digest of the API key that earned each limit, as of the last read.
         self.accounts: dict[str, str] = {}
+        self._reader = sqlite.Kept(self._connect_reader)
         try:
             with closing(sqlite.connect(self.path)) as db:
                 sqlite.check_version(sqlite.prepare(db, "exclusions_format", VERSION, _SCHEMA), VERSION)
                 _read(db)
-            self._reader = sqlite.connect(self.path, patience=0)
         except (OSError, ValueError, sqlite3.Error) as error:
             advice = "; the file is damaged, so move it away to start afresh" if _is_damage(error) else ""
             raise ConfigError(f"cannot use {self.path} as the store: {error}{advice}") from None
 
     def read_if_changed(self, *, again: bool = False) -> Rows | None:
         """The exclusions in force, with times since the epoch, unless nothing was written since last time."""
-        (version,) = self._reader.execute("PRAGMA data_version").fetchone()
-        if version == self._seen and not again:
-            return None
-        rows = _read(self._reader)
-        self._add_facts(rows)
+        with self._reader as db:
+            (version,) = db.execute("PRAGMA data_version").fetchone()
+            if version == self._seen and not again:
+                return None
+            rows = _read(db)
+            self._add_facts(db, rows)
         self._seen = version
         return rows
 
-    def _add_facts(self, rows: Rows) -> None:
+    def _connect_reader(self) -> sqlite3.Connection:
+        self._seen = None  # each connection counts versions in its own way
+        return sqlite.connect(self.path, patience=0)
+
+    def _add_facts(self, db: sqlite3.Connection, rows: Rows) -> None:
         self.accounts = {}
-        if rows and sqlite.has_table(self._reader, "exclusion_facts"):
-            for key, kind, until, since, account in self._reader.execute("SELECT * FROM exclusion_facts"):
+        if rows and sqlite.has_table(db, "exclusion_facts"):
+            for key, kind, until, since, account in db.execute("SELECT * FROM exclusion_facts"):
                 if (row := rows.get((key, kind))) and row.until == until and isinstance(since, float):
                     rows[key, kind] = Exclusion(kind=kind, reason=row.reason, until=until, since=since)
                     if kind == "limit" and account:

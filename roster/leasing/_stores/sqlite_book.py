@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import sqlite3
-import threading
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Iterable
+from contextlib import closing
 from pathlib import Path
 
 from ..._base import sqlite
@@ -44,13 +43,11 @@ class SqliteBook(Book):
     def __init__(self, path: Path, origin: str) -> None:
         self._path = path
         self._origin = origin
-        self._db: sqlite3.Connection | None = None
-        self._in_use = threading.Lock()
-        self._is_closed = False
+        self._kept = sqlite.Kept(self._connect)
         self._posted = 0
 
     def post(self, posting: Posting) -> dict[str, Balance]:
-        with self._opened() as db:
+        with self._kept as db:
             with sqlite.transaction(db):
                 charges = posting.charges.items() if posting.number > self._posted else ()
                 db.executemany(_CHARGE, [(*map(sqlite.text, heading), *sums) for heading, sums in charges])
@@ -63,7 +60,7 @@ class SqliteBook(Book):
             return balances
 
     def mark(self, period: str, name: str) -> bool:
-        with self._opened() as db:
+        with self._kept as db:
             insert = "INSERT OR IGNORE INTO roster_spending_marks VALUES (?, ?)"
             return db.execute(insert, (period, sqlite.text(name))).rowcount == 1
 
@@ -82,23 +79,7 @@ class SqliteBook(Book):
         return Balance(Amount(*spent), Amount(*elsewhere))
 
     def close(self) -> None:
-        """This does not wait. A use that outlasts the roster, waiting for the file, closes after itself."""
-        self._is_closed = True
-        if self._in_use.acquire(blocking=False):
-            self._disconnect()
-            self._in_use.release()
-
-    @contextmanager
-    def _opened(self) -> Iterator[sqlite3.Connection]:
-        with self._in_use:
-            try:
-                self._db = self._db or self._connect()
-                yield self._db
-            except BaseException:
-                self._disconnect()  # so that the next use checks the file anew
-                raise
-            if self._is_closed:
-                self._disconnect()
+        self._kept.close()
 
     def _connect(self) -> sqlite3.Connection:
         db = sqlite.connect(self._path)
@@ -109,8 +90,3 @@ class SqliteBook(Book):
             db.close()
             raise
         return db
-
-    def _disconnect(self) -> None:
-        if self._db:
-            self._db.close()
-            self._db = None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sqlite3
-import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -29,29 +28,29 @@ class SqliteRunStore:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._lock = threading.Lock()
-        with self._explaining():
-            self._db = sqlite.connect(path)
+        self._kept = sqlite.Kept(self._connect)
+        with self._explaining(), self._kept as db:
+            sqlite.make_private(path)
+            check_version(sqlite.prepare(db, "run_format", VERSION, _SCHEMA), f"the run store {path}")
+
+    def _connect(self) -> sqlite3.Connection:
+        db = sqlite.connect(self._path)
         try:
-            with self._explaining():
-                sqlite.make_private(path)
-                self._db.execute("PRAGMA synchronous = FULL")  # a tool's result must outlast a power cut too
-                version = sqlite.prepare(self._db, "run_format", VERSION, _SCHEMA)
-            check_version(version, f"the run store {path}")
+            db.execute("PRAGMA synchronous = FULL")  # a tool's result must outlast a power cut too
         except BaseException:
-            self._db.close()
+            db.close()
             raise
+        return db
 
     def close(self) -> None:
-        with self._lock:
-            self._db.close()
+        self._kept.close()
 
     def create(self, run_id: str, head: str, messages: Sequence[str]) -> bool:
         with self._transaction("IMMEDIATE") as db:
             if row := db.execute("SELECT head FROM runs WHERE id = ?", (run_id,)).fetchone():
                 return bool(row[0] == head)
             db.execute("INSERT INTO runs VALUES (?, 0, NULL, 0, NULL, ?)", (run_id, head))
-            self._append("run_messages", run_id, messages)
+            self._append(db, "run_messages", run_id, messages)
             return True
 
     def load(self, run_id: str, *, messages: bool = True) -> StoredRun | None:
@@ -60,7 +59,9 @@ class SqliteRunStore:
             if row is None:
                 return None
             answers = dict(db.execute("SELECT id, body FROM run_answers WHERE run = ?", (run_id,)))
-            return StoredRun(row[0], row[1], self._read("run_messages", run_id) if messages else (), answers)
+            return StoredRun(
+                row[0], row[1], self._read(db, "run_messages", run_id) if messages else (), answers
+            )
 
     def ids(self) -> list[str]:
         with self._transaction("DEFERRED") as db:
@@ -102,8 +103,8 @@ class SqliteRunStore:
                 return bool(row and (row[0], row[2]) == (revision + 1, worker))
             query = "UPDATE runs SET revision = revision + 1, head = ?, saved_by = worker WHERE id = ?"
             db.execute(query, (head, run_id))
-            self._append("run_messages", run_id, messages)
-            self._append("run_events", run_id, events)
+            self._append(db, "run_messages", run_id, messages)
+            self._append(db, "run_events", run_id, events)
             if release:
                 db.execute("UPDATE runs SET worker = NULL, expires = 0 WHERE id = ?", (run_id,))
             return True
@@ -116,8 +117,8 @@ class SqliteRunStore:
             return bool(kept.fetchone() == (answer,))
 
     def events(self, run_id: str, after: int, limit: int) -> list[str]:
-        with self._transaction("DEFERRED"):
-            return self._read("run_events", run_id, after, limit)
+        with self._transaction("DEFERRED") as db:
+            return self._read(db, "run_events", run_id, after, limit)
 
     def delete(self, run_id: str) -> bool:
         with self._transaction("IMMEDIATE") as db:
@@ -130,20 +131,22 @@ class SqliteRunStore:
                 db.execute(f"DELETE FROM {table} WHERE run = ?", (run_id,))
             return True
 
-    def _append(self, table: str, run_id: str, bodies: Sequence[str]) -> None:
+    def _append(self, db: sqlite3.Connection, table: str, run_id: str, bodies: Sequence[str]) -> None:
         if bodies:
-            (last,) = self._db.execute(f"SELECT max(number) FROM {table} WHERE run = ?", (run_id,)).fetchone()
+            (last,) = db.execute(f"SELECT max(number) FROM {table} WHERE run = ?", (run_id,)).fetchone()
             rows = ((run_id, number, body) for number, body in enumerate(bodies, (last or 0) + 1))
-            self._db.executemany(f"INSERT INTO {table} VALUES (?, ?, ?)", rows)
+            db.executemany(f"INSERT INTO {table} VALUES (?, ?, ?)", rows)
 
-    def _read(self, table: str, run_id: str, after: int = 0, limit: int = -1) -> list[str]:
+    def _read(
+        self, db: sqlite3.Connection, table: str, run_id: str, after: int = 0, limit: int = -1
+    ) -> list[str]:
         query = f"SELECT body FROM {table} WHERE run = ? AND number > ? ORDER BY number LIMIT ?"
-        return [body for (body,) in self._db.execute(query, (run_id, after, limit))]
+        return [body for (body,) in db.execute(query, (run_id, after, limit))]
 
     @contextmanager
     def _transaction(self, kind: Literal["IMMEDIATE", "DEFERRED"]) -> Iterator[sqlite3.Connection]:
-        with self._lock, self._explaining(), sqlite.transaction(self._db, kind):
-            yield self._db
+        with self._explaining(), self._kept as db, sqlite.transaction(db, kind):
+            yield db
 
     @contextmanager
     def _explaining(self) -> Iterator[None]:
