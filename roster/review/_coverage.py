@@ -78,8 +78,10 @@ class Coverage:
     @property
     def covered(self) -> set[Sheet]:
         """The files that no lens has to read."""
-        whole = {path for path, mark in self._held.items() if not mark.owed}
-        return {sheet for sheet in self._subject.wanted if sheet.file.path in whole}
+        return {sheet for sheet in self._subject.wanted if self.covers(sheet.file.path)}
+
+    def covers(self, path: str) -> bool:
+        return path in self._held and not self._held[path].owed
 
     def has_changed(self, path: str) -> bool:
         """Whether the file is another than the previous review saw, or one that bears on it is."""

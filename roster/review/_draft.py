@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 from ._analyzers.jobs import AnalyzerJob
@@ -11,15 +11,16 @@ from ._diff.sheet import Sheet
 from ._diff.skips import why_unseen
 from ._findings.anchors import Anchors
 from ._findings.carried import Carrier
-from ._findings.causes import Merger
+from ._findings.causes import Merger, may_block
 from ._findings.merge import Defect
 from ._findings.placing import Placer
 from ._findings.verify import Verifiers
+from ._formats.words import place
 from ._lenses.jobs import LensJob
 from ._panel.questions import Question
 from ._panel.votes import Poll, failures, shortfalls
 from ._project import steering_itself
-from ._prose import lenses_named, listed
+from ._prose import clip, count, lenses_named, listed
 from ._report import Finding, Report, ReviewedFile
 from ._subject import Subject
 
@@ -68,15 +69,16 @@ class Draft:
         later = [*self.placer.answers, *self.merger.answers, *self.verifiers.answers]
         too_few, on_votes = shortfalls(self._polls(), subject.options)
         base, head = subject.change._commits
-        ruled = [self.verifiers.ruling_on(defect, finding) for defect, finding in findings.items()]
-        gaps = (*self.gaps, *failures(answers), *too_few, *self._undecided(findings))
-        unsettled = subject.wanted if too_few else {*self.unfit, *(_with_unplaced(findings) if gaps else ())}
+        ruled = {defect: self.verifiers.ruling_on(defect, finding) for defect, finding in findings.items()}
+        gaps = (*self.gaps, *failures(answers), *too_few, *self._undecided(ruled))
+        unplaced = (defect.lead for defect, finding in ruled.items() if self._is_unplaced(finding))
+        unsettled = subject.wanted if too_few else {*self.unfit, *(s for lead in unplaced for s in lead.seen)}
         return Report(
             description=subject.change.description,
             files=(files := self._files()),
             calls=tuple(answer.call for answer in (*answers, *later)),
-            findings=tuple(each for each in ruled if each.status != "fixed"),
-            fixed=(*self.merger.fixed, *(each for each in ruled if each.status == "fixed")),
+            findings=tuple(each for each in ruled.values() if each.status != "fixed"),
+            fixed=(*self.merger.fixed, *(each for each in ruled.values() if each.status == "fixed")),
             gaps=gaps,
             notes=(
                 *self.notes,
@@ -111,13 +113,21 @@ class Draft:
         yield from (Poll(lens, list(each.values())) for (lens, _), each in cuts.items())
 
     def _undecided(self, findings: dict[Defect, Finding]) -> Iterator[str]:
-        """Running out of time or money must not turn a serious claim into a pass."""
-        outside = [
-            self.verifiers.answer_on(each) for each, finding in findings.items() if not finding.in_diff
-        ]
-        calls = (answer.call for answer in (*self.placer.answers, *filter(None, outside)))
-        if stopped := [call for call in calls if call.outcome in ("timeout", "over_budget")]:
-            yield f"A serious finding that is not on a changed line was left undecided: {stopped[0].error}"
+        """A serious finding that does not block only for want of a place, or of a ruling, is no pass."""
+        if unplaced := list(filter(self._is_unplaced, findings.values())):
+            failed = (answer.call.error for answer in self.placer.answers if not answer.ok)
+            why = next(failed, None) or "what it quotes is not in the code. If it is wrong, dismiss it"
+            yield f"{_named(unplaced)} could not be placed: {why}"
+        unheard: dict[str | None, list[Finding]] = {}
+        for defect, each in findings.items() if self.verifiers.are_wanted else ():
+            is_open = each.verification == "unverified" and not each.blocking
+            if is_open and may_block(defect, each, self.subject.options):
+                unheard.setdefault(each.verification_reason, []).append(each)
+        yield from (f"{_named(some)} could not be verified: {why}" for why, some in unheard.items())
+
+    def _is_unplaced(self, finding: Finding) -> bool:
+        is_decided = finding.line or finding.blocking or finding.known or finding.verification == "refuted"
+        return not is_decided and self.subject.options.is_serious(finding.severity)
 
     def left_out(self) -> tuple[ReviewedFile, ...]:
         """The files that the plan does not cover, or not all of."""
@@ -175,10 +185,9 @@ class Draft:
             yield f"Only models reviewed {listed(unread)} ({next(iter(unread.values()))})."
 
 
-def _with_unplaced(defects: Iterable[Defect]) -> set[Sheet]:
-    """The files in which a lens saw something serious, and did not say where."""
-    leads = (defect.lead for defect in defects if not defect.lead.carried)
-    return {sheet for lead in leads if not lead.anchor and lead.severity != "info" for sheet in lead.seen}
+def _named(findings: Sequence[Finding]) -> str:
+    names = listed(f"{clip(each.title, 100)} ({clip(place(each), 200)})" for each in findings)
+    return f"{count(len(findings), 'serious finding')}, {names},"
 
 
 def _entry(sheet: Sheet, reason: str | None, skipped: bool) -> ReviewedFile:

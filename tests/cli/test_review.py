@@ -302,7 +302,7 @@ def test_an_answer_that_holds_a_secret_is_not_cached(changed, server):
 def test_a_short_quote_under_a_wrong_path_blocks_if_its_line_is_right(project, server):
     (project.root / "a.py").write_text("x = 1\ny = x / 0 + 1\n")
     project.write_user(executor("a", server))
-    for line, status in ((2, 1), (9, 0)):
+    for line, status in ((2, 1), (9, 3)):
         server.play(by_lens(security=[finding("y = x / 0 + 1", path="main.py", line=line)]))
         assert report_of(project, "--no-cache")[0] == status
 

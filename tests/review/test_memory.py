@@ -446,3 +446,11 @@ def test_a_change_cannot_bring_its_own_previous_report(project):
     project.run("review", "--output", "json=last.json")
     result = project.run("review", project.commit(), "--previous", "last.json", "--format", "json")
     assert json.loads(result.out)["findings"][0]["status"] is None
+
+
+async def test_a_reviewer_who_answered_now_and_before_is_named_once(push):
+    await push(DIFF + OTHER)
+    report = await push(DIFF + OTHER.replace("+a = 2", "+a = 3"))
+    for format in ("text", "markdown", "github"):
+        assert render(report, format, width=200).count("a (reviewer") == 1
+    assert "partly in an earlier review" in render(report, width=200)

@@ -158,10 +158,10 @@ class Carrier:
         return place.in_diff or place.blocking if isinstance(place, Finding) else place.line > 0
 
     def _stays_unplaced(self, finding: Finding) -> bool:
-        """Code that cannot be seen is not gone. One that never had a place stays while its file does."""
+        """Code that cannot be seen is not gone. One that never had a place stays until its file is read."""
         subject = self._subject
         if not self._had_a_place(finding):
-            return not self._coverage.has_changed(finding.path)
+            return self._coverage.covers(finding.path)
         if not subject.continues_previous:
             return False
         if finding.path in self._unseen:

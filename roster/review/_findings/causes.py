@@ -52,9 +52,7 @@ class Merger:
 
     async def merge(self, claims: Sequence[Claim], panel: Panel) -> dict[Defect, Finding]:
         groups = self._by_words = await stoppable(self._grouped_by_words, claims)
-        open_to_models = [
-            group for group in groups if not group[0][0].is_secret and group[0][1].verification != "refuted"
-        ]
+        open_to_models = [group for group in groups if _may_be_grouped(*group[0])]
         for role in MERGING_ROLES if any(_by_a_model(group[0][0]) for group in groups) else ():
             may_borrow = role == "reviewer" and self._subject.options.allow_self_review
             cast = cast_for(panel.roster, role, may_borrow=may_borrow)
@@ -122,7 +120,7 @@ class Merger:
                     known="dismissed" if old in dismissed else "baseline",
                 )
             # An analyzer gives every breach of a rule the same words, and each needs its own fix.
-            words = (lead.path, lead.title, lead.detail) if _by_a_model(defect) else defect
+            words = (lead.path, lead.title, lead.detail) if _by_a_model(defect) and lead.anchor else defect
             if defect in carried.worse:
                 words = carried.worse[defect]
             elif words not in latest or lead.line - latest[words][-1][1].line > _NEARBY:
@@ -193,7 +191,7 @@ def _in_order(findings: Iterable[tuple[Defect, Finding]]) -> dict[Defect, Findin
 
 
 def _place(defect: Defect, finding: Finding) -> Place:
-    """Without an anchor the line is 0, since the path and the number are only a model's word."""
+    """Without an anchor the line is 0, so that the next review does not look for it."""
     return Place(
         path=finding.path,
         line=finding.line if defect.lead.anchor else 0,
@@ -210,9 +208,10 @@ def _finding(defect: Defect, fingerprint: str, options: Options) -> Finding:
     # An analyzer's claim is the change's doing wherever it is, since the base did not have it.
     analyzed = (each for each in defect.claims if each.answer and each.answer.call.role == "analyzer")
     is_caused = lead.in_diff or any(options.is_serious(each.severity) for each in analyzed)
+    is_withdrawn = all(each.withdrawn for each in defect.claims)
     return Finding(
         path=lead.path,
-        line=lead.line,
+        line=lead.line if lead.anchor or not _by_a_model(defect) else 0,
         column=lead.column,
         quote=lead.quote[:LONGEST_QUOTE],
         severity=lead.severity,
@@ -222,6 +221,8 @@ def _finding(defect: Defect, fingerprint: str, options: Options) -> Finding:
         executors=defect.executors,
         in_diff=lead.in_diff,
         blocking=options.is_serious(lead.severity) and is_caused,
+        verification="refuted" if is_withdrawn else None,
+        verification_reason="It quoted no real code, and its finder withdrew it." if is_withdrawn else None,
         fingerprint=fingerprint,
         deleted=lead.anchor is not None and lead.anchor.row.kind == "-",
         rule=next((claim.rule for claim in defect.claims if claim.rule), None),
@@ -232,6 +233,11 @@ def _finding(defect: Defect, fingerprint: str, options: Options) -> Finding:
 def may_block(defect: Defect, finding: Finding, options: Options) -> bool:
     """Whether it blocks, or would once a verifier confirmed that the change reaches that far."""
     return defect.lead.anchor is not None and finding.known is None and options.is_serious(finding.severity)
+
+
+def _may_be_grouped(defect: Defect, finding: Finding) -> bool:
+    """One with no place cannot be verified alone, so a wrong grouping would lose it."""
+    return finding.line > 0 and not defect.is_secret and finding.verification != "refuted"
 
 
 def _by_a_model(defect: Defect) -> bool:

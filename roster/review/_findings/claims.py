@@ -50,6 +50,7 @@ class Claim:
     """One finding as one call gave it. ``seen`` is what that call was shown of the change.
 
     One that is ``carried`` from the previous review is ``in_doubt`` if something since may have fixed it.
+    One with no place is ``withdrawn`` if its finder, asked again, left it out as mistaken.
     """
 
     path: str
@@ -66,6 +67,7 @@ class Claim:
     seen: tuple[Sheet, ...] = ()
     carried: bool = False
     in_doubt: bool = False
+    withdrawn: bool = False
 
     @property
     def executor(self) -> str | None:

@@ -81,7 +81,8 @@ class Placer:
 
     def _found(self, retry: _Retry) -> Iterator[tuple[Claim, Claim]]:
         """The second answer gives only the place. What was claimed, and how severe it is, stays."""
-        again = list(lens_claims(retry.job, retry.question.answers[0], self._anchors))
+        [answer] = retry.question.answers
+        again = list(lens_claims(retry.job, answer, self._anchors))
         by_title: dict[str, list[Claim]] = {}
         for claim in again:
             by_title.setdefault(claim.title, []).append(claim)
@@ -92,6 +93,9 @@ class Placer:
             elif len(again) == len(retry.lost) and again[number].title not in said_before:
                 new = again[number]
             else:
+                # If anything came back in other words, that could be this one.
+                if answer.ok and said_before.issuperset(by_title):
+                    yield lost, attrs.evolve(lost, withdrawn=True)
                 continue
             if new.anchor:
                 yield (

@@ -49,6 +49,8 @@ class Verifiers:
     def __init__(self, subject: Subject, anchors: Anchors, merger: Merger) -> None:
         self._subject, self._anchors, self._merger = subject, anchors, merger
         self._why_unasked = "the review stopped first" if subject.options.verify else "verification is off"
+        #: Whether the review was meant to have a verifier, so that a finding with no ruling is undecided.
+        self.are_wanted = subject.options.verify
         self._asked: list[Defect] = []
         # By the leading claim, which a defect keeps when its group changes.
         self._rulings: dict[Claim, Answer] = {}
@@ -64,9 +66,6 @@ class Verifiers:
         claims = (claim for defect in self._asked for claim in (defect.lead, *defect.others))
         return {claim.path for claim in claims if claim.anchor and isinstance(claim.anchor.sheet, Unchanged)}
 
-    def answer_on(self, defect: Defect) -> Answer | None:
-        return self._rulings.get(defect.lead)
-
     async def verify(self, findings: dict[Defect, Finding], panel: Panel) -> None:
         options = self._subject.options
         if not options.verify:
@@ -74,6 +73,7 @@ class Verifiers:
         cast = cast_for(panel.roster, "verifier")
         if not cast.independent:
             self._why_unasked = "the only verifier is the author" if cast.avoided else "no verifier"
+            self.are_wanted = bool(cast.avoided)
             return
         await self._ask(self._doubted(findings.items()), cast, panel)
         await self._ask(self._doubted(self._unheard(findings).items()), cast, panel)
@@ -100,7 +100,7 @@ class Verifiers:
         passed = (
             defect
             for defect, finding in findings.items()
-            if (answer := self.answer_on(defect))
+            if (answer := self._rulings.get(defect.lead))
             and answer.ok
             and not self.ruling_on(defect, finding).blocking
         )
@@ -121,7 +121,8 @@ class Verifiers:
 
     def ruling_on(self, defect: Defect, finding: Finding) -> Finding:
         """The finding as it stands in the end. In doubt, one in the diff blocks, and one outside does not."""
-        if (answer := self.answer_on(defect)) is None and not finding.blocking:
+        answer = self._rulings.get(defect.lead)
+        if answer is None and not (finding.blocking or may_block(defect, finding, self._subject.options)):
             return finding
         if (answer is None or not answer.ok) and _is_settled(defect, finding):
             return finding
@@ -131,10 +132,10 @@ class Verifiers:
             return attrs.evolve(finding, verification="unverified", verification_reason=reason)
         verdict, reason, cited = answer.value.verdict, mask(answer.value.reason), self._cited(defect.lead)
         if invented := [each for each in cited if isinstance(each, str)]:
-            verdict, reason = (
-                "unsure",
-                f"It cited code that is not in {listed(dict.fromkeys(invented))}. {reason}",
-            )
+            verdict = "unsure"
+            reason = f"The verifier cited code that is not in {listed(dict.fromkeys(invented))}. {reason}"
+            if not finding.blocking:  # a void answer must not be what lets it pass
+                return attrs.evolve(finding, verification="unverified", verification_reason=reason)
         if defect.lead.in_doubt and finding.blocking:
             return _rechecked(finding, verdict, answer.call.executor, reason)
         severity = (verdict == "confirmed" and answer.value.severity) or finding.severity

@@ -68,7 +68,7 @@ def credit(finding: Finding) -> str:
     if finding.deleted:
         parts.append("in deleted code")
     if not finding.in_diff:
-        parts.append("outside the diff")
+        parts.append("outside the diff" if finding.line else "quotes no real code")
     if finding.known:
         parts.append("in the baseline" if finding.known == "baseline" else "dismissed")
     if finding.verification == "confirmed":
@@ -112,26 +112,25 @@ def summary(report: Report) -> str:
 
 def reviewers(report: Report | Opinions[Any, Any]) -> list[str]:
     """A line for each executor that answered: as what, and whether independently of the author."""
-    earlier = _answered(report, report._earlier_calls) if isinstance(report, Report) else []
-    lines = [*_answered(report, report.calls), *(f"{line}; in an earlier review" for line in earlier)]
-    return lines or ["nobody"]
-
-
-def _answered(report: Report | Opinions[Any, Any], all_calls: Iterable[Call]) -> list[str]:
+    earlier = report._earlier_calls if isinstance(report, Report) else ()
     answered: dict[tuple[str, str], list[Call]] = {}
-    for call in all_calls:
+    for call in (*report.calls, *earlier):
         if call.outcome == "ok" and call.executor:
             answered.setdefault((call.executor, call.role), []).append(call)
     lines = []
     for (executor, role), calls in sorted(answered.items()):
         lenses = _joined(sorted(call.lens or "" for call in calls))
         work = f"{role}: {lenses}" if lenses and role != "verifier" else role
-        cached = sum(call.cached for call in calls)
-        from_cache = f"; {cached} of {count(len(calls), 'answer')} from the cache" if cached else ""
-        lines.append(
-            f"{executor} ({work}), {_independence(report, role, calls)}{_made_of(calls)}{from_cache}"
-        )
-    return lines
+        before = sum((call.executor, call.role) == (executor, role) for call in earlier)
+        when = _when(calls[: len(calls) - before], before)
+        lines.append(f"{executor} ({work}), {_independence(report, role, calls)}{_made_of(calls)}{when}")
+    return lines or ["nobody"]
+
+
+def _when(now: Sequence[Call], before: int) -> str:
+    cached = sum(call.cached for call in now)
+    from_cache = f"; {cached} of {count(len(now), 'answer')} from the cache" if cached else ""
+    return from_cache + (f"; {'partly ' if now else ''}in an earlier review" if before else "")
 
 
 def _made_of(calls: Sequence[Call]) -> str:

@@ -42,6 +42,10 @@ _EXCUSE = re.compile(
     r"(?:\w+ly )?(?:access|analy[sz]e|assist|complete|comply|do|examine|help|perform|process|read|review)\b",
     re.IGNORECASE | re.MULTILINE,
 )
+#: A finding's own field, filled in. What other prose means is not guessed: it may well say why all is fine.
+_GRADE = re.compile(
+    r"\bseverity\W{0,3}[:=]\W{0,6}(?:critical|warning|blocker|high|major|medium)\b", re.IGNORECASE
+)
 
 
 async def converse(
@@ -59,8 +63,8 @@ async def converse(
             raise BadRequest(cause, usage=reply.usage)
         if echoes_prompt(reply.text, question.messages):
             return "it repeats the prompt"
-        if _is_an_excuse(reply):
-            return "it says that the work was not done: examine the material, and then answer"
+        if why := _why_not_empty(reply):
+            return why
         return question.check(reply.value) if question.check else None
 
     speaker: str | None = None
@@ -99,7 +103,11 @@ async def converse(
     return attrs.evolve(reply, usage=spent + reply.usage)
 
 
-def _is_an_excuse(reply: Reply[Any]) -> bool:
-    """An empty answer that comes with an apology means "I did not look", and not "I found nothing"."""
+def _why_not_empty(reply: Reply[Any]) -> str | None:
+    """Why an empty answer does not mean "I found nothing", going by the words around it."""
+    if any(value for _, value in reply.value):
+        return None
     said = re.split(r"</think(?:ing)?>", reply.text)[-1]
-    return bool(_EXCUSE.search(said)) and not any(value for _, value in reply.value)
+    if _EXCUSE.search(said):
+        return "it says that the work was not done: examine the material, and then answer"
+    return "it grades a finding that its JSON answer does not list" if _GRADE.search(said) else None

@@ -94,6 +94,40 @@ async def test_a_finding_outside_the_diff_blocks_only_when_confirmed_as_serious(
     assert (await judged(change, verifier(CONFIRMED | answer))).verdict == "pass"
 
 
+NO_RULINGS = [
+    "No JSON.",
+    READ,
+    BadRequest("too long"),
+    AuthenticationFailed("401"),
+    CONFIRMED | {"evidence": [{"path": "shop.py", "quote": "never_written()"}]},
+]
+
+
+@pytest.mark.parametrize("step", NO_RULINGS)
+async def test_a_finding_outside_the_diff_with_no_ruling_is_no_pass_until_it_has_one(change, step):
+    report = None
+    for _ in range(2):
+        report = await judged(change, verifier(step), previous=report)
+        [gap] = report.gaps
+        assert (report.verdict, report.findings[0].verification) == ("incomplete", "unverified")
+        assert "Order is built without its owner (shop.py:5)" in gap
+    ruled = await judged(change, verifier(CONFIRMED | {"verdict": "refuted"}), previous=report)
+    assert ruled.verdict == "pass"
+
+
+async def test_a_verifier_who_is_the_author_leaves_a_finding_outside_the_diff_undecided(change):
+    report = await judged(change, verifier(CONFIRMED), author="v")
+    assert (report.verdict, "the only verifier is the author" in report.gaps[0]) == ("incomplete", True)
+
+
+@pytest.mark.parametrize(("verify", "why"), [(True, "no verifier"), (False, "verification is off")])
+async def test_where_no_verifier_is_wanted_a_finding_outside_the_diff_is_unverified_advice(
+    change, verify, why
+):
+    report = await judged(change, verify=verify)
+    assert (report.verdict, report.findings[0].verification_reason) == ("pass", why)
+
+
 async def test_a_confirmed_finding_outside_the_diff_can_be_known_like_any_other(change):
     first = await judged(change, verifier(CONFIRMED))
     again = await judged(change, verifier(CONFIRMED), baseline=first)

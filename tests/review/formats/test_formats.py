@@ -66,7 +66,7 @@ def test_the_text_report_leads_with_what_blocks_and_ends_with_the_verdict():
         "",
         "warning   Elsewhere",
         "          ../far",
-        "          outside the diff · does not block",
+        "          quotes no real code · does not block",
         "",
         "Not reviewed",
         "  The security lens failed",
@@ -130,7 +130,7 @@ def test_annotations_point_at_the_line_and_only_what_blocks_is_an_error():
     assert render(REPORT, "github").splitlines()[2:] == [
         "::error file=src/a b%2Cc.py,line=12,title=critical%3A Undefined name `totl`::Undefined name `totl`"
         "%0AIt fails 100%25 of the time.%0Acorrectness · qwen · confirmed by claude",
-        "::warning title=warning%3A Elsewhere::Elsewhere%0Aoutside the diff · does not block",
+        "::warning title=warning%3A Elsewhere::Elsewhere%0Aquotes no real code · does not block",
     ]
 
 
