@@ -4,20 +4,15 @@ import pytest
 from pydantic import BaseModel
 from pydantic_ai import Agent
 from pydantic_ai.models.anthropic import AnthropicModel
+from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
 from pydantic_ai.providers.anthropic import AnthropicProvider
+from pydantic_ai.providers.openai import OpenAIProvider
 
 from roster import ExecutorLeased
 from roster.models import ToolCall
 from roster.testing import ScriptedModel
 from tests.clients.sdks import Chat, Messages, Responses
-from tests.support import needs
 from tests.support.provider import Fault, ProviderServer, Say
-
-try:
-    from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
-    from pydantic_ai.providers.openai import OpenAIProvider
-except ImportError:
-    needs.missing("pydantic-ai needs a newer openai SDK than roster does")
 
 pytestmark = pytest.mark.anyio
 
