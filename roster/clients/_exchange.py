@@ -17,6 +17,7 @@ from ..leasing import Executor, Roster, RosterExhausted
 from ..leasing._internal import lineup, observed_seat
 from ..models import BadOutput, Chunk, Emit, Model, Refused, Reply
 from ..models._internal import (
+    PAST_REASONING,
     UNSENT,
     Frame,
     Verbatim,
@@ -105,7 +106,7 @@ class Exchange:
             "Roster-Executor": self._executor.id,
             "Roster-Independent": "unknown" if self._independent is None else str(self._independent).lower(),
             "Roster-Because": self._because if self._independent is False else None,
-            "Roster-Omitted": None if self._went_whole else ", ".join(self._omitted()),
+            "Roster-Omitted": ", ".join(self._omitted()),
         }
         given = {
             name: quote(text, _FIT_FOR_HEADER, errors="replace") for name, text in fields.items() if text
@@ -172,6 +173,9 @@ class Exchange:
         return Failure(400, f"{who}, and these cannot be translated: {named}")
 
     def _omitted(self) -> list[str]:
+        if self._went_whole:
+            name = "thinking" if self._api.name == "messages" else "reasoning"
+            return [name] if PAST_REASONING in self._unsent else []
         takes_none = is_program(self._executor.model)
         lost = [
             field for name, field in self._translation.named.items() if takes_none or name in self._unsent

@@ -11,8 +11,7 @@ import attrs
 
 from .._base.scope import CURRENT
 from ..models import Message, Reply, ToolCall
-from ..models._internal import arguments_of
-from ._apis.format import portable_id
+from ..models._internal import arguments_of, portable_id
 
 KEPT_TURNS = 1000
 

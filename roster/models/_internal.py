@@ -32,5 +32,5 @@ from ._tools import transcript
 from ._tools.steps import ReadyCall, describe_error, prepare, run_in_parallel, run_turns
 from ._tools.tool import by_name
 from ._typed import Unreadable, read_value
-from ._types import OwnTool, arguments_of
-from ._verbatim import UNSENT, Api, Frame, Verbatim, VerbatimReply, schema_of
+from ._types import OwnTool, arguments_of, portable_id
+from ._verbatim import PAST_REASONING, UNSENT, Api, Frame, Verbatim, VerbatimReply, schema_of

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeAlias
 
@@ -136,3 +137,8 @@ class Reply(Generic[T]):
 
 Emit: TypeAlias = Callable[[Chunk], Awaitable[None]]
 Model: TypeAlias = Callable[[Request, Emit], Awaitable[Reply[Any]]]
+
+
+def portable_id(call_id: str) -> str:
+    """A tool call's id in the characters that every provider takes."""
+    return re.sub(r"[^a-zA-Z0-9_-]", "_", call_id)

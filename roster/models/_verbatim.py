@@ -20,6 +20,8 @@ Api: TypeAlias = Literal["chat", "responses", "messages", "embeddings"]
 #: A provider adds the names of the settings that its request went without. This is no field of ``Verbatim``,
 #: which does not get past a model that does not speak its API.
 UNSENT: ContextVar[set[str] | None] = ContextVar("roster.unsent", default=None)
+#: Among those, the reasoning of earlier turns, if a request that went whole had to go without it.
+PAST_REASONING = "past reasoning"
 
 
 @attrs.frozen(kw_only=True)

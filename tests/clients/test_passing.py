@@ -129,18 +129,45 @@ async def test_embeddings_go_only_to_an_executor_that_makes_them(serving, server
         (Responses, "gpt-6.1", [{"type": "reasoning", "id": "rs_1", "encrypted_content": "another's"}]),
     ],
 )
-async def test_a_tool_turn_whose_state_the_provider_refuses_is_translated(
+async def test_a_tool_turn_whose_state_the_provider_refuses_is_mended(
     api, name, state, streamed, serving, server
 ):
     async with serving(first=ScriptedModel(ToolCall("call_1", "weather", "{}"))) as roster:
         turn = (await api(roster).ask("Weather?", tools=api.tools)).turn
     (turn[0]["content"] if api is Messages else turn)[:0] = state
     server.play("Cold.")
-    async with serving(second=server.model(api.provider, name)) as roster:
-        caller = api(roster, streamed)
-        turns = "Weather?", *turn, caller.result("call_1", "cold")
-        assert (await caller.ask(*turns, tools=api.tools)).text == "Cold."
-        assert "cold" in server.requests[0].text and len(roster.seen.of(CallFinished)) == 1
-        assert bool(caller.headers.get("Roster-Omitted")) == bool(state)
-        with pytest.raises(api.sdk.BadRequestError, match=name):
-            await caller.ask(*turns, user([api.image]), tools=api.tools)
+    for picture in ([], [user([api.image])]):  # with which it cannot be translated
+        async with serving(second=server.model(api.provider, name)) as roster:
+            caller = api(roster, streamed)
+            turns = "Weather?", *turn, caller.result("call_1", "cold"), *picture
+            assert (await caller.ask(*turns, tools=api.tools)).text == "Cold."
+        sent = server.requests[-1]
+        assert "cold" in sent.text and ("AAAA" in str(sent.body)) == bool(picture)
+        assert len(roster.seen.of(CallFinished)) == 1
+        assert caller.headers.get("Roster-Omitted") == (state[0]["type"] if state else None)
+
+
+async def test_a_providers_complaint_of_state_that_is_not_there_reaches_the_caller(api, serving, server):
+    server.play(Fault(400, "item 'img_1' has a bad signature"))
+    async with serving(a=server.model(api.provider)) as roster:
+        with pytest.raises(api.sdk.BadRequestError, match="img_1"):
+            await api(roster).ask(user([api.image]))
+    assert len(server.requests) == 1
+
+
+async def test_a_response_is_stored_only_if_the_caller_or_the_executor_asks(serving, server):
+    def stores(got):
+        is_lost = "previous_response_id" in got.body and server.requests[-2].body.get("store") is False
+        return Fault(400, "Previous response with id 'resp_1' not found.") if is_lost else "ok"
+
+    async def chain(roster, **first):
+        await Responses(roster).ask(**first)
+        return (await Responses(roster).ask(previous_response_id="resp_1")).text
+
+    server.play(stores)
+    async with serving(a=server.model("responses")) as roster:
+        with pytest.raises(openai.BadRequestError, match="stored only if its request or extra_body has"):
+            await chain(roster)
+        assert await chain(roster, store=True) == "ok"
+    async with serving(a=server.model("responses", extra_body={"store": True})) as roster:
+        assert await chain(roster) == "ok"

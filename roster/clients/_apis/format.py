@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 import secrets
 import time
 from abc import ABC, abstractmethod
@@ -50,8 +49,3 @@ def _event(data: Json | str) -> str:
         return f"data: {data}\n\n"
     name = f"event: {data['type']}\n" if "type" in data else ""
     return f"{name}data: {json.dumps(data)}\n\n"
-
-
-def portable_id(call_id: str) -> str:
-    """A tool call's id in the characters that every provider takes."""
-    return re.sub(r"[^a-zA-Z0-9_-]", "_", call_id)

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from ...models import Reply, ToolCall, Usage
-from ...models._internal import arguments_of
-from .format import Json, Writer, portable_id
+from ...models._internal import arguments_of, portable_id
+from .format import Json, Writer
 from .translation import ROLES, Fields, Role, Translation, block_text, text_of
 
 

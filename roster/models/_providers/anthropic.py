@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from ..._base.scope import Settings
 from .._info import plain_name
 from .._server_errors import ServerError
-from .._types import Message, StopReason, Usage, arguments_of
+from .._types import Message, StopReason, Usage, arguments_of, portable_id
 from .endpoint import sdk_endpoint
 from .known import known
 from .provider import Provider
@@ -200,10 +200,10 @@ class _Messages(Format):
 
     def _blocks(self, message: Message, declined: Set[str]) -> list[Json]:
         if message.role == "tool":
-            result = {"type": "tool_result", "tool_use_id": _call_id(message.tool_call_id or "")}
+            result = {"type": "tool_result", "tool_use_id": portable_id(message.tool_call_id or "")}
             return [{**result, "content": message.text, "is_error": message.is_error}]
         calls = [
-            {"type": "tool_use", "id": _call_id(call.id), "name": call.name, "input": arguments_of(call)}
+            {"type": "tool_use", "id": portable_id(call.id), "name": call.name, "input": arguments_of(call)}
             for call in message.tool_calls
         ]
         state = self.state_of(message, declined)
@@ -248,11 +248,6 @@ class AnthropicModel(Provider):
 
 def _text(text: str) -> list[Json]:
     return [{"type": "text", "text": text}] if text.strip() else []
-
-
-def _call_id(given: str) -> str:
-    """Other providers' ids may hold characters that this one refuses."""
-    return re.sub(r"[^a-zA-Z0-9_-]", "_", given)
 
 
 def _alternating(parts: list[tuple[Message, list[Json]]]) -> list[Json]:

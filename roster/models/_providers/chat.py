@@ -113,14 +113,20 @@ class Chat(GptFormat):
         turn["content"] = state.get("opening", "") + message.text
         if "reasoning" in state:  # as a stored run may have it
             turn["reasoning_content"] = state["reasoning"]
-        if _TURNS_WITHOUT_REASONING in declined:
-            turn.setdefault("reasoning_content", "")
         if message.tool_calls:
             turn["tool_calls"] = [
                 state.get("calls", {}).get(call.id, {})
                 | {"id": call.id, **function(name=call.name, arguments=json.dumps(arguments_of(call)))}
                 for call in message.tool_calls
             ]
-            if _UNSIGNED_CALLS in declined:
-                turn["tool_calls"][0].setdefault("extra_content", _NO_SIGNATURE)
-        return turn
+        return with_stand_ins(turn, declined)
+
+
+def with_stand_ins(turn: Json, declined: Set[str]) -> Json:
+    """Another model's turn lacks the state that some servers insist on."""
+    if _TURNS_WITHOUT_REASONING in declined and turn.get("role") == "assistant":
+        turn = turn | {"reasoning_content": turn.get("reasoning_content") or ""}
+    match turn.get("tool_calls"):
+        case [dict(first), *others] if _UNSIGNED_CALLS in declined and not first.get("extra_content"):
+            return turn | {"tool_calls": [first | {"extra_content": _NO_SIGNATURE}, *others]}
+    return turn

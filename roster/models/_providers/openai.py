@@ -123,4 +123,6 @@ class OpenAIModel(Provider):
     def _hint(self, error: ServerError) -> str:
         if isinstance(self._format, Chat) and re.search("v1/responses|responses api", error.text, re.I):
             return ' (set api to "responses")'
+        if re.search("previous.response.*not.found", error.text, re.I):
+            return ' (a response is stored only if its request or extra_body has "store": true)'
         return super()._hint(error)

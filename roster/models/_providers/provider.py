@@ -22,7 +22,8 @@ from .._prices import Pricing
 from .._server_errors import Broken, ServerError, spent_until
 from .._spending import texts_of
 from .._types import Emit, Reply, Request, Usage
-from .._verbatim import UNSENT, Api, Verbatim, VerbatimReply
+from .._verbatim import PAST_REASONING, UNSENT, Api, Verbatim, VerbatimReply
+from .amendments import EXTRAS
 from .endpoint import Endpoint, Unusable
 from .known import known
 from .limits import Limit, Limits, tokens_cut_from
@@ -218,25 +219,37 @@ class Provider(Askable, Delegating):
         raise BadRequest(self._worded(f"only the {task.api} API can hold this request, and {reason}"))
 
     async def _send_whole(self, task: Verbatim, relay: Relay) -> httpx2.Response | None:
-        """``None`` if the server refuses the state of earlier turns, which a translation can mend."""
+        """``None`` if the server refuses the state of earlier turns, and a translation can mend that.
+
+        That is better than to send it again without any, since a translation keeps this model's own.
+        """
         spoken = self._relayed[task.api]
         extra = self._extra_body if spoken is self._format else {}
-        body = relay.request(self._declined)
-        try:
-            return await self._post(spoken.PATH, body | extra, task.headers)
-        except ServerError as error:
-            complaint = error.text if error.status in (400, 404, 422) else ""
-            if task.translated and spoken.ABOUT_PAST_STATE and spoken.ABOUT_PAST_STATE.search(complaint):
-                return None
-            # What a caller's own body names, or asks of the model, is no reason to put the executor out.
-            is_unknown = error.status == 404 and not _UNKNOWN_MODEL.search(error.text)
-            cannot_embed = task.api == "embeddings" and error.status in (403, 404, 405, 501)
-            error.is_callers = is_unknown or cannot_embed
-            is_ours = body.get("stream_options") != task.body.get("stream_options")
-            if not (is_ours and error.may_concern_an_option() and "stream_options" in error.text):
-                raise
-        self._declined.add("stream_options")
-        return await self._send_whole(task, relay)
+        declined = set(self._declined)
+        body = relay.request(declined)
+        while True:
+            try:
+                response = await self._post(spoken.PATH, body | extra, task.headers)
+                break
+            except ServerError as error:
+                complaint = error.text if error.status in (400, 404, 422) else ""
+                if spoken.ABOUT_PAST_STATE and spoken.ABOUT_PAST_STATE.search(complaint):
+                    if task.translated:
+                        return None
+                    declined.add(spoken.option_named(complaint, {}) or STALE_STATE)
+                elif error.may_concern_an_option():
+                    declined.update(name for name in EXTRAS if name in error.text)
+                refused, body = body, relay.request(declined)
+                if body == refused:
+                    # What a caller's body names, or asks of the model, is no reason to put the executor out.
+                    is_unknown = error.status == 404 and not _UNKNOWN_MODEL.search(error.text)
+                    cannot_embed = task.api == "embeddings" and error.status in (403, 404, 405, 501)
+                    error.is_callers = is_unknown or cannot_embed
+                    raise
+        self._declined |= declined - {STALE_STATE}
+        if STALE_STATE in declined and (unsent := UNSENT.get()) is not None:
+            unsent.add(PAST_REASONING)
+        return response
 
     async def _send(self, request: Request, extra: Json) -> tuple[Plan, Limit, httpx2.Response]:
         """Send the request, again without each option that the server turns down. That costs no tokens."""

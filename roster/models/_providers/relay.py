@@ -6,6 +6,7 @@ from collections.abc import Set
 
 from .._types import Chunk
 from .._verbatim import Frame, Verbatim
+from .amendments import amended
 from .wire import Answer, Json
 
 # These are held until the next event of another kind. A failure that follows them can then still be handed
@@ -28,14 +29,9 @@ class Relay:
         self._are_due = False
 
     def request(self, declined: Set[str]) -> Json:
-        body = {**self._task.body, "model": self._answer.model_name}
-        options = body.get("stream_options") or {}
-        is_silent = (
-            self._task.api == "chat" and isinstance(options, dict) and not options.get("include_usage")
-        )
-        self._hides_usage = self.is_streamed and is_silent and "stream_options" not in declined
-        if self._hides_usage:
-            body["stream_options"] = {**options, "include_usage": True}
+        given = {**self._task.body, "model": self._answer.model_name}
+        body = amended(self._task.api, given, declined)
+        self._hides_usage = body.get("stream_options") != given.get("stream_options")
         return body
 
     def add(self, data: bytes, event: Json) -> None:

@@ -10,6 +10,7 @@ from .._types import Message, StopReason, arguments_of
 from .gpt import GptFormat, text_part, usage_of
 from .wire import ANSWER_TOOL, STALE_STATE, Answer, Json, PartialCall, Plan, result_text
 
+SEALED_REASONING = "reasoning.encrypted_content"
 _LEAST_LIMIT = 16
 _INCOMPLETE: dict[str, StopReason] = {"max_output_tokens": "length", "content_filter": "refusal"}
 
@@ -146,7 +147,7 @@ class Responses(GptFormat):
         reasoning = ({"effort": effort} if effort else {}) | ({"summary": "auto"} if has_summary else {})
         return super()._options(plan, declined) | {
             "reasoning": reasoning or None,
-            "include": None if self._never_reasons else ["reasoning.encrypted_content"],
+            "include": None if self._never_reasons else [SEALED_REASONING],
         }
 
     def option_named(self, complaint: str, body: Json) -> str | None:
