@@ -28,6 +28,7 @@ from ..models._internal import (
     new_caller,
     speaks,
     standing_for,
+    takes_tools,
 )
 from ._apis import Api
 from ._apis.format import Json, Writer, event_bytes
@@ -132,7 +133,7 @@ class Exchange:
                 return attrs.evolve(error.reply, usage=error.usage)
             raise failure_of(error) from None
         except RosterExhausted as error:
-            raise self._nobody_can() or failure_of(error) from None
+            raise self._nobody_can() or failure_of(error, self._passed_over()) from None
         except Exception as error:
             raise failure_of(error) from None
         finally:
@@ -151,7 +152,7 @@ class Exchange:
         return None if self._task.translated and able == ids else able
 
     def _can_take(self, model: Model) -> bool:
-        return not is_program(model) if self._task.translated else speaks(model, self._api.name)
+        return takes_tools(model) if self._task.translated else speaks(model, self._api.name)
 
     def _nobody_can(self) -> Failure | None:
         """The failure of a request that no executor of its role could ever take."""
@@ -166,11 +167,22 @@ class Exchange:
         able = self._able()
         return None if able is None or ids.intersection(able) else self._untranslatable()
 
+    def _passed_over(self) -> str:
+        """The reasons that the roster cannot give, since it was asked only for the able executors."""
+        team, able = lineup(self._roster, self._role), self._able()
+        ids = [each.id for each in team.executors if able and team.role in each.roles and each.id not in able]
+        return f"; {', '.join(ids)} cannot be sent {self._obstacles()}" if ids else ""
+
     def _untranslatable(self) -> Failure:
-        obstacles = self._translation.obstacles or ["tools"]
-        named = ", ".join(obstacles[:_NAMED_FIELDS]) + (", …" if obstacles[_NAMED_FIELDS:] else "")
-        who = f"no executor of the role {self._role!r} speaks the {self._api.name} API"
-        return Failure(400, f"{who}, and these cannot be translated: {named}")
+        nobody = f"no executor of the role {self._role!r}"
+        if self._task.translated:
+            return Failure(400, f"{nobody} takes a caller's tools: a program or a tool loop has only its own")
+        problem = f"these cannot be translated: {self._obstacles()}"
+        return Failure(400, f"{nobody} speaks the {self._api.name} API, and {problem}")
+
+    def _obstacles(self) -> str:
+        fields = self._translation.obstacles or ["tools"]
+        return ", ".join(fields[:_NAMED_FIELDS]) + (", …" if fields[_NAMED_FIELDS:] else "")
 
     def _omitted(self) -> list[str]:
         if self._went_whole:

@@ -77,7 +77,7 @@ def timed_out() -> httpx2.ReadTimeout:
     return httpx2.ReadTimeout("the roster gave no answer within the client's timeout")
 
 
-def failure_of(error: Exception) -> Failure:
+def failure_of(error: Exception, aside: str = "") -> Failure:
     if isinstance(error, Failure):
         return error
     cause, wait = error, None
@@ -93,6 +93,6 @@ def failure_of(error: Exception) -> Failure:
                 status = cause.status
             if isinstance(cause, BadRequest):
                 code = _TOO_LONG if _TOO_LONG in str(cause) else code
-            return Failure(status, str(error) or outcome_of(error), code=code, wait=wait)
+            return Failure(status, (str(error) or outcome_of(error)) + aside, code=code, wait=wait)
     logging.getLogger("roster.clients").error("a request failed unexpectedly", exc_info=error)
     return Failure(500, f"{type(error).__name__}: {error}")

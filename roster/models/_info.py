@@ -98,6 +98,7 @@ class ModelInfo:
     #: The APIs in which it can be sent a request whole.
     _apis: frozenset[str] = attrs.field(default=frozenset(), kw_only=True, repr=False, eq=False)
     _is_program: bool = attrs.field(default=False, kw_only=True, repr=False, eq=False)
+    _has_own_tools: bool = attrs.field(default=False, kw_only=True, repr=False, eq=False)
     _pricing: Pricing | None = attrs.field(default=None, kw_only=True, repr=False, eq=False)
     _wrapped: Model | None = attrs.field(default=None, kw_only=True, repr=False, eq=False)
 
@@ -163,6 +164,7 @@ def combined(wire_name: str, inner: tuple[Model, ...]) -> ModelInfo:
         account="+".join(info.account for info in infos if info.account) or None,
         inner=inner,
         is_program=all(info._is_program for info in infos),
+        has_own_tools=all(info._is_program or info._has_own_tools for info in infos),
         files=tuple(glob for info in infos for glob in info.files) if all(i.files for i in infos) else (),
     )
 
@@ -180,6 +182,12 @@ def speaks(model: Model, api: str) -> bool:
 def is_program(model: Model) -> bool:
     """Whether it is a command or a coding agent, which takes neither tools nor a model's settings."""
     return info_of(model)._is_program
+
+
+def takes_tools(model: Model) -> bool:
+    """Whether it can call its caller's tools. A program or a tool loop has only its own."""
+    info = info_of(model)
+    return not (info._is_program or info._has_own_tools)
 
 
 def apis_of_all(models: tuple[Model, ...]) -> frozenset[str]:

@@ -18,6 +18,7 @@ from ._info import (
     made_of,
     plain_name,
     speaks,
+    takes_tools,
 )
 from ._keep import Keep
 from ._programs.command import CommandTask

@@ -4,8 +4,8 @@ import attrs
 import openai
 import pytest
 
-from roster import ExecutorHandedOver
-from roster.models import CallFinished, Message, ToolCall, tool_loop, wraps
+from roster import ExecutorHandedOver, scope
+from roster.models import CallFinished, Message, ToolCall, retry, tool_loop, wraps
 from roster.testing import ScriptedModel
 from tests.clients.sdks import CALLERS_KEY, Chat, Messages, Responses, user
 from tests.support.provider import Fault, Say
@@ -106,6 +106,26 @@ async def test_an_executor_with_tools_of_its_own_keeps_them(streamed, serving, s
     async with serving(a=tool_loop(server.model("openai"), [clock])) as roster:
         answer = await Chat(roster, streamed).ask()
     assert (answer.text, answer.calls) == ("It is noon.", [])
+
+
+async def test_the_callers_tools_go_past_an_executor_with_tools_of_its_own(serving):
+    def clock() -> str:
+        """The time."""
+
+    async with serving(a=retry(tool_loop(ScriptedModel(), [clock])), b=ScriptedModel("From b.")) as roster:
+        assert (await Chat(roster).ask(tools=Chat.tools)).text == "From b."
+        await roster.remove("b")
+        with pytest.raises(openai.BadRequestError, match="a tool loop has only its own"):
+            await Chat(roster).ask(tools=Chat.tools)
+
+
+async def test_an_error_says_why_the_free_executors_were_passed_over(serving, server):
+    async with serving(a=server.model("openai"), b=ScriptedModel()) as roster:
+        with (
+            scope(author="a"),
+            pytest.raises(openai.InternalServerError, match="avoided; b cannot be sent stop"),
+        ):
+            await Chat(roster).ask(stop="END")
 
 
 async def test_embeddings_go_only_to_an_executor_that_makes_them(serving, server):

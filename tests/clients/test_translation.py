@@ -183,7 +183,7 @@ async def test_a_program_is_sent_no_tools_and_its_caller_learns_that_it_takes_no
         assert caller.headers["Roster-Omitted"] == "max_tokens, temperature"
         assert (await caller.ask(tools=Chat.tools)).calls
         await roster.remove("model")
-        with pytest.raises(Chat.sdk.BadRequestError, match="cannot be translated: tools"):
+        with pytest.raises(Chat.sdk.BadRequestError, match="takes a caller's tools"):
             await caller.ask(tools=Chat.tools)
 
 

@@ -11,6 +11,7 @@ import attrs
 from .._call import note_effect
 from .._combinators.combinator import Bill, Combinator
 from .._errors import BadRequest, ModelError
+from .._info import ModelInfo
 from .._types import Emit, Message, Model, Reply, Request, ToolCall
 from .steps import ReadyCall, prepare, run_in_parallel, run_turns
 from .tool import Tool, by_name
@@ -59,6 +60,10 @@ class _ToolLoop(Combinator):
 
     tools: Mapping[str, Tool[..., Any]]
     max_turns: int
+
+    @property
+    def model_info(self) -> ModelInfo:
+        return attrs.evolve(super().model_info, has_own_tools=True)
 
     async def __call__(self, request: Request, emit: Emit) -> Reply[Any]:
         if foreign := [spec.name for spec in request.tools if spec.name not in self.tools]:
