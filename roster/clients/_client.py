@@ -44,17 +44,15 @@ class _Transport(httpx2.AsyncBaseTransport):
             raise timed_out()
         try:
             api = _api_of(request)
-            exchange = Exchange(
-                self._roster, api, _parsed(await request.aread()), request.headers, self._thoughts
-            )
-            timeouts = request.extensions.get("timeout", {})
+            body, timeout = _parsed(await request.aread()), request.extensions.get("timeout", {}).get("read")
+            exchange = Exchange(self._roster, api, body, request.headers, self._thoughts, timeout)
             if exchange.is_streamed:
-                self._streams.add(stream := CallStream(exchange, timeouts))
+                self._streams.add(stream := CallStream(exchange))
                 await stream.start(self._roster)
                 return httpx2.Response(200, headers=exchange.headers("text/event-stream"), stream=stream)
-            with anyio.move_on_after(timeouts.get("read")):
-                body = await exchange.whole()
-                return httpx2.Response(200, headers=exchange.headers("application/json"), content=body)
+            with anyio.move_on_after(timeout):
+                answer = await exchange.whole()
+                return httpx2.Response(200, headers=exchange.headers("application/json"), content=answer)
             raise timed_out()
         except Failure as failure:
             return httpx2.Response(

@@ -45,11 +45,21 @@ _NAMED_FIELDS = 5
 
 
 class Exchange:
-    """Its methods raise ``Failure`` for whatever the SDK should see as an error."""
+    """Its methods raise ``Failure`` for whatever the SDK should see as an error.
+
+    ``timeout`` is the SDK's. An executor that is out for longer than that is not waited for.
+    """
 
     def __init__(
-        self, roster: Roster, api: Api, body: Json, headers: Mapping[str, str], thoughts: Thoughts
+        self,
+        roster: Roster,
+        api: Api,
+        body: Json,
+        headers: Mapping[str, str],
+        thoughts: Thoughts,
+        timeout: float | None,
     ) -> None:
+        self.timeout = timeout
         self._roster = roster
         self._api = api
         self._role: str = body["model"]
@@ -126,7 +136,9 @@ class Exchange:
         try:
             if (only := self._able()) == []:
                 raise self._nobody_can() or self._untranslatable()
-            seat = observed_seat(self._roster, self._role, only=only, on_lease=self._note_lease)
+            seat = observed_seat(
+                self._roster, self._role, only=only, on_lease=self._note_lease, max_wait=self.timeout
+            )
             return await seat(attrs.evolve(self._request, task=self._task), emit)
         except (BadOutput, Refused) as error:
             if error.reply and error.stop_reason in ("length", "refusal"):  # to these APIs it is an answer

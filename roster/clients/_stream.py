@@ -6,7 +6,6 @@ waits for the reader: a stream that is dropped without being closed still frees 
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Self
 
 import anyio
@@ -20,11 +19,10 @@ from ._failures import Failure, failure_of, timed_out
 
 
 class CallStream(httpx2.AsyncByteStream):
-    """``timeouts`` are the request's. Its ``read`` bounds the wait for the model's next sign of life."""
+    """The exchange's ``timeout`` bounds the wait for the model's next sign of life."""
 
-    def __init__(self, exchange: Exchange, timeouts: Mapping[str, float | None]) -> None:
+    def __init__(self, exchange: Exchange) -> None:
         self._exchange = exchange
-        self._timeouts = timeouts
         self._unread: list[bytes] = []
         self._arrival: anyio.Event | None = None
         self._scope = anyio.CancelScope()
@@ -90,7 +88,7 @@ class CallStream(httpx2.AsyncByteStream):
         try:
             while not (self._unread or self._ended.is_set()):
                 self._arrival = arrival = anyio.Event()
-                with anyio.move_on_after(self._timeouts.get("read")) as patience:
+                with anyio.move_on_after(self._exchange.timeout) as patience:
                     await arrival.wait()
                 if patience.cancelled_caught:
                     raise timed_out()

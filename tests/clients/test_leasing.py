@@ -27,6 +27,7 @@ from roster.models import (
     RateLimited,
     Reply,
     Usage,
+    UsageLimited,
 )
 from roster.testing import EventRecorder, ScriptedModel
 from tests.clients.sdks import Chat, user
@@ -98,6 +99,19 @@ async def test_an_error_is_the_sdks_own_and_the_sdk_adds_no_attempt(
         with pytest.raises(getattr(api.sdk, kind)):
             await caller.ask()
     assert (model.calls, len(caller.responses)) == (calls, 1)
+
+
+async def test_only_an_executor_that_is_due_back_within_the_sdks_timeout_is_waited_for(streamed, serving):
+    model = ScriptedModel(UsageLimited("soon", retry_after=0.001), "Back.", UsageLimited("no credit"))
+    async with serving(a=model) as roster:
+        caller = Chat(roster, streamed)
+        assert (await caller.ask()).text == "Back."
+        with pytest.raises(openai.RateLimitError, match="no credit") as caught:
+            await caller.ask()
+        assert caught.value.code == "insufficient_quota" and int(caller.headers["retry-after"]) > 600
+        with pytest.raises(openai.InternalServerError, match="no credit"):
+            await caller.ask()
+    assert model.calls == 3
 
 
 async def test_a_providers_complaint_keeps_the_code_that_frameworks_look_for(serving, server):
