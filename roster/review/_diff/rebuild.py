@@ -83,7 +83,7 @@ def _side(hunk: Hunk, skip: str) -> list[str]:
 
 
 def _agreement(lines: list[str], hunks: Sequence[Hunk], *, skip: str) -> tuple[int, int] | None:
-    """How many of these lines one side of the hunks confirms, and how many exactly. It must contradict none."""
+    """How many lines one side of the hunks confirms, and how many exactly. It must contradict none."""
     confirmed = exactly = end = 0
     for hunk in hunks:
         start, expected = _start(hunk, skip), _side(hunk, skip)

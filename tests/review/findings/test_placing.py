@@ -6,10 +6,10 @@ from roster.review import Change, render
 from tests.review.scripts import (
     DIFF,
     QUERY,
-    is_merge,
     by_lens,
     finding,
     found,
+    is_merge,
     reviewed,
     reviewer,
     take_two_minutes,
