@@ -47,6 +47,8 @@ class ExecutorLeased(Event):
         line = f"{self.executor} takes {self.role}{_for(self.label, self.purpose)}"
         if self.independent is False:
             line += f" (not independent: {_WHY_NOT_INDEPENDENT.get(self.because or '', self.because)})"
+        elif self.borrowed:
+            line += " (borrowed from other work)"
         return printable(line)
 
 

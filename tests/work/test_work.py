@@ -3,7 +3,7 @@ import sys
 import anyio
 import pytest
 
-from roster import ConfigError, Executor, open_roster
+from roster import ConfigError, Executor, ExecutorLeased, open_roster
 from roster.models import BadRequest, CommandModel, Refused, ToolCall, Usage, UsageLimited
 from roster.review import Change, review
 from roster.testing import EventRecorder
@@ -134,16 +134,68 @@ async def test_a_coder_that_takes_all_its_edits_back_has_not_passed(shop):
     assert (task.verdict, task.rounds, task.branch) == ("fail", 2, None)
 
 
-@pytest.mark.parametrize(("anyio_backend", "votes"), [("asyncio", 1), ("trio", 2)])
-async def test_when_every_executor_is_coding_reviews_borrow_and_say_so(shop, anyio_backend, votes):
-    step = both(together(3, lambda request: writes(BAD if path_of(request) == "a.py" else GOOD)))
-    agents = [coder(step, id=id, roles=["coder", "reviewer", "verifier"]) for id in "xyz"]
-    result = await worked(shop, [f"Write {name}.py" for name in "abcd"], *agents, votes=votes, rounds=1)
+@pytest.mark.parametrize(
+    ("anyio_backend", "ids", "options"),
+    [
+        ("asyncio", "xy", {}),
+        ("asyncio", "xy", {"allow_self_review": True}),
+        ("trio", "xyz", {"votes": 2}),
+    ],
+)
+async def test_when_every_executor_is_coding_reviews_borrow_another_coder_and_say_so(
+    shop, anyio_backend, ids, options
+):
+    step = both(together(len(ids), lambda request: writes(BAD if path_of(request) == "a.py" else GOOD)))
+    agents = [coder(step, id=id, roles=["coder", "reviewer", "verifier"]) for id in ids]
+    async with open_roster(agents) as roster:
+        with EventRecorder(roster.bus) as events:
+            texts = [f"Write {name}.py" for name in "abcd"]
+            result = await work(
+                roster, texts, cwd=shop.root, lenses=["security", "test"], rounds=1, **options
+            )
     assert [task.verdict for task in result.tasks] == ["fail", "pass", "pass", "pass"]
-    borrowed = [task for task in result.tasks if set(task.coders) & set(task.reviewers)]
-    assert borrowed and all((task.independent, task.because) == (False, "held") for task in borrowed)
-    assert all(task.independent for task in result.tasks if task not in borrowed)
-    assert "Review-Independent: no (held)" in trailers(shop, borrowed[0].branch)
+    assert all(task.independent and not set(task.coders) & set(task.reviewers) for task in result.tasks)
+    borrowed = events.of(ExecutorLeased, borrowed=True)
+    assert {(each.independent, each.because) for each in borrowed} == {(True, None)}
+    assert str(borrowed[0]).endswith("lens (borrowed from other work)")
+    assert {(task.name, note) for task in result.tasks for note in task.notes} == {
+        (each.label, f"Every reviewer was coding, so {each.executor} was borrowed from another task.")
+        for each in borrowed
+    }
+
+
+async def test_a_review_with_tools_borrows_a_coder_who_is_still_at_work_for_each_of_its_turns(shop):
+    reviewed, began = anyio.Event(), anyio.Event()
+
+    async def slow(request):
+        if "The task:" in text_of(request):
+            began.set()
+            await reviewed.wait()
+            return writes()
+        if request.messages[-1].role != "tool":
+            return ToolCall("1", "read", '{"path": "README.md"}')
+        reviewed.set()
+        return looking
+
+    async def quick(request):
+        await began.wait()
+        return both(writes())
+
+    agents = [coder(step, id=id, roles=["coder", "reviewer"]) for id, step in {"x": quick, "y": slow}.items()]
+    result = await worked(shop, ["Write a.py", "Write b.py"], *agents, context="deep")
+    assert [(task.verdict, task.reviewers) for task in result.tasks] == [("pass", ("y",)), ("pass", ("x",))]
+
+
+async def test_when_a_borrowed_reviewer_meets_its_limit_another_coder_is_borrowed(shop):
+    coding = together(3, writes())
+
+    def limited(request):
+        return coding if "The task:" in text_of(request) else UsageLimited("spent")
+
+    steps = {"x": both(coding), "y": limited, "z": both(coding)}
+    agents = [coder(step, id=id, roles=["coder", "reviewer"]) for id, step in steps.items()]
+    result = await worked(shop, [f"Write {name}.py" for name in "abc"], *agents)
+    assert [(task.verdict, task.independent) for task in result.tasks] == [("pass", True)] * 3
 
 
 async def test_a_coder_never_passes_its_own_work_for_want_of_a_reviewer_unless_that_is_allowed(shop):
@@ -154,8 +206,9 @@ async def test_a_coder_never_passes_its_own_work_for_want_of_a_reviewer_unless_t
     assert (result.exit_code, result.tasks[0].independent, result.tasks[0].reviewers) == (3, None, ())
     limited = reviewer("critic", UsageLimited("spent"), roles=["coder", "reviewer"], priority=9)
     out = await worked(shop, "Write b.py", alone(), limited)
-    assert (out.exit_code, out.tasks[0].finished) == (3, False)
-    assert "reviewed its own work" in out.tasks[0].report.gaps[0]
+    assert (out.exit_code, out.tasks[0].finished, out.tasks[0].reviewers) == (3, False, ())
+    (stood_in,) = (await worked(shop, "Write d.py", alone(), limited, allow_self_review=True)).tasks
+    assert "Review-Independent: no (out)" in trailers(shop, stood_in.branch)
     (allowed,) = (await worked(shop, "Write c.py", alone(), allow_self_review=True)).tasks
     assert (allowed.verdict, allowed.because) == ("pass", "nobody")
 

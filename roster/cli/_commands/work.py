@@ -110,11 +110,6 @@ def _summary(result: Work) -> Iterator[str]:
     yield f"\n{passed:,} of {count(len(tasks), 'task')} passed. Cost: {_cost(result.usage)}."
     if skipped:
         yield f"An earlier run had finished {skipped:,}. To have one done again, delete its branch."
-    if any(task.because == "held" for task in tasks):
-        yield (
-            "Some coders reviewed their own work, because every other reviewer was coding (held). "
-            "To avoid that, add a reviewer that does not code, or give one a second slot."
-        )
     yield from result.notes
 
 

@@ -13,7 +13,7 @@ from any stage. Only while ``coding`` do the files have edits that are in no tre
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
@@ -23,12 +23,13 @@ import attrs
 
 from ..._base.errors import ConfigError
 from ..._base.scope import CURRENT, current_scope, scope
-from ...leasing import ExecutorHandedOver, Roster, RosterExhausted
+from ...leasing import ExecutorHandedOver, ExecutorLeased, Roster, RosterExhausted
 from ...models import Model, ModelError, Usage
 from .._authors import authors_of
 from .._git.change import Change
 from .._options import MAX_ROUNDS, Options
 from .._panel.cast import Candidate, cast_for, holder_of
+from .._panel.seats import sharing_held_slots
 from .._prose import listed
 from .._report import Report
 from .._review import review
@@ -60,8 +61,13 @@ class Progress:
     notes: tuple[str, ...] = ()
 
     def with_edits(self, tree: str, refused: Sequence[str]) -> Progress:
-        notes = [f"Edits to {listed(refused)} were refused: they steer the review."] if refused else []
-        return attrs.evolve(self, tree=tree, notes=tuple(dict.fromkeys((*self.notes, *notes))))
+        now = attrs.evolve(self, tree=tree)
+        return (
+            now.noting(f"Edits to {listed(refused)} were refused: they steer the review.") if refused else now
+        )
+
+    def noting(self, note: str) -> Progress:
+        return self if note in self.notes else attrs.evolve(self, notes=(*self.notes, note))
 
 
 class Procedure:
@@ -82,27 +88,14 @@ class Procedure:
         cast = cast_for(self.roster, role)
         return (*cast.independent, *cast.avoided)
 
-    def needs_copy(self, *, may_borrow: bool = False) -> bool:
+    def needs_copy(self) -> bool:
         """Whether a program may be asked in a review. It could write in the folder that it runs in."""
-        lenders = ["coder"] if may_borrow or self.options.allow_self_review else []
-        roles = ("reviewer", "verifier", "judge", *lenders)
+        roles = ("reviewer", "verifier", "judge", *["coder"] * self.options.allow_self_review)
         return any(each.is_program for role in roles for each in self.cast(role))
 
-    def reviewers_may_be_coding(self, change: Change) -> bool:
-        with scope(author=self.authors):
-            reviewers = {each.id for each in self.reviewers(change)}
-        return any(each.id in reviewers for each in self.cast("coder"))
-
-    async def review(self, change: Change, folder: Path | None, *, may_borrow: bool = False) -> Report:
-        """With ``may_borrow`` the coder stands in for reviewers who are all coding, and for no others."""
-        options = attrs.evolve(self.options, allow_self_review=self.options.allow_self_review or may_borrow)
+    async def review(self, change: Change, folder: Path | None) -> Report:
         with scope(author=self.authors, folder=folder):
-            report = await review(change, self.roster, **attrs.asdict(options, recurse=False))
-        own = [call for call in report.calls if call.independent is False and call.because != "held"]
-        if self.options.allow_self_review or not own:
-            return report
-        gap = f"{own[0].executor} reviewed its own work, because the other reviewers were out"
-        return attrs.evolve(report, gaps=(*report.gaps, gap))
+            return await review(change, self.roster, **attrs.asdict(self.options, recurse=False))
 
     async def rehearse(self, change: Change) -> None:
         """Raise what a review with this change's settings would: for a wrong lens, author or baseline."""
@@ -246,11 +239,21 @@ class Rounds:
         else:
             description = f"{given.description}, fixed"
             change = attrs.evolve(change, message=given.message, description=description, original=given)
-        with scope(author=self._earlier):
-            may_borrow, copy = bool(self._task) and procedure.reviewers_may_be_coding(change), None
-            if procedure.needs_copy(may_borrow=may_borrow):
-                copy = await anyio.to_thread.run_sync(self._worktree.lend)
-            report = await procedure.review(change, copy, may_borrow=may_borrow)
+        with scope(author=self._earlier), self._borrowing() if self._task else nullcontext():
+            copy = await anyio.to_thread.run_sync(self._worktree.lend) if procedure.needs_copy() else None
+            report = await procedure.review(change, copy)
         again = (report.blocking or now.check_failure) and now.rounds < procedure.rounds
         stage = "waiting" if again else "done"
         self._advance(stage=stage, report=report, judged=now.tree, usage=now.usage + report.usage)
+
+    @contextmanager
+    def _borrowing(self) -> Iterator[None]:
+        """Tasks hold their coders while they are reviewed, so two could each wait for the other's."""
+
+        def leased(event: ExecutorLeased) -> None:
+            if event.borrowed and event.independent and event.label == self._label:
+                note = f"Every reviewer was coding, so {event.executor} was borrowed from another task."
+                self.progress = self.progress.noting(note)
+
+        with sharing_held_slots(), self._roster.bus.listen(leased, ExecutorLeased):
+            yield

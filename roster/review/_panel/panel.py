@@ -28,6 +28,7 @@ from .cast import Candidate, cast_for
 from .conversation import converse
 from .pacing import HeadStart, Spending, prices_of
 from .questions import Answer, Question
+from .seats import seat_for
 from .votes import deal, strangers_first
 
 
@@ -141,9 +142,8 @@ class Panel:
             return
 
         def seat_of(executor: str) -> Model:
-            return self.roster.seat(
-                answer.call.role, only=[executor], independence="strict", max_wait=self._max_wait
-            )
+            own = [each for each in able if each.id == executor]
+            return seat_for(self.roster, answer.call.role, own, None, self._max_wait)
 
         async def job(seat: Model) -> tuple[Reply[Any], Any]:
             reply = await converse(watched(seat), seat_of, question, answer, able)
@@ -168,15 +168,7 @@ class Panel:
         role, started, spent = answer.call.role, anyio.current_time(), answer.call.usage
         try:
             with scope(purpose=answer.call.purpose):
-                seat = self.roster.seat(
-                    role,
-                    only=[each.id for each in hand or filter(None, [lender])],
-                    prefer=hand[0].id if hand else None,
-                    borrow=lender.id if lender else None,
-                    independence="borrow" if lender else "strict",
-                    max_wait=self._max_wait,
-                )
-                reply, value = await job(seat)
+                reply, value = await job(seat_for(self.roster, role, hand, lender, self._max_wait))
             if reply.independent is False and not lender:
                 raise ModelError(f"the answer came from {reply.executor}, the author", usage=reply.usage)
         except Exception as error:

@@ -226,7 +226,7 @@ class Reference:
                 for listing in self.own(ask, ask.only[0]):
                     self.start_call(ask, listing, ask.under)
                 continue
-            if self.trials(self.own(ask, place[0])[0]) and place[0] in ask.failed and not place[3]:
+            if self.trials(self.own(ask, place[0])[0]) and place[0] in ask.failed and not any(place[2:]):
                 ask = next((each for each in self.waiters if self.could_try(each, place[0])), ask)
             self.start_call(ask, self.own(ask, place[0])[0], None if ask.kind == "hold" else ask.id)
             ask.executor, ask.slot, ask.borrowed, because = place
@@ -367,7 +367,8 @@ class Reference:
         if self.has_room(ask.lender, ask.role):
             return ask.lender, self.lowest_free_slot(ask.lender), False, because
         slot = self.slot_to_share(ask)
-        return None if slot is None else (ask.lender, slot, True, because)
+        is_no_author = ask.shunned and any(each.id == ask.lender for each in self.independents(ask))
+        return None if slot is None else (ask.lender, slot, True, None if is_no_author else because)
 
     def lowest_free_slot(self, executor):
         return min(set(range(99)) - {lease.slot for lease in self.on(executor)})
