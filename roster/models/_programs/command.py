@@ -27,6 +27,7 @@ class CommandTask:
     ``args`` follow the model's own arguments. ``clean_env`` leaves the program only the likes of ``PATH``
     and the model's own ``env``. ``exit_codes`` are accepted too, as long as something was printed.
     Without ``prompt``, stdin is empty. ``allow_empty`` is for programs whose work is on files.
+    ``env`` has variables for a program that would not get them otherwise.
     """
 
     cwd: Path | None = None
@@ -35,6 +36,7 @@ class CommandTask:
     exit_codes: tuple[int, ...] = ()
     prompt: bool = True
     allow_empty: bool = False
+    env: tuple[tuple[str, str], ...] = ()
 
 
 class CommandModel:
@@ -90,6 +92,7 @@ class CommandModel:
         output = _Output(emit)
         try:
             argv, env = program.launch(folder, args=task.args, clean_env=task.clean_env)
+            env = dict(task.env) | env
             stdin = prompt.encode(errors="replace")
             finished = await run_process(argv, cwd=folder, env=env, stdin=stdin, on_output=output.add)
         except OSError as error:

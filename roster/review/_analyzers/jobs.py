@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import attrs
 
 from ...models import BadOutput, Model, Reply, ask
 from ...models._internal import CommandTask, info_of, made_of
+from .._diff.paths import os_path
 from .._diff.sheet import Sheet
 from .._diff.values import FileDiff
 from .._git.change import Change
@@ -18,9 +19,11 @@ from .._lens import BUILT_IN, matcher
 from .._panel.cast import Candidate, Cast
 from .._panel.panel import Panel
 from .._panel.questions import Answer, votes_of
+from .._secrets import mask
 from .._subject import Subject
 from .comparison import Result, caused
 from .declared import without_declared
+from .neighbours import neighbours
 from .ruff import RuffModel, RuffTask, is_python
 from .ruff_rules import LENSES
 from .sarif import read_sarif
@@ -106,7 +109,8 @@ async def analyze(
     """Run one lens of the analyzer ``model`` through ``seat``, which must lead to that model."""
     sources, unread = await stoppable(load_sources, change, files)
     analysis = await (_ask_ruff if _is_ruff(model) else _ask_command)(seat, lens, change, sources)
-    return attrs.evolve(analysis, unreviewed=unread | analysis.unreviewed)
+    reasons = {path: mask(why) for path, why in analysis.unreviewed.items()}
+    return attrs.evolve(analysis, unreviewed=unread | reasons)
 
 
 def _is_ruff(model: Model) -> bool:
@@ -126,12 +130,17 @@ async def _ask_command(seat: Model, lens: str, change: Change, sources: tuple[So
     given = [source for source in sources if source.path not in withheld]
     if withheld and not given:  # in an empty folder, many tools fail
         return Analysis(Reply(""), [], withheld)
-    reply, head, failed = await _run_command(seat, lens, given, settings)
+
+    def beside(*, in_base: bool) -> Iterator[tuple[str, bytes]]:
+        yield from ((os_path(path), text.encode()) for path, text in settings.items())
+        yield from neighbours(change, [source.path for source in given], settings, in_base=in_base)
+
+    reply, head, failed = await _run_command(seat, lens, given, beside(in_base=False))
     base: list[Result] = []
     unknown: dict[str, str] = {}
     if head and (befores := [source.before for source in given if source.before]):
         try:
-            _, base, unknown = await _run_command(seat, lens, befores, settings)
+            _, base, unknown = await _run_command(seat, lens, befores, beside(in_base=True))
         except BadOutput as error:
             unknown = dict.fromkeys((each.path for each in befores), f"on the base, {error}")
             undecided = (each.source.path for each in head if each.changed_line is None)
@@ -141,14 +150,14 @@ async def _ask_command(seat: Model, lens: str, change: Change, sources: tuple[So
 
 
 async def _run_command(
-    seat: Model, lens: str, sources: Sequence[Source], settings: Mapping[str, str]
+    seat: Model, lens: str, sources: Sequence[Source], beside: Iterable[tuple[str, bytes]]
 ) -> tuple[Reply[Any], list[Result], dict[str, str]]:
     """The results for one side of the change, and the files that were not analysed."""
-    async with copy_of({**settings, **{source.path: source.text for source in sources}}) as (
-        folder,
-        unwritten,
-    ):
-        task = CommandTask(cwd=folder, clean_env=True, exit_codes=(_FOUND_SOMETHING,), prompt=False)
+    async with copy_of({source.path: source.text for source in sources}, beside) as (folder, unwritten):
+        # From a shared cache, golangci-lint replays results with the paths of a copy that is gone, and so
+        # cannot read the comments that silence them.
+        env = (("GOLANGCI_LINT_CACHE", str(folder / ".golangci-cache")),)
+        task = CommandTask(cwd=folder, clean_env=True, env=env, exit_codes=(_FOUND_SOMETHING,), prompt=False)
         reply = await ask(seat, f"Print SARIF for the {lens} of this folder.", task=task)
-    results, failed = await stoppable(read_sarif, reply.text, folder, sources)
+        results, failed = await stoppable(read_sarif, reply.text, folder, sources)
     return reply, results, unwritten | failed

@@ -6,13 +6,15 @@ import json
 import os
 import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urljoin, urlsplit
 
 from ...models import BadOutput
+from .._git.files import is_plain_path
 from .._prose import clip
+from .._secrets import mask
 from .comparison import Result
 from .sources import Source
 
@@ -27,7 +29,7 @@ _UNPARSED = re.compile(
     r"invalid-syntax|E999|E0001|syntax(-error)?|parse|OXL0001|Lint/Syntax|SC107[23]|DL1000"
 )
 _UNPARSED_WORDS = re.compile(r"(parsing|parse|syntax) ?error\b", re.IGNORECASE)
-#: The file was not read, or not compiled. The cause may be a neighbour that the copy lacks.
+#: The file was not read, or not compiled. The cause may be a file that the copy lacks.
 _UNLOADED = re.compile(r"E902|io-error|F00(01|02|10)|fatal|(astroid|parse)-error|clang-diagnostic-error")
 #: With one of these, golangci-lint reports nothing else, in any package.
 _NOTHING_LOADED = "typecheck"
@@ -49,7 +51,8 @@ def read_sarif(text: str, folder: Path, sources: Sequence[Source]) -> tuple[list
             results += found
             unreviewed |= unread
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        raise BadOutput(f"the analyzer did not print SARIF 2.1.0: its output begins {text[:80]!r}") from None
+        start = mask(text[:10_000])[:80]
+        raise BadOutput(f"the analyzer did not print SARIF 2.1.0: its output begins {start!r}") from None
     return results, unreviewed
 
 
@@ -79,8 +82,11 @@ class _Run:
             errors = [notice for notice in notices if notice.get("level") == "error"]
             placed = [(error, self._source(where)) for error in errors for where in _places(error)]
             named = {source.path: f"{self._tool}: {_text(error)}" for error, source in placed if source}
-            if invocation.get("executionSuccessful") is False and not named:
-                raise BadOutput(f"{self._tool} failed: {_text(errors[0]) if errors else 'it gave no reason'}")
+            # In SARIF an error means that the run failed, whatever it says of its success.
+            general = [error for error in errors if not _places(error)]
+            if general or (invocation.get("executionSuccessful") is False and not named):
+                why = next(map(_text, (*general, *errors)), "it gave no reason")
+                raise BadOutput(f"{self._tool} failed: {why}")
             failed |= named
         return failed
 
@@ -96,6 +102,8 @@ class _Run:
             if code == _NOTHING_LOADED:
                 why = f"{self._tool} could not load a package: {why.lstrip(': ')}"
                 return [], dict.fromkeys(self._sources, why)
+            if not (_places(data) or data.get("suppressions") or self._severity(data) == "info"):
+                raise BadOutput(f"{self._tool} gave a result that names no file: {why}")
             if (result := self._result(data)) is None:
                 continue
             is_unloaded = _UNLOADED.fullmatch(code)
@@ -115,8 +123,6 @@ class _Run:
         return min(placed, key=lambda result: result.changed_line is None, default=None)
 
     def _result_at(self, data: dict[str, Any], source: Source, region: dict[str, Any]) -> Result:
-        usual = self._rule(data).get("defaultConfiguration", {}).get("level", "warning")
-        level = data.get("level") or (usual if data.get("kind", "fail") == "fail" else "none")
         code, message = self._code(data), self._message(data)
         title = clip(message.partition("\n")[0], _TITLE_LENGTH)
         credit = f"({f'{self._tool} {code}'.strip()})"
@@ -126,11 +132,16 @@ class _Run:
             first=first,
             last=last,
             rule=code,
-            severity=_SEVERITIES.get(str(level).lower(), "warning"),
+            severity=self._severity(data),
             title=title,
             detail=credit if title == message else f"{message} {credit}",
             marked=_marked(region, source.lines[first - 1]) if source.lines else None,
         )
+
+    def _severity(self, data: dict[str, Any]) -> str:
+        usual = self._rule(data).get("defaultConfiguration", {}).get("level", "warning")
+        level = data.get("level") or (usual if data.get("kind", "fail") == "fail" else "none")
+        return _SEVERITIES.get(str(level).lower(), "warning")
 
     def _code(self, data: dict[str, Any]) -> str:
         return str(data.get("ruleId") or self._rule(data).get("id") or "")
@@ -147,26 +158,42 @@ class _Run:
         return rule
 
     def _source(self, place: dict[str, Any]) -> Source | None:
+        """``None`` for a file that the change left alone. One that is nowhere might be any file."""
+        spellings = self._spellings(place)
+        for path in spellings:
+            for end in _ends(path, self._folder.name):
+                if end in self._sources or os.path.isfile(self._folder / end):
+                    return self._sources.get(end)
+        # A tool that was run in a folder below names its files from there.
+        below = [each for name, each in self._sources.items() if name.endswith(f"/{spellings[0]}")]
+        if len(below) == 1:
+            return below[0]
+        if any(os.path.exists(self._folder / path) for path in spellings):
+            return None
+        raise BadOutput(
+            f"{self._tool} names {clip(mask(spellings[0]), 200)}, which is no file that it was given"
+        )
+
+    def _spellings(self, place: dict[str, Any]) -> list[str]:
         artifact = place.get("artifactLocation", {})
         if "uri" not in artifact and "index" in artifact:
             artifact = self._run["artifacts"][artifact["index"]]["location"]
         uri = artifact.get("uri", "")
         base = self._run.get("originalUriBaseIds", {}).get(artifact.get("uriBaseId"), {}).get("uri", "")
         # Some tools print a plain path where the standard wants a URI.
-        for spelling in (unquote(urlsplit(urljoin(base, uri)).path), uri.removeprefix("file://")):
-            path = posixpath.normpath(spelling.replace("\\", "/"))
-            if source := self._sources.get(path.rpartition(f"{self._folder.name}/")[2]):
-                return source
-            # A tool in a container sees the copy under another root.
-            while spelling.startswith("/") and "/" in path:
-                path = path.partition("/")[2]
-                if source := self._sources.get(path):
-                    return source
-        return None
+        paths = unquote(urlsplit(urljoin(base, uri)).path), uri.removeprefix("file://")
+        return [posixpath.normpath(path.replace("\\", "/")) for path in paths]
+
+
+def _ends(path: str, folder: str) -> Iterator[str]:
+    """What a path may be within the copy. From a container or a cache, it has another root."""
+    parts = path.split("/") if path.startswith(("/", "../")) else []
+    ends = ("/".join(parts[first:]) for first in range(len(parts)))
+    return filter(is_plain_path, (path.rpartition(f"{folder}/")[2], *ends))
 
 
 def _places(item: dict[str, Any]) -> list[dict[str, Any]]:
-    return [location.get("physicalLocation", {}) for location in item.get("locations") or []]
+    return [place for location in item.get("locations") or [] if (place := location.get("physicalLocation"))]
 
 
 def _lines_of(region: dict[str, Any], source: Source) -> tuple[int, int]:
@@ -204,4 +231,5 @@ def _text(item: dict[str, Any], rule: dict[str, Any] | None = None) -> str:
     stored = (rule or {}).get("messageStrings", {}).get(message.get("id"), {})
     text = str(message.get("text") or stored.get("text") or "")
     arguments = {str(number): str(value) for number, value in enumerate(message.get("arguments", []))}
-    return re.sub(r"\{(\d+)\}", lambda match: arguments.get(match[1], match[0]), text)
+    # Masked before it is cut to length, since half a key has no shape to be known by.
+    return mask(re.sub(r"\{(\d+)\}", lambda match: arguments.get(match[1], match[0]), text))

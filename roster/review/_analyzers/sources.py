@@ -11,6 +11,7 @@ from contextlib import asynccontextmanager
 from functools import cached_property
 from pathlib import Path
 
+import anyio.from_thread
 import anyio.to_thread
 import attrs
 
@@ -21,7 +22,6 @@ from .._diff.text import split_lines
 from .._diff.values import FileDiff
 from .._git.change import Change
 
-_FILES_PER_STEP = 200
 _TRAILING_COMMA = re.compile(r",(?=[)\]}])")
 
 
@@ -106,25 +106,38 @@ def _both_sides(path: str, text: str, steps: Sequence[FileDiff]) -> Source | Non
 
 
 @asynccontextmanager
-async def copy_of(texts: Mapping[str, str]) -> AsyncIterator[tuple[Path, dict[str, str]]]:
-    """A temporary folder of these files, and why any could not be written. The paths must be plain."""
-    names = list(texts)
-    unwritten: dict[str, str] = {}
+async def copy_of(
+    texts: Mapping[str, str], beside: Iterable[tuple[str, bytes]] = ()
+) -> AsyncIterator[tuple[Path, dict[str, str]]]:
+    """A temporary folder of these files, and why any could not be written. The paths must be plain.
 
-    def write(folder: Path, batch: list[str]) -> None:
-        for name in batch:
-            file = folder / os_path(name)
-            try:
-                file.parent.mkdir(parents=True, exist_ok=True)
-                with file.open("xb") as opened:
-                    opened.write(texts[name].encode())
-            except OSError as error:
-                if error.errno in (errno.ENOSPC, errno.EDQUOT):
-                    raise BadRequest(f"cannot copy the change to {folder}: {error.strerror}") from None
-                unwritten[name] = f"it cannot be copied for analysis: {error.strerror}"
+    The files ``beside`` them have the paths that they would on disk. Of two with one path, the later counts.
+    """
+    unwritten: dict[str, str] = {}
+    own = set(map(os_path, texts))
+
+    def write(file: Path, data: bytes, mode: str) -> str | None:
+        try:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            with file.open(mode) as opened:
+                opened.write(data)
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise BadRequest(f"cannot copy the change to {folder}: {error.strerror}") from None
+            return f"it cannot be copied for analysis: {error.strerror}"
+        return None
+
+    def fill() -> None:
+        for path, data in beside:
+            anyio.from_thread.check_cancelled()
+            if path not in own:
+                write(folder / path, data, "wb")
+        for path, text in texts.items():
+            anyio.from_thread.check_cancelled()
+            if why := write(folder / os_path(path), text.encode(), "xb"):
+                unwritten[path] = why
 
     with tempfile.TemporaryDirectory(prefix="roster-", ignore_cleanup_errors=True) as name:
         folder = Path(name).resolve()
-        for first in range(0, len(names), _FILES_PER_STEP):
-            await anyio.to_thread.run_sync(write, folder, names[first : first + _FILES_PER_STEP])
+        await anyio.to_thread.run_sync(fill)
         yield folder, unwritten

@@ -17,7 +17,7 @@ from .excerpts import Excerpts, fill
 from .guidance import guidance_for, steers_agents
 from .index import Index
 from .related import Related
-from .revision import Revision
+from .revision import Revision, revision_after
 from .tools import Toolbox
 
 #: A change with more files than this, or more characters in them, gets guidance and tools but no code.
@@ -132,16 +132,7 @@ class Context:
 
     @cached_property
     def _revision(self) -> Revision:
-        change = self._change
-        assert change._before is not None
-        git = change._before.git
-        if change._new is not None:
-            return Revision(git, change._new, self._ignored)
-        # The working tree may be from before the diff or after it.
-        gone = (file.old_path if file.status == "renamed" else None for file in change.files)
-        paths = [file.path for file in change.files]
-        edits = dict.fromkeys((*filter(None, gone), *paths)) | change.read(paths)
-        return Revision(git, FolderFiles(git.root), self._ignored, edits)
+        return revision_after(self._change, self._ignored, {})
 
     @cached_property
     def _base(self) -> Revision:

@@ -21,8 +21,9 @@ from .._diff.sheet import shown
 from .._diff.skips import LOCK_FILES, MEDIA, PROSE
 from .._diff.text import SNIFF_BYTES, decode_file, is_text, is_wide_text, split_lines
 from .._diff.values import SUBMODULE_MODE, SYMLINK_MODE
+from .._git.change import Change
 from .._git.command import Git, GitFailed
-from .._git.files import MAX_FILE_BYTES, Files, StoredFiles, is_plain_path
+from .._git.files import MAX_FILE_BYTES, Files, FolderFiles, StoredFiles, is_plain_path
 from .._git.grep import grep
 from .._git.stopping import checkpoint
 from .._secrets import holds_credentials
@@ -227,6 +228,19 @@ class Revision:
         self._kept += len(data)
         self._sources[path] = source = Source(path, shown("\n".join(lines)).split("\n") if lines else [])
         return source
+
+
+def revision_after(change: Change, ignored: Callable[[str], bool], edits: dict[str, str | None]) -> Revision:
+    """The repository as a change that was made in one leaves it, and then with these edits."""
+    assert change._before is not None
+    git = change._before.git
+    if change._new is not None:
+        return Revision(git, change._new, ignored, edits)
+    # The working tree may be from before the diff or after it.
+    gone = (file.old_path if file.status == "renamed" else None for file in change.files)
+    paths = [file.path for file in change.files]
+    applied = dict.fromkeys((*filter(None, gone), *paths)) | change.read(paths)
+    return Revision(git, FolderFiles(git.root), ignored, applied | edits)
 
 
 def _batches(words: Iterable[str]) -> Iterator[list[str]]:

@@ -187,7 +187,15 @@ def read(text=None, **run):
 
 @pytest.mark.parametrize(
     "uri",
-    ["src/a%20b.js", "./src/a b.js", "src\\a b.js", "file:///tmp/roster-x/src/a%20b.js", "/mnt/src/a b.js"],
+    [
+        "src/a%20b.js",
+        "./src/a b.js",
+        "src\\a b.js",
+        "file:///tmp/roster-x/src/a%20b.js",
+        "/mnt/src/a b.js",
+        "a b.js",
+        "../roster-earlier/src/a b.js",
+    ],
 )
 def test_a_result_is_placed_however_its_path_is_spelt(uri):
     [finding], _ = read(results=[at(uri)])
@@ -214,9 +222,27 @@ def test_suppressed_passing_and_unchanged_results_are_left_out():
         at() | {"suppressions": [{"kind": "external"}]},
         at() | {"kind": "pass"},
         at(line=1),
-        at("b.js"),
+        at(__file__),
     ]
     assert read("> lint\n" + json.dumps({"runs": [{"results": results}]})) == ([], {})
+
+
+def test_a_key_that_a_tool_quotes_is_masked_before_its_words_are_cut():
+    words = {"message": {"text": f"Parsing error: {'x' * 90} ghp_{'a1' * 18}"}}
+    assert "a1a1" not in str(read(results=[at() | words]))
+
+
+def test_a_result_in_an_unchanged_file_is_not_put_in_a_changed_one_of_that_name(tmp_path):
+    (tmp_path / "sub").mkdir()
+    (tmp_path / "sub/a.go").touch()
+    log = json.dumps({"runs": [{"results": [at(f"{tmp_path}/sub/a.go"), at("/mnt/sub/a.go")]}]})
+    assert read_sarif(log, tmp_path, [Source("a.go", "old\nnew\n", (2,))]) == ([], {})
+
+
+@pytest.mark.parametrize("uri", ["b.js", "../roster-earlier/b.js", "/mnt/b.js"])
+def test_a_result_in_a_file_that_is_nowhere_is_not_dropped(uri):
+    with pytest.raises(BadOutput, match=r"b\.js, which is no file that it was given"):
+        read(results=[at(uri)])
 
 
 def test_a_file_that_the_tool_failed_on_is_unreviewed():
@@ -233,6 +259,8 @@ def test_a_file_that_the_tool_failed_on_is_unreviewed():
         '{"runs": [{}]}',
         '{"runs": [{"results": [1]}]}',
         '{"runs": [{"results": [',
+        '{"runs": [{"results": [{"level": "error", "message": {"text": "No rules"}}]}]}',
+        '{"runs": [{"results": [], "invocations": [{"toolExecutionNotifications": [{"level": "error"}]}]}]}',
         '{"runs": [{"results": [], "invocations": [{"executionSuccessful": false}]}]}',
     ],
 )
