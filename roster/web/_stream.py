@@ -51,7 +51,7 @@ class Filter:
         if not isinstance(relayed, Relayed):
             return to_json(relayed)
         if isinstance(relayed.event, Lagged):
-            return to_json(relayed.event)
+            return {**to_json(relayed.event), "origin": relayed.origin}
         if self._types and not any(fnmatchcase(relayed.event.type, kind) for kind in self._types):
             return None
         data = {**to_json(relayed.event), "origin": relayed.origin}

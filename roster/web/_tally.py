@@ -38,6 +38,7 @@ class Usage:
     output_tokens: int = 0
     cost: float = 0.0
     unpriced_calls: int = 0
+    estimated_calls: int = 0
 
 
 class Histogram:
@@ -122,6 +123,7 @@ class Tally:
         usage.calls += 1
         usage.failed_calls += is_failure(event.outcome)
         usage.cancelled_calls += event.outcome == "cancelled"
+        usage.estimated_calls += event.estimated
         usage.input_tokens += event.input_tokens
         usage.cached_tokens += event.cached_tokens
         usage.cache_write_tokens += event.cache_write_tokens

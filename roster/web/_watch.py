@@ -57,9 +57,13 @@ class Watch:
 
     async def catch_up(self) -> None:
         async for relayed in self._earlier:
-            if not isinstance(relayed, Lagged) and relayed.seq < (self._first_heard or relayed.seq + 1):
+            if self._first_heard and relayed.seq >= self._first_heard:
+                continue
+            if not isinstance(relayed, Lagged):
                 self.tally.add(relayed.event)
                 self.since = min(self.since, relayed.event.time)
+            elif relayed.reason != "slow":  # what has left the ring is from before `since`
+                self.tally.add(relayed)
         if self.sees == "feed" and not self._is_pulling:
             self._is_pulling = True
             try:
@@ -153,7 +157,7 @@ def _sight(roster: Roster) -> Sight:
 
 def _relayed(kept: Kept) -> Event:
     event = kept.event
-    return event if isinstance(event, Lagged) else Relayed(origin=kept.origin, event=event, time=event.time)
+    return Relayed(origin=kept.origin, event=event, time=event.time) if kept.origin else event
 
 
 def _plain(owner: object, field: object, value: object) -> object:

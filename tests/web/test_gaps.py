@@ -68,3 +68,12 @@ async def test_a_server_that_restarts_empty_is_a_gap(valkey_server):
         with anyio.fail_after(30):
             gap = await events.event()
     assert (gap["type"], gap["reason"]) == ("lagged", "emptied")
+
+
+async def test_a_gap_among_the_events_from_before_the_app_is_counted(valkey_url):
+    async with open_roster([], store=valkey_url) as roster:
+        with EventRecorder(roster.shared_bus) as seen:
+            tick(roster, [0])
+            tick(roster, [1], text="x" * 2**20)
+            await seen.wait_for(Lagged)
+        assert (await client(create_app(roster)).get("/status")).json()["usage_gaps"] == 1

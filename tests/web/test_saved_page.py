@@ -13,7 +13,9 @@ from roster import (
     ExecutorJoined,
     ExecutorLeased,
     ExecutorReleased,
+    LeaseAbandoned,
     LeaseWaiting,
+    Relayed,
     open_roster,
     scope,
 )
@@ -68,9 +70,15 @@ def test_the_file_is_honest_about_what_its_journal_lacks(page, tmp_path):
         Lagged(time=1007, missed=9),
         UnknownEvent(type="executor.leased", time=1008, fields={"slot": "?"}),
         *lease("2", 10, 20, label="next run"),
+        *lease("3", 21, None, label="killed"),
+        Relayed(
+            origin="w", time=1030, event=[*lease("3", 21, 30)][1]
+        ),  # as the store tells it for a dead worker
     ]
     show(page, tmp_path, events)
-    expect(page.locator(".bar")).to_have_text(["began earlier", "crashed", "next run"])
+    expect(page.locator(".bar")).to_have_text(
+        ["began earlier", "crashed", "next run", "killed · worker lost"]
+    )
     expect(page.locator(".bar.unsure")).to_have_text("crashed")
     expect(page.locator(".band.gap")).to_have_count(1)
     expect(page.locator("#notices")).to_contain_text("could not be read: 1")
@@ -131,6 +139,9 @@ def test_every_call_of_a_hold_is_drawn_inside_it_and_listed_with_its_outcome(pag
     expect(page.locator(".strip.chosen")).to_be_in_viewport()
     assert_inside(page.locator(".strip.chosen"), page.locator(".bar", has_text="y ·"))
     expect(page.locator("#tip")).to_contain_text(re.compile("outcomebad request.*attempt1.*cost.*lasted"))
+    page.locator("#find").fill("failed")
+    page.locator("#find").press("Enter")
+    page.locator(".strip.failed").first.hover(timeout=3000)  # the bar that is chosen does not cover it
 
 
 def test_calls_sort_by_time_and_cost_and_filter_by_independence(page, tmp_path):
@@ -151,17 +162,37 @@ def test_calls_sort_by_time_and_cost_and_filter_by_independence(page, tmp_path):
     expect(column(page, "calls", "Call")).to_have_text(["own"])
 
 
+def test_a_comb_does_not_pass_for_its_first_member(page, tmp_path):
+    events = in_order(
+        *lease("long", 0, 100, slot=2),
+        *(e for n in range(9) for e in lease(f"a{n}", n / 10, n / 10 + 0.05, role="coder")),
+        *(
+            e
+            for n in range(9)
+            for e in lease(f"b{n}", n / 10, n / 10 + 0.05, slot=1, role=("coder", "judge")[n % 2])
+        ),
+        LeaseWaiting(time=1000.05, lease="a1", role="coder", report="busy"),
+        LeaseWaiting(time=1000.15, lease="w", role="coder", report="busy"),
+        LeaseAbandoned(time=1000.2, lease="w", role="coder", reason="timeout", waited=0.05),
+    )
+    show(page, tmp_path, events)
+    coders, mixed = page.locator(".lease.dense").all()
+    assert style(coders, "backgroundImage") != style(mixed, "backgroundImage")
+    expect(page.locator(".wait.abandoned")).to_have_count(1)
+
+
 def test_a_cost_that_is_unknown_or_tiny_is_never_zero(page, tmp_path):
     events = [
         call(None, 0, 1, executor="command"),
         call(None, 0, 1, executor="broken command", outcome="error"),
-        call(None, 0, 1, executor="cheap", cost=0.00004),
+        call(None, 0, 1, executor="cheap", cost=0.00004, estimated=True),
         call(None, 0, 1, executor="free", cost=0.0),
     ]
     show(page, tmp_path, events)
     expect(column(page, "executors", "Cost")).to_have_text(["unknown", "unknown", "$0.00004", "$0.00"])
     expect(figure(page, "Cost")).to_have_text("≥ $0.00004")
     expect(figure(page, "Tokens")).to_have_text("unknown")
+    expect(page.locator(".figure .note").last).to_have_text("4 calls · 1 unpriced · 1 estimated")
 
 
 def test_each_lease_that_was_not_independent_can_be_reached_with_its_task_and_reason(page, tmp_path):
@@ -252,6 +283,24 @@ def test_a_drag_moves_the_bars_with_the_pointer_and_brings_in_those_beyond_the_e
     expect(page.locator(".bar", has_text="n8")).to_have_count(0)
 
 
+def test_the_wheel_zooms_about_the_pointer_and_draws_anew_only_when_it_rests(page, tmp_path):
+    page.clock.install(time=0)
+    show(page, tmp_path, [e for n in range(10) for e in lease(str(n), n, n + 1, label=f"n{n}")])
+    page.clock.pause_at(3600)
+    bar = page.locator(".bar", has_text="n4")
+    before, drawn = bar.bounding_box(), []
+    for step in (1, 2, 3):
+        wheel = {"ctrlKey": True, "deltaY": -30, "clientX": before["x"]}
+        page.locator("#timeline").dispatch_event("wheel", wheel)
+        page.clock.run_for(20)
+        box = bar.bounding_box()
+        assert (box["x"], box["width"]) == pytest.approx((before["x"], before["width"] * 1.105**step), abs=2)
+        drawn.append(style(bar, "width"))
+    page.clock.run_for(1000)
+    assert drawn[0] == drawn[2] != style(bar, "width")
+    assert bar.bounding_box() == pytest.approx(box, abs=2)
+
+
 def test_a_search_counts_its_matches_and_jumps_to_each(page, tmp_path):
     events = in_order(
         ExecutorJoined(time=1000, executor="idle"),
@@ -261,7 +310,10 @@ def test_a_search_counts_its_matches_and_jumps_to_each(page, tmp_path):
     )
     show(page, tmp_path, events)
     find, matches = page.locator("#find"), page.locator("#matches")
-    find.fill("Claude")
+    page.locator("#timeline").press("/")
+    page.keyboard.type("Claudx")
+    page.keyboard.press("Backspace")
+    expect(find).to_have_value("Claud")
     expect(matches).to_have_text("2 matches")
     for key, place, label in [("Enter", 1, "home"), ("Enter", 2, "help"), ("Shift+Enter", 1, "home")]:
         find.press(key)
@@ -275,6 +327,8 @@ def test_a_search_counts_its_matches_and_jumps_to_each(page, tmp_path):
     find.fill("nothing like it")
     expect(matches).to_have_text("No match")
     expect(page.locator(".dim")).to_have_count(0)
+    find.press("Tab")
+    expect(page.get_by_label("Zoom out")).to_be_focused()
 
 
 def test_a_phone_tells_forty_long_names_apart_and_shows_their_failures(page, tmp_path):

@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 from roster import open_roster, scope
-from roster.events import open_feed
+from roster.events import Lagged, open_feed
 from roster.models import AuthenticationFailed
 from tests.support.valkey import valkey_server  # noqa: F401
 from tests.web.pages import column, executor, figure, site  # noqa: F401
@@ -67,6 +67,21 @@ def test_serve_on_sqlite_follows_the_config_s_feed_and_allowances(page, site, tm
         expect(page.locator("#notices")).to_be_empty()
 
 
+def test_a_death_in_the_feed_ends_the_leases_of_that_process_alone(page, site, tmp_path):
+    feed = site.enter(open_feed(f"sqlite:///{tmp_path}/feed.db"))
+    site.enter(site.open(executor("big", "coder"), feed=feed).lease("coder", label="alive"))
+    other = site.enter(open_roster([executor("big", "coder")], feed=feed))
+    site.enter(other.lease("coder", label="dead"))
+    site.open(executor("big", "coder"), feed=feed, start=False)
+    page.goto(site.serve())
+    expect(figure(page, "Slots in use")).to_have_text("2")
+    other.bus.publish(Lagged(missed=0, reason="died"))
+    expect(page.locator(".bar.unsure")).to_have_text(["dead"])
+    expect(figure(page, "Slots in use")).to_have_text("1")
+    page.reload()
+    expect(page.locator(".bar.open")).to_have_text(["alive"])
+
+
 def test_with_a_feed_history_outlives_a_reload_and_a_restart(page, site, tmp_path):
     feed, url = site.enter(open_feed(f"sqlite:///{tmp_path}/feed.db")), site.serve()
     with site.block(open_roster([executor("big", "coder")], feed=feed)) as site.roster:
@@ -76,6 +91,7 @@ def test_with_a_feed_history_outlives_a_reload_and_a_restart(page, site, tmp_pat
     roster = site.open(executor("big", "coder"), feed=feed)
     site.call(roster.seat("coder", label="after").ask, "hi")
     expect(column(page, "calls", "Call")).to_have_text(["after", "before"])
+    expect(page.locator("#counted")).to_contain_text("counted since")  # so the figures have one of the two
     page.reload()
     expect(column(page, "calls", "Call")).to_have_text(["after", "before"])
 
@@ -129,7 +145,8 @@ def test_no_worker_is_said_and_a_bad_key_is_shown_by_worker(page, site, valkey_s
     url = site.serve()
     page.goto(url)
     expect(page.locator("#notices")).to_contain_text("No worker is running")
-    expect(figure(page, "Slots in use")).to_have_text("?")
+    for name in ("Slots in use", "Out"):
+        expect(figure(page, name)).to_have_text("?")
     expect(page.locator("#waits")).not_to_contain_text("Nobody")
 
     one, other = (site.enter(open_roster([executor("big", "coder")], store=valkey_server.url)) for _ in "12")

@@ -85,10 +85,11 @@ class Frame {
     for (const stretch of stretches) {
       const { left, right } = this.place(stretch.start, this.endOf(stretch));
       const [isThin, dim] = [this.isThin(stretch), this.isDim(stretch)];
-      const look = trouble(stretch) + (dim ? " dim" : "") + (isSelfReview(stretch) ? " marked" : "");
+      const look = trouble(stretch) + (dim ? " dim" : "") + (isSelfReview(stretch) ? " marked" : "") + (stretch.abandoned ? " abandoned" : "");
       const last = isThin && lastThin.get(look);
       if (last && left - last.right < (trouble(stretch) || isSelfReview(stretch) ? this.nearestOdd : this.thinnest)) {
         last.right = Math.max(last.right, right);
+        last.isMixed ||= stretch.role !== last.stretch.role;
         last.count++;
       } else {
         bars.push({ key: stretch.key, stretch, left, right, dim, chosen: stretch === this.chosen, count: 1 });

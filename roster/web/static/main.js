@@ -1,6 +1,7 @@
 // The controls, and the redrawing.
 
-const PAN_ENDS_AFTER = 400; // milliseconds
+const GESTURE_ENDS_AFTER = 400; // milliseconds
+const MOST_STRETCH = 2;
 
 const journal = JSON.parse(byId("journal").textContent);
 const source = journal ? new Journal(journal) : new Server();
@@ -13,7 +14,7 @@ let dragged = null;
 let scheduled = false;
 let panelsAreDue = true;
 let frame = null;
-let settling = null; // the timer that ends a pan
+let settling = null; // the timer that ends a pan or a zoom
 
 for (const card of document.querySelectorAll(".table")) card.append(byId("table").content.cloneNode(true));
 
@@ -27,11 +28,12 @@ function pointedAt() {
   return box && box.bottom > 0 && box.top < innerHeight ? [node.item, { x: box.left, y: box.bottom - 10 }] : [];
 }
 
-// Whether the last drawing reaches far enough to be slid into place.
+// Whether the last drawing reaches far enough to be slid and stretched into place.
 function slide() {
-  const shift = frame.width - frame.x(view.to());
-  const fits = Math.abs(shift) <= frame.margin && Math.abs(frame.x(frame.from + view.span) - frame.width) < 1;
-  if (fits) slideTimeline(frame, shift);
+  const [left, right] = [frame.x(view.to() - view.span), frame.x(view.to())];
+  const scale = frame.width / (right - left);
+  const fits = left >= -frame.margin && right <= frame.width + frame.margin && scale <= MOST_STRETCH;
+  if (fits) slideTimeline(`translateX(${Math.round(-left * scale)}px) scaleX(${scale.toFixed(4)})`);
   return fits;
 }
 
@@ -69,13 +71,13 @@ function redraw() {
   redrawTimeline();
 }
 
-function panSmoothly(share) {
-  view.pan(share);
+// The view has moved, and is likely to move again at once.
+function followGesture() {
   clearTimeout(settling);
   settling = setTimeout(() => {
     settling = null;
     redrawTimeline();
-  }, PAN_ENDS_AFTER);
+  }, GESTURE_ENDS_AFTER);
   redrawTimeline();
 }
 
@@ -109,7 +111,8 @@ timeline.onkeydown = (event) => {
 timeline.onpointermove = (event) => {
   const moved = event.clientX - (dragged ?? pointer?.x ?? event.clientX);
   if (event.buttons === 1 && (dragged || Math.abs(moved) > 2)) {
-    panSmoothly(-moved / frame.width);
+    view.pan(-moved / frame.width);
+    followGesture();
     dragged = event.clientX;
   } else if (event.buttons !== 1) {
     [pointer, dragged] = [{ x: event.clientX, y: event.clientY }, null];
@@ -123,10 +126,10 @@ timeline.onpointerleave = () => {
 timeline.addEventListener("wheel", (event) => {
   const box = byId("axis").getBoundingClientRect();
   if (event.ctrlKey || event.metaKey) view.zoom(Math.exp(event.deltaY / 300), (event.clientX - box.left) / box.width);
-  else if (Math.abs(event.deltaX) > Math.abs(event.deltaY)) panSmoothly(event.deltaX / box.width);
+  else if (Math.abs(event.deltaX) > Math.abs(event.deltaY)) view.pan(event.deltaX / box.width);
   else return;
   event.preventDefault();
-  redrawTimeline();
+  followGesture();
 }, { passive: false });
 
 byId("zoom-in").onclick = () => view.zoom(0.5);
@@ -135,7 +138,8 @@ byId("home").onclick = () => view.goHome();
 byId("next").onclick = () => nextMatch(1);
 byId("previous").onclick = () => nextMatch(-1);
 byId("find").oninput = () => (view.chosen = null);
-byId("find").onkeydown = (event) => event.key === "Enter" && nextMatch(event.shiftKey ? -1 : 1);
+// An `onkeydown` that returned false would swallow the key.
+byId("find").addEventListener("keydown", (event) => event.key === "Enter" && nextMatch(event.shiftKey ? -1 : 1));
 byId("sign-in-cancel").onclick = () => byId("sign-in").close();
 byId("toast").onclick = () => (byId("toast").hidden = true);
 byId("main").onclick = ({ target, detail: clicks }) => {

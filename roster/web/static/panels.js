@@ -7,7 +7,7 @@ function usageFigures(status) {
   const usages = Object.values(status.usage);
   const sum = (field) => total(usages, (usage) => usage[field]);
   const [input, output, failed, cutOff] = ["input_tokens", "output_tokens", "failed_calls", "cancelled_calls"].map(sum);
-  const [unpriced, selfReviews] = ["unpriced_calls", "not_independent"].map(sum);
+  const [unpriced, estimated, selfReviews] = ["unpriced_calls", "estimated_calls", "not_independent"].map(sum);
   const least = usages.some(hasUncountedTokens) ? "≥ " : "";
   const figures = [
     {
@@ -22,7 +22,10 @@ function usageFigures(status) {
       key: "Tokens", value: least + COMPACT.format(input + output),
       note: [`${COMPACT.format(input)} in`, `${COMPACT.format(output)} out`],
     },
-    { key: "Cost", value: cost(usages), note: [counted(sum("calls"), "call"), unpriced && `${whole(unpriced)} unpriced`] },
+    {
+      key: "Cost", value: cost(usages),
+      note: [counted(sum("calls"), "call"), unpriced && `${whole(unpriced)} unpriced`, estimated && `${whole(estimated)} estimated`],
+    },
   ];
   return status.sees === "nothing" ? figures.map(({ key }) => ({ key, ...UNSEEN })) : figures;
 }
@@ -58,7 +61,7 @@ function livePanels(source) {
     figures: [
       { key: "Slots in use", ...(isBlind ? UNSEEN : hasNoWorker ? { value: "?", note: "no worker", tone: "bad" } : slots) },
       { key: "Waiting", ...(isBlind ? UNSEEN : { value: whole(waiting), note: waiting ? `longest ${age(waiters[0])}` : "", card: "waits-card" }) },
-      {
+      hasNoWorker && !outs.length ? { key: "Out", value: "?", note: "no worker" } : {
         key: "Out", value: whole(outs.length), tone: outs.length && "bad", card: "outs-card",
         note: [`of ${whole(executors.length)}`, partly && `${whole(partly)} in some workers`],
       },
@@ -139,6 +142,7 @@ function drawRuns({ runs = [] }) {
 function drawPanels(source) {
   const panels = source.isLive ? livePanels(source) : savedPanels(source);
   drawFigures([...panels.figures, ...usageFigures(source.status)]);
+  setText(byId("counted"), source.status.sees === "nothing" ? "" : source.countedSince());
   drawRuns(source);
   drawList("waits", panels.waits);
   drawList("outs", panels.outs);

@@ -68,8 +68,9 @@ class Stretches {
     this.lasting.delete(Object.assign(stretch, { end, unsure: true }));
   }
 
-  giveUpAll(end) {
-    for (const stretch of this.lasting) this.giveUp(stretch, Math.max(end, stretch.start));
+  // Those of the process `origin`, if one is given.
+  giveUpAll(end, origin) {
+    for (const stretch of this.lasting) if (!origin || stretch.origin === origin) this.giveUp(stretch, Math.max(end, stretch.start));
   }
 
   forget() {
@@ -144,7 +145,8 @@ class Record {
         break;
       }
       case "executor.released":
-        this.leases.finish(lease, time, event.duration, event);
+        // No bus has numbered the release that a store tells for a dead worker.
+        this.leases.finish(lease, time, event.duration, event).isWorkerLost = Boolean(event.origin) && !event.seq;
         break;
       case "call.finished":
         this.seat(this.calls.add(time - event.seconds, time, event));
@@ -213,9 +215,9 @@ class Record {
     this.changes++;
   }
 
-  giveUpLeases(end = this.last) {
-    this.leases.giveUpAll(end);
-    this.waits.giveUpAll(end);
+  giveUpLeases(end, origin) {
+    this.leases.giveUpAll(end, origin);
+    this.waits.giveUpAll(end, origin);
   }
 
   // Nothing of a run lasts into the next, which may use the same ids.
@@ -232,6 +234,5 @@ const isCutOff = (call) => call.outcome === "cancelled";
 const hasFailed = (call) => call.outcome !== "ok" && !isCutOff(call);
 
 function isSelfReview(stretch) {
-  if (stretch.independent === false || stretch.borrowed || stretch.cameToBeAuthor) return true;
-  return stretch.within?.independent === false;
+  return Boolean(stretch.independent === false || stretch.cameToBeAuthor || stretch.within?.independent === false);
 }

@@ -251,7 +251,7 @@ class Server {
       mention("The server restarted, or another process answered. The timeline shows what that one remembers.");
     } else {
       // Their ends may be in the gap. The next status revives those that it can vouch for.
-      if (data.type === "lagged") this.record.giveUpLeases();
+      if (data.type === "lagged") this.record.giveUpLeases(this.record.last, data.origin);
       this.record.take(data);
     }
   }

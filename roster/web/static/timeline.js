@@ -44,7 +44,7 @@ function drawBar(node, bar) {
   const marked = isSelfReview(s);
   const narrow = bar.count > 1 || bar.right - bar.left < NAMED_BAR;
   setClass(node, "bar", s.mark, trouble(s), marked && "self-review", s.borrowed && "borrowed", s.end === null && "open",
-    s.unsure && "unsure", s.abandoned && "abandoned", bar.count > 1 && "dense", narrow && "narrow",
+    s.unsure && "unsure", s.abandoned && "abandoned", bar.count > 1 && "dense", bar.isMixed && "mixed", narrow && "narrow",
     bar.dim && "dim", bar.chosen && "chosen");
   paint(node, s.role);
   position(node, bar, s.unsure ? FADING_BAR : 2);
@@ -115,15 +115,12 @@ function drawTimeline(frame) {
     setText(node, tick.text);
   });
   showAll(byId("groups"), frame.groups(grid), makeGroup, drawGroup);
-  slideTimeline(frame, 0);
+  slideTimeline(frame.margin ? "translateX(0)" : "");
 }
 
-// Move what is drawn by `shift` pixels. The browser paints nothing anew for that, however many bars there are.
-function slideTimeline(frame, shift) {
-  for (const { style } of document.querySelectorAll(".layer")) {
-    style.willChange = frame.margin ? "transform" : "";
-    style.transform = frame.margin ? `translateX(${Math.round(shift)}px)` : "";
-  }
+// The browser paints nothing anew for a transform, however many bars there are.
+function slideTimeline(transform) {
+  for (const { style } of document.querySelectorAll(".layer")) Object.assign(style, { transform, willChange: transform && "transform" });
 }
 
 function tipLines({ stretch, count, why }, source) {

@@ -34,8 +34,8 @@ function trouble(stretch) {
 function remarks(stretch) {
   if (stretch.mark === "answer") return [outcome(stretch)];
   return [
-    stretch.mark === "lease" && isSelfReview(stretch) && (stretch.borrowed ? "borrowed" : "not independent"),
-    stretch.failedCalls && `${whole(stretch.failedCalls)} failed`, stretch.wasCutOff && "cut off",
+    stretch.mark === "lease" && (stretch.borrowed ? "borrowed" : isSelfReview(stretch) && "not independent"),
+    stretch.failedCalls && `${whole(stretch.failedCalls)} failed`, stretch.wasCutOff && "cut off", stretch.isWorkerLost && "worker lost",
   ];
 }
 
