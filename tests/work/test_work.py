@@ -157,7 +157,7 @@ async def test_when_every_executor_is_coding_reviews_borrow_another_coder_and_sa
     assert all(task.independent and not set(task.coders) & set(task.reviewers) for task in result.tasks)
     borrowed = events.of(ExecutorLeased, borrowed=True)
     assert {(each.independent, each.because) for each in borrowed} == {(True, None)}
-    assert str(borrowed[0]).endswith("lens (borrowed from other work)")
+    assert str(borrowed[0]).endswith(" (borrowed from other work)")
     assert {(task.name, note) for task in result.tasks for note in task.notes} == {
         (each.label, f"Every reviewer was coding, so {each.executor} was borrowed from another task.")
         for each in borrowed

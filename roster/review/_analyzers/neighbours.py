@@ -37,7 +37,7 @@ def _undone(change: Change, is_wanted: Callable[[str], bool]) -> dict[str, str |
     """The changed files as they were, and ``None`` for new ones. A bare diff has no commit to read."""
     files = [file for file in change.files if is_wanted(file.path)]
     sources, _ = load_sources(change, files)
-    texts = {source.path: source.before and source.before.text for source in sources}
+    texts = {source.path: source.before.text if source.before else None for source in sources}
     for file in files:
         if file.status == "deleted":
             texts[file.path] = "".join(f"{line[1:]}\n" for hunk in file.hunks for line in hunk.lines)
