@@ -28,6 +28,7 @@ _ITEM = re.compile(
 )
 _FENCE = re.compile(r"`{3,}+(?!.*`)|~{3,}")
 _BREAK = re.compile(r"#{1,6}(?:\s|$)|([-*_=])(?:\s*+\1){2,}+\s*$")
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _STRUCK = re.compile(r"~~[^~]+~~")
 
 
@@ -50,7 +51,7 @@ def read_tasks(path: str | os.PathLike[str]) -> list[str]:
 def tasks_in(text: str, where: str) -> list[str]:
     if "\0" in text:
         raise ConfigError(f"{where} is not text: save the tasks as a Markdown list")
-    text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))
+    text = re.sub(r"\r\n?", "\n", _COLOUR.sub("", text.removeprefix("\ufeff").replace("\xa0", " ")))
     text = _FRONT_MATTER.sub(lambda found: "\n" * found[0].count("\n"), text)
     if not (items := list(_items(text.split("\n"), where))):
         raise ConfigError(f'{where} has no list: start each task on a line of its own with "- " or "1. "')

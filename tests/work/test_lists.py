@@ -63,6 +63,11 @@ def test_the_open_items_are_the_tasks_however_the_file_was_saved(read, encoding,
     assert read(LIST.replace("\n", ending).encode(encoding)) == TASKS
 
 
+def test_a_list_that_was_pasted_from_a_page_or_a_terminal_has_the_same_tasks(read):
+    assert read(LIST.replace(" ", "\xa0").encode()) == TASKS
+    assert read("".join(f"\x1b[1;32m{line}\x1b[0m\n" for line in LIST.split("\n")).encode()) == TASKS
+
+
 @pytest.mark.parametrize(
     "marker",
     [
