@@ -15,13 +15,14 @@ import attrs
 from .._base.spelling import hint
 from ..leasing import Executor, Roster, RosterExhausted
 from ..leasing._internal import lineup, observed_seat
-from ..models import BadOutput, Chunk, Emit, Model, Refused, Reply
+from ..models import BadOutput, Chunk, Emit, Model, Refused, Reply, ToolCall
 from ..models._internal import (
     PAST_REASONING,
     UNSENT,
     Frame,
     Verbatim,
     VerbatimReply,
+    arguments_of,
     discard,
     info_of,
     is_program,
@@ -136,6 +137,8 @@ class Exchange:
         try:
             if (only := self._able()) == []:
                 raise self._nobody_can() or self._untranslatable()
+            if self._api.name == "embeddings":
+                self._refuse_mixed_vectors(only or [])
             seat = observed_seat(
                 self._roster, self._role, only=only, on_lease=self._note_lease, max_wait=self.timeout
             )
@@ -166,6 +169,13 @@ class Exchange:
     def _can_take(self, model: Model) -> bool:
         return takes_tools(model) if self._task.translated else speaks(model, self._api.name)
 
+    def _refuse_mixed_vectors(self, able: list[str]) -> None:
+        team = lineup(self._roster, self._role)
+        ids = [each.id for each in team.executors if team.role in each.roles and each.id in able]
+        if len(names := {info_of(self._roster.executor(id).model).name or id for id in ids}) > 1:
+            mixed = f"the role {self._role!r} has the models {', '.join(sorted(names))}"
+            raise Failure(400, f"{mixed}, whose vectors do not mix: give each a role of its own")
+
     def _nobody_can(self) -> Failure | None:
         """The failure of a request that no executor of its role could ever take."""
         if self._roster.closed:
@@ -189,7 +199,7 @@ class Exchange:
         nobody = f"no executor of the role {self._role!r}"
         if self._task.translated:
             return Failure(400, f"{nobody} takes a caller's tools: a program or a tool loop has only its own")
-        problem = f"these cannot be translated: {self._obstacles()}"
+        problem = f"these are invalid or cannot be translated: {self._obstacles()}"
         return Failure(400, f"{nobody} speaks the {self._api.name} API, and {problem}")
 
     def _obstacles(self) -> str:
@@ -214,5 +224,15 @@ class Exchange:
 
     def _finished(self, reply: Reply[Any]) -> Reply[Any]:
         reply = self._translation.as_asked(reply)
+        # This API has arguments only as an object, and with none the tool would run on its defaults.
+        if self._api.name == "messages" and (broken := list(filter(_is_broken, reply.tool_calls))):
+            if reply.stop_reason != "length":
+                what = f"{self._executor.id} called {broken[0].name!r}"
+                raise Failure(502, f"{what} with arguments that are not a JSON object")
+            reply = attrs.evolve(reply, tool_calls=(), provider_data=None)
         self._thoughts.keep(self._translation.messages, reply)
         return reply
+
+
+def _is_broken(call: ToolCall) -> bool:
+    return not arguments_of(call) and "".join(call.arguments.split()) not in ("", "{}", "null")

@@ -140,6 +140,16 @@ async def test_embeddings_go_only_to_an_executor_that_makes_them(serving, server
             await client.embeddings.create(model="chat", input="one")
 
 
+async def test_the_vectors_of_two_models_are_never_mixed(serving, server):
+    other = server.model("openai", "other")
+    async with serving(a=server.model("openai"), b=server.model("openai"), c=other) as roster:
+        client = Chat(roster).client
+        with pytest.raises(openai.BadRequestError, match="other, test-model, whose vectors do not mix"):
+            await client.embeddings.create(model="chat", input="one")
+        await roster.remove("c")
+        assert (await client.embeddings.create(model="chat", input="one")).data
+
+
 @pytest.mark.parametrize(
     ("api", "name", "state"),
     [

@@ -2,6 +2,7 @@
 
 import json
 
+import anthropic
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -22,6 +23,18 @@ OSLO, ROME = (ToolCall(f"call_{city}", "weather", json.dumps({"city": city})) fo
 
 def said(request):
     return [(message.role, message.text) for message in request.messages]
+
+
+@pytest.mark.parametrize("arguments", ['{"days": 30,}', "[30]", '{"days": 3'])
+async def test_broken_arguments_never_become_a_call_with_none(streamed, serving, arguments):
+    broken = Reply("", tool_calls=(ToolCall("1", "weather", arguments),))
+    cut = Reply("Let me", tool_calls=broken.tool_calls, stop_reason="length")
+    async with serving(a=ScriptedModel(broken, cut, ToolCall("1", "weather", ""))) as roster:
+        caller = Messages(roster, streamed)
+        with pytest.raises(anthropic.InternalServerError, match="'weather' with arguments that are not"):
+            await caller.ask("Hi", tools=Messages.tools)
+        assert (await caller.ask("Hi", tools=Messages.tools)).calls == []
+        assert (await caller.ask("Hi", tools=Messages.tools)).calls == [("1", "weather", {})]
 
 
 async def test_text_and_usage(api, streamed, serving):

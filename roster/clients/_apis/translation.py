@@ -130,6 +130,8 @@ class Translation:
             choice.refuse("name")
 
     def forbid_tools(self) -> None:
+        if self._tools:
+            self.omitted.add("tools")
         self._tools.clear()
 
     def ask_for(self, schema: Json | None) -> None:
