@@ -11,12 +11,9 @@ ROOT = Path(__file__).parents[2]
 
 
 def own_events():
-    for file in sorted([*ROOT.glob("roster/**/_events.py"), *ROOT.glob("actors/**/_events.py")]):
-        parts = file.relative_to(ROOT).with_suffix("").parts
-        yield from vars(
-            importlib.import_module(".".join(["roster", *parts[parts[0] == "roster" :]]))
-        ).values()
-    yield from vars(importlib.import_module("roster.events")).values()
+    for package in ("", ".actors", ".events", ".models", ".review", ".runs", ".work"):
+        module = importlib.import_module(f"roster{package}")
+        yield from (getattr(module, name) for name in module.__all__)
 
 
 def event_classes():

@@ -79,7 +79,7 @@ def test_the_file_is_honest_about_what_its_journal_lacks(page, tmp_path):
     expect(page.locator(".bar")).to_have_text(
         ["began earlier", "crashed", "next run", "killed · worker lost"]
     )
-    expect(page.locator(".bar.unsure")).to_have_text("crashed")
+    expect(page.locator(".bar.unsure")).to_have_text(["crashed", "killed · worker lost"])
     expect(page.locator(".band.gap")).to_have_count(1)
     expect(page.locator("#notices")).to_contain_text("could not be read: 1")
 
@@ -160,6 +160,14 @@ def test_calls_sort_by_time_and_cost_and_filter_by_independence(page, tmp_path):
     expect(column(page, "calls", "Cost")).to_have_text(["$3.00", "$0.00004", "unknown"])
     page.get_by_role("checkbox", name="Not independent").check()
     expect(column(page, "calls", "Call")).to_have_text(["own"])
+
+
+def test_a_death_that_is_noticed_late_shades_the_time_until_the_restart(page, tmp_path):
+    lives = {"old": lease("1", 0, 10, label="old"), "new": lease("2", 20, 40, label="new")}
+    events = [Relayed(origin=name, time=e.time, event=e) for name, life in lives.items() for e in life]
+    show(page, tmp_path, [*events, Relayed(origin="old", event=Lagged(time=1040, missed=0, reason="died"))])
+    old, gap = (page.locator(each).first.bounding_box() for each in (".bar", ".band.gap"))
+    assert (gap["x"], gap["width"]) == pytest.approx((old["x"] + old["width"], old["width"]), abs=3)
 
 
 def test_a_comb_does_not_pass_for_its_first_member(page, tmp_path):

@@ -12,7 +12,7 @@ function usageFigures(status) {
   const figures = [
     {
       key: "Failed calls", value: whole(failed + cutOff), tone: failed + cutOff && "bad", card: "calls",
-      note: [`of ${whole(sum("calls"))}`, cutOff && `${whole(cutOff)} cut off`],
+      note: [`of ${whole(sum("calls"))}`, cutOff && `including ${whole(cutOff)} cut off`],
     },
     {
       key: "Not independent", value: whole(selfReviews), note: `of ${counted(sum("leases"), "lease")}`,
@@ -73,7 +73,7 @@ function livePanels(source) {
     outs: {
       title: `Out ${when}`, count: outs.length, rows: outs.flatMap((executor) => outRows(executor, source)),
       empty: source.isOld() || hasNoWorker ? "Who is out now is not known."
-        : isBlind || fromFeed ? "None is paused or limited. A bad key in a worker cannot be seen from here." : "No executor is out.",
+        : isBlind || fromFeed ? "None in this server's config is paused or limited. Other executors and bad keys cannot be seen from here." : "No executor is out.",
     },
   };
 }

@@ -8,6 +8,7 @@ const LAG = 3;
 // Seconds by which the times of a lease and its calls may disagree.
 const SLACK = 0.05;
 const MOST_STRAYS = 1000;
+const MOST_PROCESSES = 1000;
 
 let stretchesMade = 0;
 
@@ -91,6 +92,7 @@ class Record {
   last = 0;
   changes = 0;
   isCorrected = false; // by a status
+  heard = new Map(); // the times of each process's first and last event
   strays = new Map(); // calls by the id of a lease that has not been heard of yet
 
   constructor(limit) {
@@ -108,18 +110,34 @@ class Record {
   take(event) {
     this.changes++;
     if (event.type === "lagged") {
-      this.openGap = { missed: (this.openGap?.missed ?? 0) + event.missed };
+      if (event.reason === "died" && this.heard.has(event.origin)) this.bury(event);
+      else this.openGap = { missed: (this.openGap?.missed ?? 0) + event.missed };
       return;
     }
     this.closeGap(event.time);
+    if (!this.heard.has(event.origin)) this.heard.set(event.origin, { first: event.time });
+    this.heard.get(event.origin).last = event.time;
+    if (this.heard.size > MOST_PROCESSES) this.heard.delete(this.heard.keys().next().value);
     this.first ??= event.time;
     this.last = Math.max(this.last, event.time);
     this.apply(event);
   }
 
+  // A death is noticed late. What is not known is the time from its last event until another took its place.
+  bury({ origin, time }) {
+    const start = this.heard.get(origin).last;
+    const successors = [...this.heard.values()].map(({ first }) => first).filter((first) => first > start);
+    this.addGap({ missed: 0, start, end: Math.max(Math.min(time, ...successors), start) });
+  }
+
   closeGap(end) {
-    if (this.openGap && end >= this.last) this.gaps.push({ ...this.openGap, start: this.last, end });
+    if (this.openGap && end >= this.last) this.addGap({ ...this.openGap, start: this.last, end });
     this.openGap = null;
+  }
+
+  addGap(gap) {
+    this.gaps.push(gap);
+    this.gaps.sort((a, b) => a.start - b.start);
     // The two oldest become one, so that nothing that is unknown comes to look known.
     if (this.gaps.length > 100) this.gaps.splice(0, 2, { start: this.gaps[0].start, end: this.gaps[1].end, missed: 0 });
   }
@@ -144,10 +162,12 @@ class Record {
         this.leases.begin(lease, time, event);
         break;
       }
-      case "executor.released":
+      case "executor.released": {
         // No bus has numbered the release that a store tells for a dead worker.
-        this.leases.finish(lease, time, event.duration, event).isWorkerLost = Boolean(event.origin) && !event.seq;
+        const isWorkerLost = Boolean(event.origin) && !event.seq;
+        Object.assign(this.leases.finish(lease, time, event.duration, event), { isWorkerLost, unsure: isWorkerLost });
         break;
+      }
       case "call.finished":
         this.seat(this.calls.add(time - event.seconds, time, event));
         break;

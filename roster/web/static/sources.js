@@ -136,7 +136,7 @@ class Server {
     const { sees, followers, problems } = this.status;
     return [
       cutOff || (this.staleSince !== null && `The store is not up to date.${stood}`),
-      sees === "nothing" && "Leases, waits and calls cannot be seen: this store shares only limits, pauses and spending. A feed or a Valkey store would show them.",
+      sees === "nothing" && "Leases, waits and calls cannot be seen: this store shares only limits, pauses and allowances. A feed or a Valkey store would show them.",
       sees === "feed" && followers.problem && "The feed cannot be read, so leases, waits and calls are not up to date.",
       this.hasNoWorker() && "No worker is running on this store, so its executors cannot be seen.",
       ...problems,
@@ -251,7 +251,7 @@ class Server {
       mention("The server restarted, or another process answered. The timeline shows what that one remembers.");
     } else {
       // Their ends may be in the gap. The next status revives those that it can vouch for.
-      if (data.type === "lagged") this.record.giveUpLeases(this.record.last, data.origin);
+      if (data.type === "lagged") this.record.giveUpLeases((this.record.heard.get(data.origin ?? null) ?? this.record).last, data.origin);
       this.record.take(data);
     }
   }

@@ -167,19 +167,20 @@ function drawAnswers(source) {
 }
 
 // A part of the status that is read apart from the rest, and so may be older or missing.
-function drawReading(id, source, { title, empty, ...table }) {
+function drawReading(id, source, { title, empty, about = "", ...table }) {
   const reading = source.status[id];
   byId(id).hidden = !reading;
   if (!reading) return;
   const { rows, count, time, problem } = reading;
   byId(id).classList.toggle("old", problem !== null);
-  const note = problem && [time ? `as of ${source.moment(time)}` : "not known", problem];
+  const note = problem ? [time ? `as of ${source.moment(time)}` : "not known", problem] : about;
   drawTable(id, { ...table, title, note, empty: time ? empty : "", items: rows, count });
 }
 
 function drawAllowances(source) {
   drawReading("allowances", source, {
     title: "Allowances", columns: ["Tenant", "Spent", "#Used"],
+    about: source.status.sees === "process" ? "" : "only those that this server was given",
     rowOf(row) {
       const tone = row.share >= 1 ? "bad" : row.share >= 0.8 && "warn";
       const spent = [

@@ -58,7 +58,7 @@ class View {
 function searchText(stretch) {
   const { purpose, label, role, executor, model, tenant } = stretch;
   const state = [stretch.outcome && outcome(stretch), trouble(stretch) === "failed" && "failed", isSelfReview(stretch) && "not independent"];
-  return [purpose, label, role, executor, model, tenant, ...state, ...remarks(stretch)].filter(Boolean).join("\n").toLowerCase();
+  return [purpose, label, role, executor, model, tenant, stretch.outcome, ...state, ...remarks(stretch)].filter(Boolean).join("\n").toLowerCase();
 }
 
 class Search {

@@ -5,7 +5,12 @@ const NO_ANSWER = { timeout: "cut off by the timeout", interrupted: "cut off by 
 
 // The purpose comes first: the leases of one task share their label, which may be long.
 const task = (stretch) => (stretch.purpose || stretch.label ? [stretch.purpose, stretch.label] : [stretch.role ?? stretch.model ?? "a call"]);
-const callCost = (call) => (Number.isFinite(call.cost) ? `${call.estimated ? "about " : ""}${dollars(call.cost)}` : "unknown");
+
+// As in the totals, a call that failed before it used a token is not an unpriced one.
+function callCost(call) {
+  if (Number.isFinite(call.cost)) return `${call.estimated ? "about " : ""}${dollars(call.cost)}`;
+  return call.outcome === "ok" || callTokens(call) ? "unknown" : "none reported";
+}
 
 function callTokens({ input_tokens: input, output_tokens: output, estimated }) {
   return input || output ? `${estimated ? "about " : ""}${whole(input)} in, ${whole(output)} out` : "";
