@@ -48,6 +48,11 @@ class Block:
     def add_author(self, runner: Runner) -> None:
         self._authors[runner] = None
 
+    def acquit(self, id: str) -> None:
+        """Stop avoiding a past holder, which is known to have had no hand in the work."""
+        if id != self.holder:
+            self._authors = {runner: None for runner in self._authors if runner.spec.id != id}
+
     @property
     def authors(self) -> tuple[str, ...]:
         """The ids of its present and past holders, and the families of those whose ids may be reused."""

@@ -348,6 +348,11 @@ async def open_roster(
             life.close(0)
 
 
+def acquit(hold: Hold, executor: str) -> None:
+    """Let a past holder review the hold's work, since it wrote none of it."""
+    hold._entered().acquit(executor)
+
+
 def lineup(roster: Roster, role: str) -> Lineup:
     """The candidates for ``role`` here, together with those who are not, and why."""
     return lineup_of(roster._core, roster.seat(role)._terms)

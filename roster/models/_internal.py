@@ -23,7 +23,7 @@ from ._info import (
 from ._keep import Keep
 from ._programs.command import CommandTask
 from ._programs.failures import SECRET_NAME
-from ._programs.folder import Contents, showing
+from ._programs.folder import Contents, copy_prefix, showing
 from ._programs.permissions import ALLOWED, Allowed
 from ._programs.process import FOLDER_VARIABLE, clean_environment, find_program, run_process
 from ._providers.ollama_host import ollama_url

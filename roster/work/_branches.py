@@ -90,13 +90,14 @@ def _message(task: Task, families: Mapping[str, str | None]) -> str:
     )
     models = dict.fromkeys(filter(None, families.values()))
     independence = "yes" if task.independent else f"no ({task.because})" if task.because else None
+    cause = "coder" if task.error else "check" if task.check_failure else "review"
     trailers = (
         *(("Coded-by", coder) for coder in task.coders),
         # `roster review --author trailers` reads these.
         *(("Co-Authored-By", f"{name} <noreply@roster.invalid>") for name in models),
         *(("Reviewed-by", reviewer) for reviewer in task.reviewers),
         ("Review-Independent", independence),
-        ("Review-Verdict", task.verdict),
+        ("Task-Verdict", f"fail ({cause})" if task.verdict == "fail" else task.verdict),
     )
     ending = "\n".join(f"{key}: {printable(value)}" for key, value in trailers if value)
     return "\n\n".join((subject, *([text] if task.text != subject else []), ending)) + "\n"

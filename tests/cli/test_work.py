@@ -3,6 +3,7 @@ import json
 import signal
 import subprocess
 import sys
+import tempfile
 
 import psutil
 import pytest
@@ -55,9 +56,19 @@ def test_the_summary_has_each_tasks_verdict_rounds_cost_and_independence(shop, t
     )
     assert {"b is wrong", "1 of 2 tasks passed. Cost: unknown."} <= set(lines)
     assert "write-b-py: checking, round 2\n" in result.err
+    assert "Task-Verdict: fail (check)" in shop.git("log", "-1", "roster/write-b-py")
     again = shop.run("work", "Write a.py", "--format", "json")
     (task,) = json.loads(again.out)["tasks"]
     assert (again.status, task["skipped"], task["independent"], task["rounds"]) == (0, True, True, 1)
+
+
+def test_the_summary_lines_up_wide_letters_and_says_a_common_note_once(shop):
+    coder = json.dumps(["sh", "-c", WRITES])
+    ruff = '[executors.ruff]\nprovider = "ruff"\nroles = ["analyzer"]\n'
+    shop.write_user(f'{ruff}[executors.coder]\nprovider = "command"\ncommand = {coder}\nroles = ["coder"]\n')
+    out = shop.run("work", "Write a.py", "书写 b.py").out
+    assert out.count("static analysis alone") == 1
+    assert [line.partition("pass")[0] for line in out.splitlines()[1:3]] == ["write-a-py  ", "书写-b-py   "]
 
 
 def test_a_dry_run_prints_the_plan_as_a_list_that_tasks_reads(shop, tmp_path):
@@ -125,6 +136,23 @@ def test_after_kill_9_the_same_command_goes_on(shop, pipe, stage):
         b,
     )
     assert (leftovers(shop), is_gone(program), shop.git("status", "--porcelain")) == ([], True, "")
+
+
+def test_after_kill_9_no_copy_is_left_that_an_agent_was_reviewing(shop, pipe, tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    coder, agent = (json.dumps(["sh", "-c", each]) for each in (WRITES, f"echo $$ > {pipe}; exec sleep 60"))
+    shop.write_user(
+        f'[executors.coder]\nprovider = "command"\ncommand = {coder}\nroles = ["coder"]\n'
+        f'[executors.agent]\nprovider = "acp"\ncommand = {agent}\nroles = ["reviewer"]\n'
+        '[review]\nlenses = ["security"]\n'
+    )
+    process, _ = started_until(pipe, "work", "Write a.py")
+    process.kill()
+    process.communicate()
+    assert list(tmp_path.glob("roster-agent-*"))
+    configure(shop)
+    assert (shop.run("work", "Write a.py").status, list(tmp_path.glob("roster-agent-*"))) == (0, [])
 
 
 @pytest.mark.parametrize(("command", "number"), [("work", signal.SIGINT), ("fix", signal.SIGTERM)])

@@ -110,13 +110,13 @@ async def test_an_incomplete_review_is_tried_again_and_moves_no_branch(shop):
     writer = coder()
     (task,) = (await worked(shop, TASKS[0], writer, critic())).tasks
     assert (task.verdict, task.branch, writer.model.calls) == ("pass", "roster/write-a-py-2", 0)
-    assert trailers(shop, "roster/write-a-py")[-1] == "Review-Verdict: incomplete"
+    assert trailers(shop, "roster/write-a-py")[-1] == "Task-Verdict: incomplete"
 
 
 async def test_the_edits_of_a_coder_that_fails_are_a_branch_that_says_so_and_the_next_goes_on_from_them(shop):
     failing = Executor("agent", CommandModel(["sh", "-c", "echo 1 >> half.py; exit 1"]), roles={"coder"})
     (task,) = (await worked(shop, TASKS[0], failing, critic())).tasks
-    assert trailers(shop, task.branch) == ["Coded-by: agent", "Review-Verdict: fail"]
+    assert trailers(shop, task.branch) == ["Coded-by: agent", "Task-Verdict: fail (coder)"]
     writer = coder()
     (task,) = (await worked(shop, TASKS[0], writer, critic())).tasks
     assert (task.verdict, task.coders, shown(shop, f"{task.branch}:half.py")) == (

@@ -3,7 +3,7 @@ import sys
 import anyio
 import pytest
 
-from roster import ConfigError, Executor, ExecutorLeased, open_roster
+from roster import ConfigError, Executor, ExecutorHandedOver, ExecutorLeased, open_roster
 from roster.models import BadRequest, CommandModel, Refused, ToolCall, Usage, UsageLimited
 from roster.review import Change, review
 from roster.testing import EventRecorder
@@ -73,7 +73,7 @@ async def test_tasks_run_side_by_side_and_end_as_branches_and_nothing_of_the_use
         "Co-Authored-By: claude-sonnet-5-5 <noreply@roster.invalid>",
         "Reviewed-by: critic",
         "Review-Independent: yes",
-        "Review-Verdict: pass",
+        "Task-Verdict: pass",
     ]
     assert (shop.root / ".git/index").read_bytes() == before[1]
     assert (shop.git("status", "--porcelain"), leftovers(shop)) == (before[0], [])
@@ -124,7 +124,7 @@ async def test_one_tasks_failure_stops_no_other(shop):
         "The coder failed: no",
         "The coder left the files as they were.",
     ]
-    assert (result.exit_code, trailers(shop, "roster/write-a-py")[-1]) == (1, "Review-Verdict: fail")
+    assert (result.exit_code, trailers(shop, "roster/write-a-py")[-1]) == (1, "Task-Verdict: fail (review)")
     assert leftovers(shop) == []
 
 
@@ -196,6 +196,23 @@ async def test_when_a_borrowed_reviewer_meets_its_limit_another_coder_is_borrowe
     agents = [coder(step, id=id, roles=["coder", "reviewer"]) for id, step in steps.items()]
     result = await worked(shop, [f"Write {name}.py" for name in "abc"], *agents)
     assert [(task.verdict, task.independent) for task in result.tasks] == [("pass", True)] * 3
+
+
+@pytest.mark.parametrize(("edit", "coders"), [("", ("y",)), ("echo 1 > half.py;", ("x", "y"))])
+async def test_a_coder_that_meets_its_limit_is_an_author_only_if_it_has_edited(shop, edit, coders):
+    script = f"""grep -q 'The task:' || exec echo '{{"findings": []}}'; {edit} echo usage limit >&2; exit 1"""
+    first = Executor("x", CommandModel(["sh", "-c", script]), roles={"coder", "reviewer"})
+    second = coder(both(writes()), id="y", roles=["coder", "reviewer"], priority=9)
+    async with open_roster([first, second]) as roster, anyio.create_task_group() as tasks:
+        with roster.bus.listen(lambda _: tasks.start_soon(roster.resume, "x"), ExecutorHandedOver):
+            (task,) = (await work(roster, ["Write a.py"], cwd=shop.root, lenses=["security"])).tasks
+    assert (task.coders, task.reviewers) == (coders, () if edit else ("x",))
+
+
+async def test_a_coder_that_is_not_installed_gets_no_credit(shop):
+    missing = Executor("x", CommandModel(["/nowhere/coder"]), roles={"coder"})
+    (task,) = (await worked(shop, "Write a.py", missing, reviewer("critic"))).tasks
+    assert (task.verdict, task.coders) == ("fail", ())
 
 
 async def test_a_coder_never_passes_its_own_work_for_want_of_a_reviewer_unless_that_is_allowed(shop):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import sys
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -103,14 +103,21 @@ def _summary(result: Work) -> Iterator[str]:
         return
     heading = ("task", "verdict", "rounds", "cost", "coded by", "reviewed by", "independent", "branch")
     yield from in_columns([heading, *map(_row, tasks)])
+    common = _common_notes(tasks)
     for task in tasks:
-        if remarks := "\n".join(_remarks(task)):
+        if remarks := "\n".join(remark for remark in _remarks(task) if remark not in common):
             yield f"\n{task.name}:\n{textwrap.indent(remarks, '  ')}"
     passed, skipped = sum(each.verdict == "pass" for each in tasks), sum(each.skipped for each in tasks)
     yield f"\n{passed:,} of {count(len(tasks), 'task')} passed. Cost: {_cost(result.usage)}."
     if skipped:
         yield f"An earlier run had finished {skipped:,}. To have one done again, delete its branch."
-    yield from result.notes
+    yield from (*common, *result.notes)
+
+
+def _common_notes(tasks: Sequence[Task]) -> list[str]:
+    """What every review notes is said once."""
+    notes = [task.report.notes for task in tasks if task.report]
+    return [note for note in notes[0] if all(note in each for each in notes)] if notes[1:] else []
 
 
 def _row(task: Task) -> tuple[str, ...]:

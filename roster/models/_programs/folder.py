@@ -6,6 +6,7 @@ import os
 import shutil
 import stat
 import subprocess
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -73,6 +74,11 @@ def showing(allows: Callable[[str], bool], files: Contents | None = None) -> Ite
         yield
     finally:
         _SHOWN.reset(token)
+
+
+def copy_prefix(folder: Path | None) -> str:
+    """How the name of a copy that is made in a scope's ``folder`` begins, so that a leftover can be found."""
+    return f"roster-agent-{zlib.crc32(os.fsencode(folder or '')):08x}-"
 
 
 async def copy_files(folder: Path | None, copy: Path) -> None:

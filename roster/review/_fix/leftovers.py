@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
+import shutil
 import sqlite3
+import tempfile
 from contextlib import suppress
 from pathlib import Path
 
 from ..._base.sqlite import connect
-from ...models._internal import FOLDER_VARIABLE
+from ...models._internal import FOLDER_VARIABLE, copy_prefix
 
 
 def try_lock(file: Path) -> sqlite3.Connection | None:
@@ -27,7 +29,10 @@ def try_lock(file: Path) -> sqlite3.Connection | None:
 
 
 def end_programs_in(root: Path) -> None:
-    """A coder has a session of its own, so it outlives a killed run, and may still be editing."""
+    """A coder has a session of its own, so it outlives a killed run, and may still be editing.
+
+    The copies in which agents were reviewing the folder go too.
+    """
     import psutil
 
     def works_there(process: psutil.Process) -> bool:
@@ -41,3 +46,5 @@ def end_programs_in(root: Path) -> None:
             with suppress(psutil.Error):
                 process.kill()
         ended |= found
+    for copy in Path(tempfile.gettempdir()).glob(f"{copy_prefix(root)}*"):
+        shutil.rmtree(copy, ignore_errors=True)

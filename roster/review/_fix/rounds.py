@@ -23,9 +23,11 @@ import attrs
 
 from ..._base.errors import ConfigError
 from ..._base.scope import CURRENT, current_scope, scope
-from ...leasing import ExecutorHandedOver, ExecutorLeased, Roster, RosterExhausted
+from ...leasing import ExecutorHandedOver, ExecutorLeased, Hold, Roster, RosterExhausted
+from ...leasing._internal import acquit
 from ...models import Model, ModelError, Usage
 from .._authors import authors_of
+from .._diff.values import DiffError
 from .._git.change import Change
 from .._options import MAX_ROUNDS, Options
 from .._panel.cast import Candidate, cast_for, holder_of
@@ -185,24 +187,32 @@ class Rounds:
         coders = {each.id: each for each in self._procedure.cast("coder")}
         programs = {id for id, each in coders.items() if each.is_program}
         holder = holder_of(self._roster, "coder")
+        newcomer: str | None = None
 
         def with_coder(id: str | None) -> Mapping[str, str | None]:
             new = {id: coders[id].state.family if id in coders else None} if id else {}
             return {**self.progress.coders, **new}
 
-        def moved(event: ExecutorHandedOver) -> None:
-            if event.label == self._label:
-                begin(event.successor)
-
         def begin(id: str | None) -> None:
             """A program edits as it goes, so it is an author from the start, however its turn ends."""
+            nonlocal newcomer
+            newcomer = None if id in self.progress.coders else id
             self._advance(stage="coding", coders=with_coder(id if id in programs else None))
+
+        def moved(event: ExecutorHandedOver) -> None:
+            if event.label == self._label:
+                self._acquit_if_idle(newcomer, coder)  # not in a thread, or the successor might edit first
+                begin(event.successor)
 
         brief = await anyio.to_thread.run_sync(self._brief)
         begin(holder.id if holder else None)
         purpose = f"{'task' if self._task else 'fix'} · round {self.progress.rounds + 1}"
         with scope(purpose=purpose), self._roster.bus.listen(moved, ExecutorHandedOver):
-            reply = await ask_for_edits(coder, holder, programs, brief)
+            try:
+                reply = await ask_for_edits(coder, holder, programs, brief)
+            except (ModelError, RosterExhausted):
+                self._acquit_if_idle(newcomer, coder)
+                raise
         self._advance(coders=with_coder(reply.executor), usage=self.progress.usage + reply.usage)
         with anyio.CancelScope(shield=True):
             refused = await anyio.to_thread.run_sync(self._worktree.keep_edits)
@@ -213,6 +223,18 @@ class Rounds:
         else:
             stage = "checking" if self._procedure.check else "reviewing"
             self._advance(stage=stage, rounds=rounds, check_failure=None)
+
+    def _acquit_if_idle(self, newcomer: str | None, coder: Model) -> None:
+        """One whose first turn failed before it changed a file is no author, and may review."""
+        before = self._worktree.tree
+        try:
+            self._worktree.keep_edits()
+        except DiffError:
+            return
+        if newcomer and self._worktree.tree == before:
+            self._advance(coders={id: each for id, each in self.progress.coders.items() if id != newcomer})
+            if isinstance(coder, Hold):  # an enclosing hold may have had it write something else
+                acquit(coder, newcomer)
 
     def _brief(self) -> Brief:
         worktree, progress, ignore = self._worktree, self.progress, self._procedure.options.ignore

@@ -12,9 +12,11 @@ from pathlib import Path
 import anyio
 import anyio.to_thread
 
+from ...._base.scope import current_scope
 from ..._call import ATTEMPT
 from ..._errors import AuthenticationFailed, ModelError, Outage, UsageLimited
 from ..._keep import Work
+from ..folder import copy_prefix
 from ..program import Program
 from .connection import Connection, Ended, ErrorResponse, Json, fields
 from .turn import text_of
@@ -39,7 +41,9 @@ class Session:
     def __init__(self, program: Program, folder: Path | None, start_soon: Callable[[Work], object]) -> None:
         self._program = program
         self._is_temporary = folder is None
-        self.folder = Path(tempfile.mkdtemp(prefix="roster-agent-")) if folder is None else folder.absolute()
+        self.folder = (
+            folder or Path(tempfile.mkdtemp(prefix=copy_prefix(current_scope().folder)))
+        ).absolute()
         self.connection = Connection(program, self.folder)
         self.id = ""
         self.can_load = False
