@@ -195,6 +195,13 @@ async def test_because_is_held_when_the_others_are_pinned(stage, kind, role):
             assert verdict(await s.pick()) == ("a", False, "held")
 
 
+async def test_borrowing_a_held_reviewer_who_is_no_author_is_independent(stage):
+    async with stage(executor("a", "coder"), executor("b", BOTH)) as s:
+        await s.occupy(s.roster.hold("coder", only="b"))
+        async with s.roster.hold("coder"), s.roster.lease("reviewer", borrow="b") as lease:
+            assert (*verdict(lease), lease.borrowed) == ("b", True, None, True)
+
+
 async def test_because_is_held_when_pins_fill_all_that_the_role_may_take(stage):
     async with stage(executor("a", "coder"), executor("b", slots=3, role_slots={"reviewer": 1})) as s:
         await s.occupy(s.roster.hold("reviewer"))

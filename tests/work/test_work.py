@@ -198,7 +198,10 @@ async def test_when_a_borrowed_reviewer_meets_its_limit_another_coder_is_borrowe
     assert [(task.verdict, task.independent) for task in result.tasks] == [("pass", True)] * 3
 
 
-@pytest.mark.parametrize(("edit", "coders"), [("", ("y",)), ("echo 1 > half.py;", ("x", "y"))])
+EDITS = "touch half.py", "touch ignored.log", "rm README.md", "touch half.py; git add half.py"
+
+
+@pytest.mark.parametrize(("edit", "coders"), [("", ("y",)), *((f"{edit};", ("x", "y")) for edit in EDITS)])
 async def test_a_coder_that_meets_its_limit_is_an_author_only_if_it_has_edited(shop, edit, coders):
     script = f"""grep -q 'The task:' || exec echo '{{"findings": []}}'; {edit} echo usage limit >&2; exit 1"""
     first = Executor("x", CommandModel(["sh", "-c", script]), roles={"coder", "reviewer"})

@@ -6,7 +6,9 @@ import json
 import os
 import posixpath
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urljoin, urlsplit
@@ -33,6 +35,8 @@ _UNPARSED_WORDS = re.compile(r"(parsing|parse|syntax) ?error\b", re.IGNORECASE)
 _UNLOADED = re.compile(r"E902|io-error|F00(01|02|10)|fatal|(astroid|parse)-error|clang-diagnostic-error")
 #: With one of these, golangci-lint reports nothing else, in any package.
 _NOTHING_LOADED = "typecheck"
+#: gcc's rules for whatever stops it.
+_COMPILER_ERRORS = ("error", "fatal error")
 
 
 def read_sarif(text: str, folder: Path, sources: Sequence[Source]) -> tuple[list[Result], dict[str, str]]:
@@ -59,6 +63,10 @@ def read_sarif(text: str, folder: Path, sources: Sequence[Source]) -> tuple[list
 def _start(text: str) -> int:
     found = _JSON_START.search(text, 0, 10_000)
     return found.start() if found else 0
+
+
+class _Nowhere(BadOutput):
+    """A result is in no file that is known, and so might be in any."""
 
 
 class _Run:
@@ -97,24 +105,33 @@ class _Run:
             raise BadOutput(f"{self._tool} gave no list of results, so it did not analyse anything")
         results: list[Result] = []
         unread: dict[str, str] = {}
+        spoilt = ""  # why no file counts as analysed
         for data in filter(_stands, self._run["results"]):
             code, why = self._code(data), clip(" ".join(self._message(data).split()), 2 * _TITLE_LENGTH)
             if code == _NOTHING_LOADED:
                 why = f"{self._tool} could not load a package: {why.lstrip(': ')}"
                 return [], dict.fromkeys(self._sources, why)
-            if not (_places(data) or data.get("suppressions") or self._severity(data) == "info"):
-                raise BadOutput(f"{self._tool} gave a result that names no file: {why}")
-            if (result := self._result(data)) is None:
+            try:
+                result = self._result(data)
+            except _Nowhere as nowhere:
+                if not data.get("suppressions") and self._severity(data) != "info":
+                    spoilt = spoilt or f"{nowhere}: {why}"
                 continue
             is_unloaded = _UNLOADED.fullmatch(code)
+            if result is None:
+                if is_unloaded or code in _COMPILER_ERRORS:  # any changed file may include it
+                    spoilt = spoilt or f"{self._tool} could not load an unchanged file: {why}"
+                continue
             if is_unloaded or _UNPARSED.fullmatch(code) or _UNPARSED_WORDS.match(why):
                 unread.setdefault(result.source.path, f"{self._tool}: {why}")
             if not is_unloaded:
                 results += _unless_suppressed(result, data)
-        return results, unread
+        return results, dict.fromkeys(self._sources if spoilt else (), spoilt) | unread
 
     def _result(self, data: dict[str, Any]) -> Result | None:
         """The result at the first of its places that the change touched, or else at the first."""
+        if not _places(data):
+            raise _Nowhere(f"{self._tool} gave a result that names no file")
         placed = [
             self._result_at(data, source, place.get("region", {}))
             for place in _places(data)
@@ -165,14 +182,24 @@ class _Run:
                 if end in self._sources or os.path.isfile(self._folder / end):
                     return self._sources.get(end)
         # A tool that was run in a folder below names its files from there.
-        below = [each for name, each in self._sources.items() if name.endswith(f"/{spellings[0]}")]
-        if len(below) == 1:
-            return below[0]
-        if any(os.path.exists(self._folder / path) for path in spellings):
+        namesakes = self._copied.get(posixpath.basename(spellings[0]), [])
+        below = [path for path in namesakes if path.endswith(f"/{spellings[0]}")]
+        changed = [self._sources[path] for path in below if path in self._sources]
+        if len(changed) == 1:
+            return changed[0]
+        if (below and not changed) or any(os.path.isfile(self._folder / path) for path in spellings):
             return None
-        raise BadOutput(
-            f"{self._tool} names {clip(mask(spellings[0]), 200)}, which is no file that it was given"
-        )
+        name = clip(mask(spellings[0]), 200)
+        raise _Nowhere(f"{self._tool} names {name}, which is no file that it was given")
+
+    @cached_property
+    def _copied(self) -> dict[str, list[str]]:
+        """The paths in the copy, by their last part."""
+        found = (path.relative_to(self._folder).as_posix() for path in self._folder.rglob("*"))
+        paths = defaultdict(list)
+        for path in {*self._sources, *found}:
+            paths[posixpath.basename(path)].append(path)
+        return paths
 
     def _spellings(self, place: dict[str, Any]) -> list[str]:
         artifact = place.get("artifactLocation", {})

@@ -22,6 +22,7 @@ _SETTINGS = re.compile(
     | setup\.cfg | (?:tox|mypy)\.ini | (?:pylint|shellcheck)rc | (?:site|user)customize\.py | .+\.pth
     | (?:phpstan|psalm|phpcs|trivy|sgconfig|detekt|brakeman|analysis_options)\.(?:dist\.)?(?:neon|xml|ya?ml)
       (?:\.dist)?
+    | go\.work
     | gemfile | rakefile | (?:gnu)?makefile | build\.rs | rust-toolchain | .+\.gradle(?:\.kts)? | pom\.xml
     """,
     re.VERBOSE | re.DOTALL,

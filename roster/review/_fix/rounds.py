@@ -27,7 +27,6 @@ from ...leasing import ExecutorHandedOver, ExecutorLeased, Hold, Roster, RosterE
 from ...leasing._internal import acquit
 from ...models import Model, ModelError, Usage
 from .._authors import authors_of
-from .._diff.values import DiffError
 from .._git.change import Change
 from .._options import MAX_ROUNDS, Options
 from .._panel.cast import Candidate, cast_for, holder_of
@@ -226,12 +225,7 @@ class Rounds:
 
     def _acquit_if_idle(self, newcomer: str | None, coder: Model) -> None:
         """One whose first turn failed before it changed a file is no author, and may review."""
-        before = self._worktree.tree
-        try:
-            self._worktree.keep_edits()
-        except DiffError:
-            return
-        if newcomer and self._worktree.tree == before:
+        if newcomer and self._worktree.is_untouched():
             self._advance(coders={id: each for id, each in self.progress.coders.items() if id != newcomer})
             if isinstance(coder, Hold):  # an enclosing hold may have had it write something else
                 acquit(coder, newcomer)

@@ -79,6 +79,12 @@ class Worktree:
         self._is_lent = True
         return self.root
 
+    def is_untouched(self) -> bool:
+        """Whether the files are surely those of ``tree``. An ignored one counts, as it may cease to be."""
+        git = self._git
+        changed = git.answer("diff-index", "--name-only", self.tree, "--")
+        return changed == git.answer("ls-files", "--others", "--directory") == ""
+
     def keep_edits(self) -> list[str]:
         """Make the files as they are the new ``tree``, and return the settings whose edits were left out."""
         self._unlock()

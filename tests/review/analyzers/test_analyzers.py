@@ -239,10 +239,31 @@ def test_a_result_in_an_unchanged_file_is_not_put_in_a_changed_one_of_that_name(
     assert read_sarif(log, tmp_path, [Source("a.go", "old\nnew\n", (2,))]) == ([], {})
 
 
-@pytest.mark.parametrize("uri", ["b.js", "../roster-earlier/b.js", "/mnt/b.js"])
-def test_a_result_in_a_file_that_is_nowhere_is_not_dropped(uri):
-    with pytest.raises(BadOutput, match=r"b\.js, which is no file that it was given"):
-        read(results=[at(uri)])
+@pytest.mark.parametrize("uri", ["b.js", "../roster-earlier/b.js", "/mnt/b.js", ""])
+def test_a_result_in_a_file_that_is_nowhere_leaves_all_unreviewed_unless_it_is_slight(uri):
+    [_], unreviewed = read(results=[at(uri), at()])
+    assert "which is no file that it was given" in unreviewed["src/a b.js"]
+    slight = [at(uri) | {"level": "note"}, at(uri) | {"suppressions": [{"kind": "inSource"}]}]
+    assert read(results=slight) == ([], {})
+
+
+def test_an_error_that_names_no_file_leaves_all_unreviewed():
+    assert read(results=[{"level": "error", "message": {"text": "No rules"}}]) == (
+        [],
+        {"src/a b.js": "analyzer gave a result that names no file: No rules"},
+    )
+
+
+@pytest.mark.parametrize(
+    ("rule", "unreviewed"), [("clang-diagnostic-error", 1), ("fatal error", 1), ("X", 0)]
+)
+def test_an_unchanged_header_that_does_not_compile_leaves_all_unreviewed(tmp_path, rule, unreviewed):
+    (tmp_path / "sub").mkdir()
+    (tmp_path / "sub/a.h").touch()
+    for uri in ("sub/a.h", "a.h"):  # the second is from a tool that ran in `sub`
+        log = json.dumps({"runs": [{"results": [at(uri) | {"ruleId": rule}]}]})
+        results, unread = read_sarif(log, tmp_path, [Source("sub/a.c", "old\nnew\n", (2,))])
+        assert (results, len(unread)) == ([], unreviewed)
 
 
 def test_a_file_that_the_tool_failed_on_is_unreviewed():
@@ -259,7 +280,6 @@ def test_a_file_that_the_tool_failed_on_is_unreviewed():
         '{"runs": [{}]}',
         '{"runs": [{"results": [1]}]}',
         '{"runs": [{"results": [',
-        '{"runs": [{"results": [{"level": "error", "message": {"text": "No rules"}}]}]}',
         '{"runs": [{"results": [], "invocations": [{"toolExecutionNotifications": [{"level": "error"}]}]}]}',
         '{"runs": [{"results": [], "invocations": [{"executionSuccessful": false}]}]}',
     ],

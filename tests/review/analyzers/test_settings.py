@@ -73,7 +73,9 @@ async def test_go_gets_each_side_of_the_whole_repository_but_for_what_is_withhel
     same = {"lib/b.go": "b\n", "lib/embedded.sql": "sql\n", "vendor/credentials/credentials.go": "c\n"}
     base = {"a.go": "old\n", "go.mod": "old\n", "go.sum": "old\n", "gone.go": "gone\n"}
     head = {"a.go": "new\n", "go.mod": "new\n", "go.sum": "new\n", "new.go": "added\n"}
-    start = repository.commit(same | base | dict.fromkeys([".env", "id_rsa", "eslint.config.js"], "no\n"))
+    start = repository.commit(
+        same | base | dict.fromkeys([".env", "id_rsa", "go.work", "eslint.config.js"], "no\n")
+    )
     repository.commit(head | {"gone.go": None})
     change = Change.from_git("HEAD", cwd=repository.root)
     if source != "commit":
