@@ -126,7 +126,8 @@ async def test_results_are_bounded_and_say_when_there_is_more(repository):
     assert searched.count("needle") == 40
     assert "More files have it" in searched
     assert "and 50 more" in listed
-    assert "as much as you may" in (await results_of(change, *[calls[0]] * 45))[-1]
+    many = await results_of(change, *[calls[0]] * 45)  # they run at once, so any may find the room used up
+    assert 5 <= sum("as much as you may" in result for result in many) < 45
 
 
 async def test_a_cached_answer_holds_until_what_was_gathered_or_read_changes(repository, tmp_path):
