@@ -35,7 +35,7 @@ from ..review._internal import (
     resolve_author,
 )
 from ._progress import show_progress
-from ._signals import one_interrupt
+from ._signals import one_interrupt, result_of
 from ._usage import UsageError, add_config_argument, add_model_argument, duration
 
 T = TypeVar("T")
@@ -220,7 +220,7 @@ class Setup:
         # Unlike those of `anyio.run`, a portal's threads are daemons: after Ctrl-C, the process does not
         # wait for one that is importing an SDK.
         with one_interrupt(), start_blocking_portal() as portal:
-            return portal.call(on_roster)
+            return result_of(portal.start_task_soon(on_roster))
 
     async def _opened(self, bus: EventBus, stack: AsyncExitStack) -> Roster:
         """A store that the config names is needed. The default one only remembers who is out."""

@@ -6,7 +6,11 @@ import signal
 import threading
 import time
 from collections.abc import Iterator
+from concurrent.futures import Future, wait
 from contextlib import contextmanager
+from typing import TypeVar
+
+T = TypeVar("T")
 
 #: Seconds that cleaning up is safe from further signals. After that it is taken to hang.
 _PATIENCE = 15.0
@@ -54,3 +58,10 @@ def one_interrupt() -> Iterator[None]:
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
+
+
+def result_of(future: Future[T]) -> T:
+    """Wait in steps. A signal that another thread takes, as it starts a program, does not wake this one."""
+    while not future.done():
+        wait([future], timeout=0.1)
+    return future.result()

@@ -1,5 +1,6 @@
 import io
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -169,6 +170,18 @@ def test_a_second_signal_leaves_neither_coder_nor_worktree(shop, pipe, command, 
         configure(shop)
         assert "Run the same command" in err and shop.run("work", "Write b.py").status == 0
         assert shop.git("show", "roster/write-b-py:half.py") == "1"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere a thread has no process id")
+def test_a_signal_that_another_thread_takes_ends_the_command(shop, pipe):
+    configure(shop, coder=f"echo $$ > {pipe}; exec sleep 60")
+    process, program = started_until(pipe, "work", "Write a.py")
+    loop_thread = sorted(each.id for each in psutil.Process(process.pid).threads() if each.id != process.pid)[
+        0
+    ]
+    os.kill(loop_thread, signal.SIGTERM)  # Linux prefers the thread that is named
+    process.communicate(timeout=20)
+    assert (process.returncode, is_gone(program)) == (130, True)
 
 
 def test_the_view_shows_each_tasks_stage_and_who_has_it():
