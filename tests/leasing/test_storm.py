@@ -64,6 +64,9 @@ class Storm:
             try:
                 await emit(Chunk("half "))
                 await anyio.sleep(self.random.choice(MOMENTS))
+                # Outages by chance are seldom three in a row, and without those no trial call is made.
+                if id == "a" and anyio.current_time() % 20 < 3:
+                    raise Outage()
                 if self.random.random() < 0.08:
                     raise self.random.choice(FAULTS)()
                 return Reply("half done", usage=Usage(output_tokens=self.random.randrange(400)))
