@@ -169,9 +169,12 @@ class Exchange:
     def _can_take(self, model: Model) -> bool:
         return takes_tools(model) if self._task.translated else speaks(model, self._api.name)
 
-    def _refuse_mixed_vectors(self, able: list[str]) -> None:
+    def _with_role(self) -> list[str]:
         team = lineup(self._roster, self._role)
-        ids = [each.id for each in team.executors if team.role in each.roles and each.id in able]
+        return [each.id for each in team.executors if team.role in each.roles]
+
+    def _refuse_mixed_vectors(self, able: list[str]) -> None:
+        ids = [id for id in self._with_role() if id in able]
         if len(names := {info_of(self._roster.executor(id).model).name or id for id in ids}) > 1:
             mixed = f"the role {self._role!r} has the models {', '.join(sorted(names))}"
             raise Failure(400, f"{mixed}, whose vectors do not mix: give each a role of its own")
@@ -180,19 +183,18 @@ class Exchange:
         """The failure of a request that no executor of its role could ever take."""
         if self._roster.closed:
             return Failure(503, "the roster is closed")
-        team = lineup(self._roster, self._role)
-        everyone, role = team.executors, team.role
-        if not (ids := {each.id for each in everyone if role in each.roles}):
-            known = hint(role, sorted({name for each in everyone for name in each.roles}))
-            message = f"no executor has the role {role!r}, which is what model= names {known}"
+        if not (ids := set(self._with_role())):
+            team = lineup(self._roster, self._role)
+            known = hint(team.role, sorted({name for each in team.executors for name in each.roles}))
+            message = f"no executor has the role {team.role!r}, which is what model= names {known}"
             return Failure(404, message, code="model_not_found")
         able = self._able()
         return None if able is None or ids.intersection(able) else self._untranslatable()
 
     def _passed_over(self) -> str:
         """The reasons that the roster cannot give, since it was asked only for the able executors."""
-        team, able = lineup(self._roster, self._role), self._able()
-        ids = [each.id for each in team.executors if able and team.role in each.roles and each.id not in able]
+        able = self._able()
+        ids = [id for id in self._with_role() if able and id not in able]
         return f"; {', '.join(ids)} cannot be sent {self._obstacles()}" if ids else ""
 
     def _untranslatable(self) -> Failure:

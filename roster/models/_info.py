@@ -164,7 +164,7 @@ def combined(wire_name: str, inner: tuple[Model, ...]) -> ModelInfo:
         account="+".join(info.account for info in infos if info.account) or None,
         inner=inner,
         is_program=all(info._is_program for info in infos),
-        has_own_tools=all(info._is_program or info._has_own_tools for info in infos),
+        has_own_tools=not any(map(takes_tools, inner)),
         files=tuple(glob for info in infos for glob in info.files) if all(i.files for i in infos) else (),
     )
 

@@ -129,6 +129,10 @@ class Directory:
             offer for offer in self.with_role(want.origin, want.role) if admits(offer, shunned, want.only)
         ]
 
+    def is_independent(self, offer: Offer, want: Want) -> bool:
+        """Whether this offer of the asker's process is among the ``independents``."""
+        return want.role in offer.spec.priority and admits(offer, self.shunned(want.avoid), want.only)
+
     def probations_for(self, want: Want) -> list[Probation]:
         """Those whose end would give a request another executor."""
         offers = self.independents(want) if want.lease is None else []

@@ -96,7 +96,7 @@ class Serving:
             claim.slot = heappop(post.spare) if post.spare else len(post.stacks)
         else:
             claim.slot, claim.borrowed = shared_slot, True
-            if claim.want.avoid and any(each is offer for each in self.directory.independents(claim.want)):
+            if claim.want.avoid and self.directory.is_independent(offer, claim.want):
                 claim.because = None  # The slot is another's, but the executor is no author.
         if claim.because or claim.want.avoid:
             claim.independent = not claim.because

@@ -177,16 +177,14 @@ class PullRequest:
         ]
 
     def _summary(self) -> dict[str, Any] | None:
-        return next(
-            (each for each in self._own(f"{self._issue}/comments") if each["body"].startswith(MARKER)), None
-        )
+        return _summary_among(self._own(f"{self._issue}/comments"))
 
     def _earlier_report(self) -> Report | None:
         """A damaged summary is left as it is. If it were replaced, a rerun would forget its findings."""
-        summary = self._summary()
-        if summary and (kept := kept_in(summary["body"])):
+        comments = self._own(f"{self._issue}/comments")
+        if (summary := _summary_among(comments)) and (kept := kept_in(summary["body"])):
             return kept.report
-        if summary or any(is_marked(each["body"]) for each in self._own(f"{self._issue}/comments")):
+        if any(is_marked(each["body"]) for each in comments):
             raise ForgeError(
                 "its summary comment is damaged, or from a later roster. Undo the edit, upgrade roster, or "
                 "delete the comment to start afresh"
@@ -316,3 +314,7 @@ def _answers_understood() -> Iterator[None]:
         yield
     except (LookupError, TypeError, AttributeError) as error:
         raise ForgeError(f"the server's answer is not one that GitHub gives ({error!r})") from None
+
+
+def _summary_among(comments: list[dict[str, Any]]) -> dict[str, Any] | None:
+    return next((each for each in comments if each["body"].startswith(MARKER)), None)

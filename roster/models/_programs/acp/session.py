@@ -41,9 +41,9 @@ class Session:
     def __init__(self, program: Program, folder: Path | None, start_soon: Callable[[Work], object]) -> None:
         self._program = program
         self._is_temporary = folder is None
-        self.folder = (
-            folder or Path(tempfile.mkdtemp(prefix=copy_prefix(current_scope().folder)))
-        ).absolute()
+        if folder is None:
+            folder = Path(tempfile.mkdtemp(prefix=copy_prefix(current_scope().folder)))
+        self.folder = folder.absolute()
         self.connection = Connection(program, self.folder)
         self.id = ""
         self.can_load = False
